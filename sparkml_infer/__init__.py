@@ -1,0 +1,66 @@
+"""Score Spark DataFrames with ONNX models."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime reads this once, on import. Drivers and workers both pass through here first.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from sparkml_infer.batching.data_batch import DataBatch as DataBatch
+    from sparkml_infer.batching.data_batch import DataDesc as DataDesc
+    from sparkml_infer.batching.staging import StagedLoader as StagedLoader
+    from sparkml_infer.batching.stream import BatchStream as BatchStream
+    from sparkml_infer.errors import DeviceError as DeviceError
+    from sparkml_infer.errors import InvalidRowError as InvalidRowError
+    from sparkml_infer.errors import ModelError as ModelError
+    from sparkml_infer.errors import ParamError as ParamError
+    from sparkml_infer.errors import SchemaError as SchemaError
+    from sparkml_infer.errors import SparkMLInferError as SparkMLInferError
+    from sparkml_infer.model.devices import Device as Device
+    from sparkml_infer.model.loaded import LoadedModel as LoadedModel
+    from sparkml_infer.model.loader import load_model as load_model
+    from sparkml_infer.model.loader import load_model_from_bytes as load_model_from_bytes
+    from sparkml_infer.model.variables import ARGUMENT_PREFIX as ARGUMENT_PREFIX
+    from sparkml_infer.model.variables import OUTPUT_PREFIX as OUTPUT_PREFIX
+    from sparkml_infer.model.variables import Variable as Variable
+    from sparkml_infer.spark.schemas import variable_to_array_schema as variable_to_array_schema
+    from sparkml_infer.spark.schemas import variable_to_element_type as variable_to_element_type
+    from sparkml_infer.spark.schemas import variable_to_schema as variable_to_schema
+    from sparkml_infer.stages.transformer import OnnxTransformer as OnnxTransformer
+
+# Imported on first use, so that a worker loads only what it runs.
+_NAMES_BY_MODULE = {
+    "batching.data_batch": ["DataBatch", "DataDesc"],
+    "batching.staging": ["StagedLoader"],
+    "batching.stream": ["BatchStream"],
+    "errors": [
+        "DeviceError",
+        "InvalidRowError",
+        "ModelError",
+        "ParamError",
+        "SchemaError",
+        "SparkMLInferError",
+    ],
+    "model.devices": ["Device"],
+    "model.loaded": ["LoadedModel"],
+    "model.loader": ["load_model", "load_model_from_bytes"],
+    "model.variables": ["ARGUMENT_PREFIX", "OUTPUT_PREFIX", "Variable"],
+    "spark.schemas": ["variable_to_array_schema", "variable_to_element_type", "variable_to_schema"],
+    "stages.transformer": ["OnnxTransformer"],
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_MODULE_OF)

@@ -1,0 +1,1 @@
+"""Batches of numpy arrays, and streams of them."""

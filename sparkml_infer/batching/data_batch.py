@@ -1,0 +1,195 @@
+"""The rows of one model run."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from sparkml_infer.batching.arrays import Array, Indices
+from sparkml_infer.errors import ParamError
+
+Arrays: TypeAlias = Array | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+
+
+@dataclass(frozen=True)
+class DataDesc:
+    """Describes one array of a batch. In `layout`, such as "NCHW", N marks the batch axis."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DTypeLike = np.float32
+    layout: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "dtype", np.dtype(self.dtype))
+        if self.layout and len(self.layout) != len(self.shape):
+            raise ParamError(
+                f"The layout {self.layout!r} of {self.name!r} names {len(self.layout)} axes, but "
+                f"its shape {self.shape} has {len(self.shape)}. Give one letter for each axis."
+            )
+
+    @property
+    def batch_axis(self) -> int:
+        return max((self.layout or "").find("N"), 0)
+
+
+class DataBatch:
+    """Arrays that hold the same rows.
+
+    `data` and `label` are each an array, a list of arrays or `{name: array}`, and are kept as
+    lists; names go into the descriptors. The last `pad` rows are filler. `index` holds the rows'
+    positions in their source, and `bucket_key` names their shape group.
+
+    >>> batch = DataBatch({"x": np.arange(3)}).padded(5)
+    >>> batch.data, batch.pad
+    ([array([0, 1, 2, 2, 2])], 2)
+    """
+
+    def __init__(
+        self,
+        data: Arrays,
+        label: Arrays | None = None,
+        index: ArrayLike | None = None,
+        pad: int = 0,
+        bucket_key: Hashable = None,
+        data_desc: Sequence[DataDesc] | None = None,
+        label_desc: Sequence[DataDesc] | None = None,
+    ) -> None:
+        self.data, self.data_desc = _described("data", data, data_desc)
+        if not self.data:
+            raise ParamError("A DataBatch needs data: give at least one array.")
+        labels, self.label_desc = _described("label", label, label_desc)
+        self.label = labels or None
+        self.index: Indices | None = None if index is None else np.asarray(index, np.int64)
+        self.pad = pad
+        self.bucket_key = bucket_key
+
+        sizes = _sizes(self.data, self.data_desc) + _sizes(labels, self.label_desc)
+        if self.index is not None:
+            sizes.append(len(self.index))
+        if len(set(sizes)) > 1:
+            raise ParamError(
+                f"A batch's data, label and index must have equally many rows, not {sizes}."
+            )
+        #: Rows in the arrays, filler included.
+        self.size = sizes[0] if sizes else 1
+        if not 0 <= pad <= self.size:
+            raise ParamError(f"pad must be between 0 and the batch's {self.size} rows, not {pad}.")
+
+    def __repr__(self) -> str:
+        return f"DataBatch(shapes={[array.shape for array in self.data]}, pad={self.pad})"
+
+    @property
+    def batch_axes(self) -> list[int]:
+        """The batch axis of each array in `data`."""
+        return _batch_axes(self.data, self.data_desc)
+
+    def take(self, positions: ArrayLike) -> DataBatch:
+        """The rows at `positions`, as a batch without filler."""
+        return self._select(np.asarray(positions, np.int64), pad=0)
+
+    def padded(self, size: int) -> DataBatch:
+        """This batch grown to `size` rows. Filler repeats the last row: zeros may be invalid."""
+        if size == self.size:
+            return self
+        if not 0 < self.size < size:
+            raise ParamError(f"A batch of {self.size} rows cannot be padded to {size}.")
+        positions = np.minimum(np.arange(size), self.size - 1)
+        return self._select(positions, pad=self.pad + size - self.size)
+
+    def _select(self, positions: Indices, pad: int) -> DataBatch:
+        data, data_desc = _rows_at(positions, self.data, self.data_desc)
+        label, label_desc = _rows_at(positions, self.label or [], self.label_desc)
+        index = positions if self.index is None else self.index[positions]
+        return DataBatch(data, label, index, pad, self.bucket_key, data_desc, label_desc)
+
+    class Builder:
+        """Collects the parts of a DataBatch. Only the data is required."""
+
+        def __init__(self) -> None:
+            self._parts: dict[str, Any] = {"data": None}
+
+        def set_data(self, *data: Any) -> DataBatch.Builder:
+            return self._set("data", _one_or_all(data))
+
+        def set_label(self, *label: Any) -> DataBatch.Builder:
+            return self._set("label", _one_or_all(label))
+
+        def set_index(self, *index: Any) -> DataBatch.Builder:
+            return self._set("index", np.ravel(index))
+
+        def set_pad(self, pad: int) -> DataBatch.Builder:
+            return self._set("pad", pad)
+
+        def set_bucket_key(self, bucket_key: Hashable) -> DataBatch.Builder:
+            return self._set("bucket_key", bucket_key)
+
+        def provide_data_desc(self, *descs: DataDesc | Sequence[DataDesc]) -> DataBatch.Builder:
+            return self._set("data_desc", _one_or_all(descs))
+
+        def provide_label_desc(self, *descs: DataDesc | Sequence[DataDesc]) -> DataBatch.Builder:
+            return self._set("label_desc", _one_or_all(descs))
+
+        def build(self) -> DataBatch:
+            return DataBatch(**self._parts)
+
+        def _set(self, part: str, value: object) -> DataBatch.Builder:
+            self._parts[part] = value
+            return self
+
+
+def _one_or_all(arguments: tuple[Any, ...]) -> Any:
+    """Let a setter take its items one by one, or as a single list or dict."""
+    if len(arguments) == 1 and isinstance(arguments[0], Sequence | Mapping):
+        return arguments[0]
+    return arguments
+
+
+def _described(
+    role: str, given: Arrays | None, descs: Sequence[DataDesc] | None
+) -> tuple[list[Array], list[DataDesc] | None]:
+    if given is None:
+        arrays = []
+    elif isinstance(given, Mapping):
+        named = {name: np.asarray(array) for name, array in given.items()}
+        descs = descs or [DataDesc(name, a.shape, a.dtype) for name, a in named.items()]
+        if [desc.name for desc in descs] != list(named):
+            raise ParamError(f"The {role} descriptors must name {list(named)}, in that order.")
+        arrays = list(named.values())
+    else:
+        arrays = [
+            np.asarray(array) for array in (given if isinstance(given, Sequence) else [given])
+        ]
+    if not descs:
+        return arrays, None
+    described, found = [desc.shape for desc in descs], [array.shape for array in arrays]
+    if described != found:
+        raise ParamError(f"The {role} descriptors give shapes {described}, but the arrays {found}.")
+    return arrays, list(descs)
+
+
+def _batch_axes(arrays: list[Array], descs: list[DataDesc] | None) -> list[int]:
+    return [desc.batch_axis for desc in descs] if descs else [0] * len(arrays)
+
+
+def _sizes(arrays: list[Array], descs: list[DataDesc] | None) -> list[int]:
+    axes = _batch_axes(arrays, descs)
+    return [array.shape[axis] for array, axis in zip(arrays, axes, strict=True) if array.ndim]
+
+
+def _rows_at(
+    positions: Indices, arrays: list[Array], descs: list[DataDesc] | None
+) -> tuple[list[Array], list[DataDesc] | None]:
+    taken = [
+        array.take(positions, axis) if array.ndim else array
+        for array, axis in zip(arrays, _batch_axes(arrays, descs), strict=True)
+    ]
+    if descs is None:
+        return taken, None
+    pairs = zip(descs, taken, strict=True)
+    return taken, [DataDesc(d.name, array.shape, d.dtype, d.layout) for d, array in pairs]
