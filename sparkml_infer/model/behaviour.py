@@ -1,0 +1,85 @@
+"""How a model treats rows: what the driver learns once and the workers rely on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array, Indices
+from sparkml_infer.errors import ModelError
+from sparkml_infer.model.dtypes import DType
+from sparkml_infer.model.variables import RowShape, shape_text
+
+
+@dataclass(frozen=True)
+class OutputLayout:
+    """Where each row's values lie in one output."""
+
+    name: str
+    dtype: DType
+    #: None is an unknown rank, which is given flat.
+    row_shape: RowShape | None
+    #: None: there is no batch axis, so the whole tensor is the result of a one-row run.
+    batch_axis: int | None = 0
+    #: The batch axis has several entries for each row, as in [2N,1].
+    folded: bool = False
+    #: In a run of several rows, the output does not tell which values are whose.
+    mixes_rows: bool = False
+    #: {row axis: the inputs' row axis whose length it has}. None: padding could not be undone.
+    follows: Mapping[int, int] | None = None
+
+    def by_row(self, result: Array, rows: int) -> Array:
+        """`result` with one entry a row along its first axis, checked against this layout."""
+        arranged = self._arrange(result, rows)
+        if arranged is not None and arranged.shape[:1] == (rows,):
+            if self.row_shape is None:
+                return arranged.reshape(rows, arranged.size // rows)
+            if arranged.ndim == len(self.row_shape) + 1:
+                return arranged
+        raise ModelError(
+            f"The output {self.name!r} came with shape {shape_text(result.shape)} for {rows} "
+            f"row(s), but one {shape_text(self.row_shape)} for each row was expected. "
+            "Set batchSize=1, or leave this output out with `outputs`."
+        )
+
+    def _arrange(self, result: Array, rows: int) -> Array | None:
+        rank = None if self.row_shape is None else len(self.row_shape)
+        # A bare squeeze() drops the batch axis when there is only one row.
+        squeezed = rows == 1 and not self.folded and result.ndim == (rank or 0)
+        if self.batch_axis is None or squeezed:
+            return result[np.newaxis]
+        if result.ndim <= self.batch_axis:
+            return None
+        if not self.folded:
+            return np.moveaxis(result, self.batch_axis, 0) if self.batch_axis else result
+        if len(result) % rows:
+            return None
+        inner = () if rank == 1 and result.shape[1:] == (1,) else result.shape[1:]
+        return result.reshape(rows, len(result) // rows, *inner)
+
+
+@dataclass(frozen=True)
+class RowCost:
+    """The bytes that a sample row of `elements` input values took. Longer rows scale with it."""
+
+    elements: int
+    widest_tensor: int
+    results: int
+
+    def working_bytes(self, elements: Indices) -> Indices:
+        return np.maximum(elements * self.widest_tensor // self.elements, 1)
+
+    def result_bytes(self, elements: Indices) -> Indices:
+        scaled: Indices = np.maximum(elements, self.elements) * self.results // self.elements
+        return scaled
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    outputs: tuple[OutputLayout, ...]
+    #: The rows that every run must have, whether declared or found by trying.
+    fixed_batch_size: int | None
+    fails_on_one_row: bool
+    cost: RowCost
+    #: {input: length of the table that it indexes}
+    table_sizes: Mapping[str, int]

@@ -1,0 +1,198 @@
+"""Working out an output's layout from what was declared, inferred and seen in trial runs."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.model.behaviour import OutputLayout
+from sparkml_infer.model.trials import Trials, stretched_length
+from sparkml_infer.model.variables import RowShape, Variable, tensor_dtype
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    inputs: Sequence[Variable]
+    fixed_batch_size: int | None
+    trials: Trials
+    #: What shape inference proves for runs of so many rows, whatever the dynamic axes' lengths.
+    inferred: Mapping[int, Mapping[str, Variable]]
+    sized_by_values: set[str]
+
+    def seen(self, name: str) -> dict[int, Array]:
+        return {rows: run[name] for rows, run in self.trials.by_rows.items()}
+
+    def proven_size(self, name: str, rows: int, axis: int) -> int | None:
+        variable = self.inferred.get(rows, {}).get(name)
+        return _fixed_size(variable, axis) if variable else None
+
+
+def find_layout(output: Variable, evidence: Evidence) -> OutputLayout:
+    seen = evidence.seen(output.name)
+    if not _first_axis_is_reliable(output, evidence):
+        layout = _without_batch_axis(output, evidence, keeps_first_axis=True)
+    elif not seen:
+        layout = _declared_layout(output, evidence)
+    elif evidence.fixed_batch_size is None:
+        layout = _growing_layout(output, evidence)
+    elif seen[evidence.fixed_batch_size].shape[:1] == (evidence.fixed_batch_size,):
+        layout = _with_batch_axis(output, evidence, 0)
+    else:
+        layout = _without_batch_axis(output, evidence, keeps_first_axis=True)
+    return replace(layout, follows=_followed_axes(output, layout, evidence))
+
+
+def _first_axis_is_reliable(output: Variable, evidence: Evidence) -> bool:
+    """A list of boxes may have as many entries as there are rows by chance, so no trial tells."""
+    if output.name not in evidence.sized_by_values:
+        return True
+    if evidence.fixed_batch_size and _fixed_size(output, 0) == evidence.fixed_batch_size:
+        return True
+    return all(evidence.proven_size(output.name, rows, 0) for rows in evidence.inferred)
+
+
+def _growing_layout(output: Variable, evidence: Evidence) -> OutputLayout:
+    """The batch axis is the one axis that grows with the rows."""
+    seen = evidence.seen(output.name)
+    two, three = seen[2].shape, seen[3].shape
+    grown = [axis for axis, (a, b) in enumerate(zip(two, three, strict=False)) if a != b]
+    if len(two) == len(three) and len(grown) == 1:
+        if (two[grown[0]], three[grown[0]]) == (2, 3):
+            layout = _with_batch_axis(output, evidence, grown[0])
+            _warn_if_neighbours_matter(layout, seen)
+            return layout
+        if grown == [0] and two[0] * 3 == three[0] * 2 and _is_folded_row_by_row(seen):
+            inner = () if two[1:] == (1,) else _row_shape(output, evidence, 0)
+            per_row = None if _has_dynamic_rows(evidence.inputs) else two[0] // 2
+            return OutputLayout(output.name, tensor_dtype(output), (per_row, *inner), folded=True)
+    leading_one = 1 in seen and seen[1].shape[:1] == (1,)
+    return _without_batch_axis(output, evidence, keeps_first_axis=not leading_one)
+
+
+def _is_folded_row_by_row(seen: Mapping[int, Array]) -> bool:
+    """Whether [kN,...] holds row after row, and could not as well hold k blocks of N rows."""
+    if 1 not in seen or seen[1].size * 3 != seen[3].size:
+        return False
+    alone, together = seen[1].ravel(), seen[3]
+    in_turn, in_blocks = together[: len(together) // 3], together[::3]
+    return _close(alone, in_turn.ravel(), 1e-4) and not _close(alone, in_blocks.ravel(), 1e-4)
+
+
+def _warn_if_neighbours_matter(layout: OutputLayout, seen: Mapping[int, Array]) -> None:
+    if layout.dtype.kind != "f":  # A label may flip on a rounding error.
+        return
+    of_two, of_three = (layout.by_row(seen[rows], rows)[0] for rows in (2, 3))
+    if not _close(of_two, of_three, 0.05):
+        logger.warning(
+            "A row's %r changed with the other rows in its batch: the model mixes rows or is "
+            "random. Set batchSize=1 to score each row alone.",
+            layout.name,
+        )
+
+
+def _close(first: Array, second: Array, tolerance: float) -> bool:
+    if first.dtype.kind != "f":
+        return bool(np.array_equal(first, second))
+    scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))
+    return bool(np.allclose(first, second, rtol=0, atol=tolerance * scale + 1e-6, equal_nan=True))
+
+
+def _declared_layout(output: Variable, evidence: Evidence) -> OutputLayout:
+    if output.shape is None:
+        return _with_batch_axis(output, evidence, 0)
+    batch_names = {v.shape[0] for v in evidence.inputs if v.shape and isinstance(v.shape[0], str)}
+    named = [axis for axis, size in enumerate(output.shape) if size in batch_names]
+    # A declared 1 is often untrue, and a run of several rows cannot match it by chance.
+    if len(named) == 1 or (
+        output.shape
+        and not named
+        and _fixed_size(output, 0) in (None, 1, evidence.fixed_batch_size)
+    ):
+        return _with_batch_axis(output, evidence, named[0] if named else 0)
+    return _without_batch_axis(output, evidence, keeps_first_axis=True)
+
+
+def _with_batch_axis(output: Variable, evidence: Evidence, axis: int) -> OutputLayout:
+    known_rank = output.shape is not None or evidence.trials.by_rows
+    shape = _row_shape(output, evidence, axis) if known_rank else None
+    return OutputLayout(output.name, tensor_dtype(output), shape, axis)
+
+
+def _without_batch_axis(
+    output: Variable, evidence: Evidence, *, keeps_first_axis: bool
+) -> OutputLayout:
+    seen = evidence.seen(output.name)
+    shape = seen[min(seen)].shape if seen else output.shape
+    axes = None if shape is None else (None,) * len(shape[0 if keeps_first_axis else 1 :])
+    batch_axis = None if keeps_first_axis else 0
+    return OutputLayout(output.name, tensor_dtype(output), axes, batch_axis, mixes_rows=True)
+
+
+def _row_shape(output: Variable, evidence: Evidence, batch_axis: int) -> RowShape:
+    """Sizes as seen. One counts as fixed only if the graph says that it is fixed."""
+    seen = evidence.seen(output.name)
+    if not seen:
+        sizes = [_fixed_size(output, axis) for axis in range(len(output.shape or ()))]
+    else:
+        rows = max(seen)
+        sizes = [
+            size
+            if _fixed_size(output, axis) or evidence.proven_size(output.name, rows, axis)
+            else None
+            for axis, size in enumerate(seen[rows].shape)
+        ]
+    return (*sizes[:batch_axis], *sizes[batch_axis + 1 :])
+
+
+def _followed_axes(
+    output: Variable, layout: OutputLayout, evidence: Evidence
+) -> dict[int, int] | None:
+    trials = evidence.trials
+    if layout.mixes_rows or layout.row_shape is None:
+        return None
+    if trials.stretched is None:
+        return _declared_followed_axes(output, layout, evidence.inputs)
+    rows = max(trials.by_rows)
+    short = layout.by_row(trials.by_rows[rows][output.name], rows).shape[1:]
+    long = layout.by_row(trials.stretched[output.name], rows).shape[1:]
+    rank = max(len(variable.shape or ()) for variable in evidence.inputs) or len(short)
+    by_sizes = {(trials.length, stretched_length(trials.length, a)): a for a in range(rank)}
+    changed = {
+        i: pair for i, pair in enumerate(zip(short, long, strict=True)) if pair[0] != pair[1]
+    }
+    if not all(pair in by_sizes for pair in changed.values()):
+        return None
+    return {axis: by_sizes[pair] for axis, pair in changed.items()}
+
+
+def _declared_followed_axes(
+    output: Variable, layout: OutputLayout, inputs: Sequence[Variable]
+) -> dict[int, int] | None:
+    by_name = {
+        size: axis
+        for variable in inputs
+        for axis, size in enumerate((variable.shape or ())[1:])
+        if isinstance(size, str)
+    }
+    names = [size for axis, size in enumerate(output.shape or ()) if axis != layout.batch_axis]
+    declared = dict(enumerate(names))
+    dynamic = {a: str(declared.get(a)) for a, n in enumerate(layout.row_shape or ()) if n is None}
+    if not all(name in by_name for name in dynamic.values()):
+        return None
+    return {axis: by_name[name] for axis, name in dynamic.items()}
+
+
+def _has_dynamic_rows(inputs: Sequence[Variable]) -> bool:
+    return any(
+        variable.shape is None or not all(isinstance(size, int) for size in variable.shape[1:])
+        for variable in inputs
+    )
+
+
+def _fixed_size(variable: Variable, axis: int) -> int | None:
+    size = dict(enumerate(variable.shape or ())).get(axis)
+    return size if isinstance(size, int) else None

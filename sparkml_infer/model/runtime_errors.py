@@ -1,0 +1,43 @@
+"""Reading ONNX Runtime's exceptions, which share no base class and say little by their type."""
+
+import re
+
+from sparkml_infer.errors import DeviceError, InvalidRowError, ModelError, SparkMLInferError
+
+# Not just "cuda": a bad value's message holds the source path of the kernel that refused it.
+_DEVICE_FAULT = re.compile(
+    r"(CUDA|CUBLAS|CUDNN|CUDNN_FE|CUFFT|CURAND|NCCL) (failure|error)|cudaError|TensorRT EP"
+    r"|Failed to allocate|Available memory of|bad_alloc|bad allocation|out of memory"
+    r"|Failed to load|cannot open shared object|is unavailable",
+    re.IGNORECASE,
+)
+_REFUSED_VALUES = {"InvalidArgument", "Fail", "RuntimeException"}
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|\S+\.(cc|h|cu|cuh):\d+ (\w+ )?([^()]{0,200}\(.*?\)( const)?( \[with .*?\])? )?"
+)
+
+
+def reason(error: Exception) -> str:
+    """The runtime's message on one line, without C++ source locations."""
+    return " ".join(_NOISE.sub("", str(error)).split())
+
+
+def is_device_fault(error: Exception) -> bool:
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "EPFail"
+        or _DEVICE_FAULT.search(str(error)) is not None
+    )
+
+
+def run_failure(error: Exception, device: object) -> SparkMLInferError:
+    """Our error for a failed run. Only an InvalidRowError may be blamed on the rows."""
+    if is_device_fault(error):
+        return DeviceError(
+            f"The device {device} failed, or ran out of memory (then lower batchSize): "
+            f"{reason(error)}"
+        )
+    if type(error).__name__ in _REFUSED_VALUES:
+        return InvalidRowError(f"The model refused its input: {reason(error)}")
+    return ModelError(f"The model cannot run on {device}: {reason(error)}")

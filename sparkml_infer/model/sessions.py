@@ -1,0 +1,91 @@
+"""Making a runtime session on the device that was asked for, and on no other."""
+
+import logging
+
+import onnxruntime
+
+from sparkml_infer.errors import DeviceError, ModelError, listing
+from sparkml_infer.model import cuda
+from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.devices import CPU, Device
+from sparkml_infer.model.options import GPU_PROVIDERS, RuntimeOptions
+from sparkml_infer.model.runtime_errors import is_device_fault, reason
+
+logger = logging.getLogger(__name__)
+
+
+def open_session(
+    bundle: ModelBundle, device: Device, options: RuntimeOptions
+) -> tuple[onnxruntime.InferenceSession, Device]:
+    """A new session, and the device that it is on."""
+    device = options.settle(device)
+    if device.kind == "cpu":
+        return _create(bundle, CPU, options), CPU
+    gpu = Device("cuda", device.index or 0)
+    try:
+        session = _create_on_gpu(bundle, gpu, options)
+    except DeviceError as error:
+        if device.kind == "cuda":
+            raise
+        # A GPU that sits idle is worth a warning. Having none is not.
+        level = logging.WARNING if cuda.gpu_count() else logging.INFO
+        logger.log(level, "Device auto chose cpu. %s", error)
+        return _create(bundle, CPU, options), CPU
+    if device.kind == "auto":
+        logger.info("Device auto chose %s, because CUDA loaded and that GPU is visible.", gpu)
+    return session, gpu
+
+
+def _create_on_gpu(
+    bundle: ModelBundle, gpu: Device, options: RuntimeOptions
+) -> onnxruntime.InferenceSession:
+    if obstacle := cuda.obstacle(gpu.index or 0):
+        raise DeviceError(f"Cannot use {gpu}: {obstacle}")
+    cuda.preload_libraries()
+    session = _create(bundle, gpu, options)
+    _warn_of_work_left_on_cpu(session, gpu)
+    return session
+
+
+def _create(
+    bundle: ModelBundle, device: Device, options: RuntimeOptions
+) -> onnxruntime.InferenceSession:
+    providers = options.for_providers(device)
+    available = onnxruntime.get_available_providers()
+    if unknown := [name for name in providers if name not in available]:
+        raise DeviceError(
+            f"This ONNX Runtime has no provider {listing(unknown)}. It has {listing(available)}."
+        )
+    settings = options.for_session()
+    if device.kind == "cuda":
+        settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    try:
+        session = onnxruntime.InferenceSession(
+            str(bundle.graph_path), settings, list(providers.items()), enable_fallback=False
+        )
+    except Exception as error:
+        if is_device_fault(error):
+            raise DeviceError(f"Cannot use {device}: {reason(error)}") from None
+        raise ModelError(f"ONNX Runtime cannot load the model: {reason(error)}") from None
+    session.disable_fallback()
+    # When a provider's libraries are missing, the runtime only warns and goes on without it.
+    if absent := [name for name in providers if name not in session.get_providers()]:
+        cause = f"{listing(absent)} did not start. Check its libraries and providerOptions."
+        if cuda.CUDA_PROVIDER in absent:
+            cause = cuda.missing_libraries()
+        raise DeviceError(f"Cannot use {device}: {cause}")
+    return session
+
+
+def _warn_of_work_left_on_cpu(session: onnxruntime.InferenceSession, gpu: Device) -> None:
+    """Tree ensembles and string operators have no CUDA kernels, and the runtime does not say."""
+    if not hasattr(session, "get_provider_graph_assignment_info"):  # From 1.24.
+        return
+    parts = session.get_provider_graph_assignment_info()
+    on_cpu = [node for p in parts if p.ep_name not in GPU_PROVIDERS for node in p.get_nodes()]
+    # Shape arithmetic stays on the CPU by design, so other nodes count only if they are all.
+    if any(part.ep_name in GPU_PROVIDERS for part in parts):
+        on_cpu = [node for node in on_cpu if node.domain == "ai.onnx.ml"]
+    if on_cpu:
+        operators = listing(sorted({node.op_type for node in on_cpu}))
+        logger.warning("The operators %s cannot run on %s, so they run on the CPU.", operators, gpu)
