@@ -1,0 +1,1 @@
+"""The plan of a scoring job and the one scorer that carries it out."""

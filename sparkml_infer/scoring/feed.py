@@ -1,0 +1,83 @@
+"""The rows of one Arrow batch, as batches for the model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from sparkml_infer.batching.arrays import Indices
+from sparkml_infer.batching.choosing import group_equal, split_by_budget, split_by_count, windows
+from sparkml_infer.batching.data_batch import DataBatch
+from sparkml_infer.columns.faults import RowFaults
+from sparkml_infer.columns.inputs import InputRows
+from sparkml_infer.scoring.plan import ScoringPlan
+
+#: Results are handed to Spark in pieces of about this size, far below Arrow's 2 GiB.
+WINDOW_BYTES = 64 << 20
+
+
+class Feed:
+    def __init__(self, batch: pa.RecordBatch, plan: ScoringPlan) -> None:
+        self._plan = plan
+        self.faults = RowFaults(batch.num_rows)
+        self._inputs = [InputRows(batch, input_plan, self.faults) for input_plan in plan.inputs]
+        self._shapes = np.hstack([rows.shapes for rows in self._inputs])
+        self._pads = any(input_plan.pad_value is not None for input_plan in plan.inputs)
+        self._lengths: dict[int, Indices] = {}
+        self._keys = self._group_keys()
+
+    def windows(self) -> Iterator[range]:
+        elements = np.where(self.faults.usable, self._elements(self._shapes), 0)
+        return windows(self._plan.cost.result_bytes(elements), WINDOW_BYTES)
+
+    def choose_batches(self, window: range, budget: int) -> Iterator[Indices]:
+        """The usable rows of `window`, in groups that can run together."""
+        usable = window.start + np.flatnonzero(self.faults.usable[window.start : window.stop])
+        for rows in group_equal(usable, self._keys):
+            if self._pads:  # Rows of like size waste the least on padding.
+                rows = rows[np.argsort(self._elements(self._shapes[rows]), kind="stable")]
+            if self._plan.batch_size:
+                yield from split_by_count(rows, self._plan.batch_size)
+            else:
+                yield from split_by_budget(rows, self._shapes, self._working_bytes, budget)
+
+    def make_batch(self, rows: Indices) -> DataBatch:
+        tensors = [each.tensor(rows) for each in self._inputs]
+        batch = DataBatch(tensors, index=rows, bucket_key=tuple(t.shape[1:] for t in tensors))
+        return batch.padded(max(batch.size, self._plan.fewest_rows))
+
+    def padding(self, rows: Indices, axis: int) -> Indices:
+        """How much a batch of `rows` adds to each of them along a dynamic row axis."""
+        lengths = self._lengths[axis][rows]
+        added: Indices = lengths.max() - lengths
+        return added
+
+    def _group_keys(self) -> Indices:
+        """Rows may share a batch if these are equal.
+
+        Where several inputs have the same dynamic axis, their difference in length is a key too.
+        Then a row gets equally much padding in each, and an output that follows any of them can be
+        cut back.
+        """
+        keys = [np.empty((len(self._shapes), 0), np.int64)]
+        for each in self._inputs:
+            for axis in (axis for axis, size in enumerate(each.plan.row_shape) if size is None):
+                lengths = each.shapes[:, axis]
+                first = self._lengths.setdefault(axis, lengths)
+                keys.append((lengths - first)[:, np.newaxis])
+                if each.plan.pad_value is None:
+                    keys.append(lengths[:, np.newaxis])
+        return np.hstack(keys)
+
+    def _elements(self, shapes: Indices) -> Indices:
+        """The input values in a row, given the shapes of all its inputs side by side."""
+        total, start = np.zeros(len(shapes), np.int64), 0
+        for each in self._inputs:
+            fixed = [size or 0 for size in each.plan.row_shape]
+            own = shapes[:, start : start + len(fixed)]
+            total += np.maximum(own, np.array(fixed, np.int64)).prod(axis=1)
+            start += len(fixed)
+        return total
+
+    def _working_bytes(self, shapes: Indices) -> Indices:
+        return self._plan.cost.working_bytes(self._elements(shapes))
