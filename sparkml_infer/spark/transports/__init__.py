@@ -1,0 +1,31 @@
+"""Ways to carry rows to the scorer and back. Each appends the results as one struct column."""
+
+import importlib
+from collections.abc import Callable
+from typing import TypeAlias
+
+import pyspark
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from sparkml_infer.errors import ParamError
+from sparkml_infer.scoring.plan import ScoringPlan
+
+Transport: TypeAlias = Callable[[DataFrame, ScoringPlan, StructType, str], DataFrame]
+
+TRANSPORT_MODULES = {"arrow": "arrow_udf", "pandas": "pandas_udf", "map": "map_in_arrow"}
+HAS_ARROW_UDF = hasattr(F, "arrow_udf")
+
+
+def choose_transport(name: str) -> Transport:
+    if name == "auto":  # Never map, which stops column pruning and filter pushdown.
+        name = "arrow" if HAS_ARROW_UDF else "pandas"
+    if name == "arrow" and not HAS_ARROW_UDF:
+        raise ParamError(
+            f"transport='arrow' needs Spark 4.1 or later, and this is {pyspark.__version__}. "
+            "Use 'auto'."
+        )
+    module = importlib.import_module(f"{__name__}.{TRANSPORT_MODULES[name]}")
+    transport: Transport = module.append_results
+    return transport

@@ -1,0 +1,24 @@
+"""The Arrow UDF transport, from Spark 4.1."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.functions import arrow_udf
+from pyspark.sql.types import StructType
+
+from sparkml_infer.scoring.plan import ScoringPlan
+from sparkml_infer.spark.transports.udf_call import append_once, arguments, plain_columns
+from sparkml_infer.spark.worker import TaskScorer
+
+
+def append_results(
+    frame: DataFrame, plan: ScoringPlan, result_type: StructType, name: str
+) -> DataFrame:
+    def score_onnx(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
+        scorer = TaskScorer(plan)
+        for batch in batches:
+            yield from scorer.score(arguments(batch))
+
+    udf = arrow_udf(score_onnx, result_type)  # type: ignore[call-overload]
+    return append_once(frame, udf(*(sent for sent, _ in plain_columns(frame, plan.columns))), name)

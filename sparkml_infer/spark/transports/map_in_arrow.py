@@ -1,0 +1,32 @@
+"""The mapInArrow transport. Every column crosses to Python and back."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructField, StructType
+
+from sparkml_infer.scoring.plan import ScoringPlan
+from sparkml_infer.spark.worker import TaskScorer
+
+
+def append_results(
+    frame: DataFrame, plan: ScoringPlan, result_type: StructType, name: str
+) -> DataFrame:
+    names = frame.columns
+    positions = [names.index(column) for column in plan.columns]
+
+    def score_onnx(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        scorer = TaskScorer(plan)
+        for batch in batches:
+            done = 0
+            for results in scorer.score([batch.column(position) for position in positions]):
+                passed = batch.slice(done, len(results))
+                done += len(results)
+                schema = passed.schema.append(pa.field(name, results.type))
+                yield pa.RecordBatch.from_arrays([*passed.columns, results], schema=schema)
+
+    # mapInArrow looks columns up by name, which fails on dots and on duplicates.
+    plain = frame.toDF(*(f"column{position}" for position in range(len(names))))
+    schema = StructType([*plain.schema.fields, StructField(name, result_type)])
+    return plain.mapInArrow(score_onnx, schema).toDF(*names, name)

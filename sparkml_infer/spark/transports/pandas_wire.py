@@ -1,0 +1,131 @@
+"""Carrying a column through pandas without loss.
+
+On its way into a pandas UDF a null number becomes NaN, and integers beside it become doubles. So
+the JVM also sends where the nulls were, and the worker puts the Arrow array back together.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import to_arrow_type
+
+from sparkml_infer.batching.arrays import Mask
+from sparkml_infer.columns.arrays import list_depth, list_lengths
+from sparkml_infer.columns.elements import null_mask
+from sparkml_infer.columns.ragged import bounds_of
+from sparkml_infer.spark.column_types import innermost
+
+#: Takes as many series as `encode` gave columns.
+Decoder: TypeAlias = Callable[[Iterator[pd.Series]], pa.Array]
+
+# Any number would do. A row that holds this one merely takes the slow route.
+_UNUSUAL = -117
+
+
+def encode(column: Column, data_type: T.DataType) -> tuple[list[Column], Decoder]:
+    """The columns to send in place of `column`, and how to get it back from them."""
+    if isinstance(data_type, T.StructType):
+        fields = {f.name: encode(column[f.name], f.dataType) for f in data_type.fields}
+        decoders = {name: decoder for name, (_, decoder) in fields.items()}
+        return [part for parts, _ in fields.values() for part in parts], partial(_struct, decoders)
+    element, depth = innermost(data_type)
+    if isinstance(element, T.NullType | T.CharType | T.VarcharType):
+        element = T.ByteType() if isinstance(element, T.NullType) else T.StringType()
+        data_type = _nested(element, depth)
+        column = column.cast(data_type)
+    arrow_type = to_arrow_type(_nested(element, depth))
+    if depth == 0 and isinstance(element, T.LongType | T.FloatType | T.DoubleType):
+        return [_zero_for_null(column, element), column.isNull()], partial(_scalars, arrow_type)
+    if depth == 0:  # NaN or None can only mean null here, and smaller integers survive as doubles.
+        return [column], lambda received: _from_pandas(next(received), arrow_type)
+    if not isinstance(element, T.IntegralType | T.FloatType | T.DoubleType):
+        return [column], lambda received: _lists(next(received), arrow_type)
+    if not _may_hold_null(data_type):
+        return [column], lambda received: _lists(next(received), arrow_type)
+    return _encode_numeric_arrays(column, element, depth), partial(_masked_lists, arrow_type)
+
+
+def _encode_numeric_arrays(column: Column, element: T.DataType, depth: int) -> list[Column]:
+    flat = column
+    for _ in range(depth - 1):
+        flat = F.flatten(flat)
+    # transform() is interpreted and slow. array_contains is compiled, and gives false only if the
+    # array holds no null.
+    suspect = ~F.array_contains(flat, F.lit(_UNUSUAL).cast(element)).eqNullSafe(False)
+    nulls = F.when(suspect, _each_element(column, depth, F.isnull))
+    if isinstance(element, T.IntegralType):
+        filled = _each_element(column, depth, lambda value: _zero_for_null(value, element))
+        column = F.when(suspect, filled).otherwise(column)
+    return [column, nulls]
+
+
+def _each_element(column: Column, depth: int, change: Callable[[Column], Column]) -> Column:
+    if depth == 0:
+        return change(column)
+    return F.transform(column, lambda inner: _each_element(inner, depth - 1, change))
+
+
+def _zero_for_null(column: Column, element: T.DataType) -> Column:
+    is_integer = isinstance(element, T.IntegralType)
+    return F.coalesce(column, F.lit(0).cast(element)) if is_integer else column
+
+
+def _nested(element: T.DataType, depth: int) -> T.DataType:
+    return T.ArrayType(_nested(element, depth - 1)) if depth else element
+
+
+def _may_hold_null(data_type: T.DataType) -> bool:
+    return isinstance(data_type, T.ArrayType) and (
+        data_type.containsNull or _may_hold_null(data_type.elementType)
+    )
+
+
+def _struct(decoders: dict[str, Decoder], received: Iterator[pd.Series]) -> pa.Array:
+    """A null struct comes back as a struct of nulls, which reads the same."""
+    fields = [decode(received) for decode in decoders.values()]
+    return pa.StructArray.from_arrays(fields, list(decoders))
+
+
+def _scalars(arrow_type: pa.DataType, received: Iterator[pd.Series]) -> pa.Array:
+    values = next(received).to_numpy(arrow_type.to_pandas_dtype())
+    return pa.array(values, arrow_type, mask=next(received).to_numpy(bool))
+
+
+def _from_pandas(series: pd.Series, arrow_type: pa.DataType) -> pa.Array:
+    return _one_chunk(pa.array(series, arrow_type))
+
+
+def _lists(series: pd.Series, arrow_type: pa.DataType) -> pa.Array:
+    return _one_chunk(pa.array(series.to_numpy(object), arrow_type, from_pandas=False))
+
+
+def _one_chunk(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _masked_lists(arrow_type: pa.DataType, received: Iterator[pd.Series]) -> pa.Array:
+    array, masks = _lists(next(received), arrow_type), next(received)
+    suspect = masks.notna().to_numpy()
+    if not suspect.any():
+        return array
+    nulls = _lists(masks, to_arrow_type(_nested(T.BooleanType(), list_depth(arrow_type))))
+    return _with_nulls(array, suspect, nulls)
+
+
+def _with_nulls(array: pa.Array, suspect: Mask, nulls: pa.Array) -> pa.Array:
+    """`nulls` has the same nesting as the `suspect` entries of `array`, and says which are null."""
+    if not list_depth(array.type):
+        mask = np.zeros(len(array), bool)
+        mask[suspect] = nulls.to_numpy(zero_copy_only=False)
+        return pa.array(array.to_numpy(), array.type, mask=mask)
+    lengths = list_lengths(array)
+    inner = _with_nulls(array.flatten(), np.repeat(suspect, lengths), nulls.flatten())
+    offsets = pa.array(bounds_of(lengths), pa.int32())
+    return pa.ListArray.from_arrays(offsets, inner, mask=pa.array(null_mask(array)))

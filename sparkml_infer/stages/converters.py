@@ -1,0 +1,85 @@
+"""Checks for Param values. Each returns the value in plain form, or raises what it expected."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sparkml_infer.columns.input_plan import Value
+from sparkml_infer.errors import listing
+from sparkml_infer.model.devices import Device
+
+Converter: TypeAlias = Callable[[Any], Any]
+
+
+class Expected(Exception):
+    """Says what the value should have been. The Param adds its own name."""
+
+
+def name(value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise Expected("a name")
+    return str(value)
+
+
+def names(value: Any) -> list[str]:
+    # Order matters, so a set will not do. A pandas Index or a numpy array will.
+    listed = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(listed, list | tuple) or not listed:
+        raise Expected("a list of one or more names")
+    return [name(item) for item in listed]
+
+
+def name_or_names(value: object) -> str | list[str]:
+    return name(value) if isinstance(value, str) else names(value)
+
+
+def scalar(value: object) -> Value:
+    plain = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(plain, bool | int | float | str):
+        raise Expected("a number, a boolean or a string")
+    return plain
+
+
+def flag(value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise Expected("True or False")
+    return bool(value)
+
+
+def positive(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise Expected("a whole number of 1 or more")
+    return int(value)
+
+
+def device(value: Any) -> str:
+    return str(Device.parse(value))
+
+
+def one_of(*choices: str) -> Converter:
+    return partial(_one_of, choices)
+
+
+def dict_of(convert_entry: Converter) -> Converter:
+    return partial(_dict_of, convert_entry)
+
+
+def one_or_each(value: object) -> Any:
+    return _dict_of(scalar, value) if isinstance(value, Mapping) else scalar(value)
+
+
+def _one_of(choices: tuple[str, ...], value: object) -> str:
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise Expected(f"one of {listing(choices)}")
+    return value.lower()
+
+
+def _dict_of(convert_entry: Converter, value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise Expected("a dict")
+    try:
+        return {name(key): convert_entry(entry) for key, entry in value.items()}
+    except Expected as expected:
+        raise Expected(f"a dict from names to values that are each {expected}") from None

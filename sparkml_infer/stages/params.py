@@ -1,0 +1,42 @@
+"""Declaring a Param, with its check and its getter and setter, in one place."""
+
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+from pyspark.ml.param import Param, Params
+
+from sparkml_infer.errors import ParamError
+from sparkml_infer.stages.converters import Converter, Expected
+
+Getter = Callable[[Any], Any]
+Setter = Callable[[Any, Any], Any]
+
+
+def declare(name: str, convert: Converter, doc: str) -> tuple[Param[Any], Getter, Setter]:
+    """A Param, its `getX` (None when unset) and its `setX` (None unsets it)."""
+
+    def get(stage: Params) -> Any:
+        return stage.getOrDefault(name) if stage.isDefined(name) else None
+
+    def set_(stage: Any, value: Any) -> Any:
+        return stage.setParams(**{name: value})
+
+    get.__doc__, set_.__doc__ = f"Get {name}: {doc}", f"Set {name}: {doc}"
+    return Param(Params._dummy(), name, doc, _Checked(name, convert)), get, set_
+
+
+class _Checked:
+    """A class, not a closure, so that a stage can be pickled."""
+
+    def __init__(self, name: str, convert: Converter) -> None:
+        self._name = name
+        self._convert = convert
+
+    def __call__(self, value: object) -> Any:
+        try:
+            return self._convert(value)
+        except Expected as expected:
+            raise ParamError(
+                f"{self._name} must be {expected}, not {reprlib.repr(value)}."
+            ) from None
