@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV := .venv
+FLOOR := .venv-floor
+RUN := $(VENV)/bin/python scripts/with_java.py
+
+.PHONY: demo test test-floor test-install lint bench
+
+demo: $(VENV)/.installed
+	@$(RUN) $(VENV)/bin/sparkml-infer demo
+
+test: $(VENV)/.installed-dev
+	$(RUN) $(VENV)/bin/pytest $(ARGS)
+
+# The same tests on the oldest supported versions.
+test-floor: $(FLOOR)/.installed
+	$(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/pytest $(ARGS)
+
+test-install: $(VENV)/.installed
+	$(RUN) bash scripts/check_install.sh $(VENV)/bin/python
+
+lint: $(VENV)/.installed-dev
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-logo
+
+bench: $(VENV)/.installed-dev
+	$(RUN) $(VENV)/bin/python -m benchmarks $(ARGS)
+
+$(VENV)/bin/pip $(FLOOR)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || \
+		{ echo "Python 3.10 or later is needed. Name one with: make PYTHON=python3.11"; exit 1; }
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+$(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
+
+$(FLOOR)/.installed: pyproject.toml tests/requirements-floor.txt | $(FLOOR)/bin/pip
+	$(FLOOR)/bin/pip install --quiet --requirement tests/requirements-floor.txt
+	$(FLOOR)/bin/pip install --quiet --no-deps --editable .
+	@touch $@

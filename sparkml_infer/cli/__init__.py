@@ -1,0 +1,1 @@
+"""The sparkml-infer command, one file to a subcommand."""

@@ -1,0 +1,73 @@
+"""sparkml-infer score"""
+
+from typing import Any
+
+import click
+from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
+
+from sparkml_infer.cli.options import device_option
+from sparkml_infer.cli.session import start_spark
+from sparkml_infer.errors import ParamError
+from sparkml_infer.stages.transformer import OnnxTransformer
+
+
+@click.command()
+@click.option("--model", required=True, help="The ONNX file.")
+@click.option("--input", "source", required=True, help="A Parquet file or folder.")
+@click.option("--output", "target", required=True, help="A new folder for the Parquet results.")
+@click.option(
+    "--input-cols",
+    help="Columns to join for a model with one input, as a,b,c. Default: match inputs by name.",
+)
+@click.option("--output-col", help="Write only the model's first output, under this name.")
+@click.option(
+    "--error-col", help="Keep rows that cannot be scored, with the reason in this column."
+)
+@click.option("--batch-size", type=int, help="Rows in a run. Default: automatic.")
+@device_option
+def score(
+    model: str,
+    source: str,
+    target: str,
+    input_cols: str | None,
+    output_col: str | None,
+    error_col: str | None,
+    batch_size: int | None,
+    device: str,
+) -> None:
+    """Score a Parquet data set, and write it with the results appended."""
+    stage = OnnxTransformer(
+        model=model,
+        inputCols=None if input_cols is None else [name.strip() for name in input_cols.split(",")],
+        outputCol=output_col,
+        errorCol=error_col,
+        batchSize=batch_size,
+        device=device,
+    )
+    spark = start_spark()
+    # Without merging, Spark takes one file's schema and drops the columns that only others have.
+    frame = spark.read.option("mergeSchema", "true").parquet(source)
+    rows = _write_new(stage.transform(frame), target)
+    click.echo(f"Wrote {rows:,} rows to {target}")
+
+
+def _write_new(frame: DataFrame, target: str) -> int:
+    """Write to a folder that does not exist yet, and leave none behind on failure."""
+    file_system, path = _hadoop_path(frame.sparkSession, target)
+    if file_system.exists(path):
+        raise ParamError(f"The output {target} already exists. Choose another, or remove it.")
+    counted = Observation()
+    try:
+        frame.observe(counted, F.count(F.lit(1)).alias("rows")).write.parquet(target)
+    except Exception:
+        if file_system.exists(path) and not len(file_system.listStatus(path)):
+            file_system.delete(path, False)
+        raise
+    return int(counted.get["rows"])
+
+
+def _hadoop_path(spark: SparkSession, uri: str) -> tuple[Any, Any]:
+    context: Any = spark.sparkContext
+    path = context._jvm.org.apache.hadoop.fs.Path(uri)
+    return path.getFileSystem(context._jsc.hadoopConfiguration()), path
