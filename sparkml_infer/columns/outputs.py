@@ -42,7 +42,9 @@ class OutputRows:
         shapes = np.concatenate(self._shapes)
         for level in reversed(range(self._depth)):
             lengths = np.repeat(shapes[:, level], shapes[:, :level].prod(axis=1))
-            column = pa.ListArray.from_arrays(pa.array(bounds_of(lengths), pa.int32()), column)
+            offsets = pa.array(bounds_of(lengths), pa.int32())
+            list_type = pa.list_(pa.field("element", column.type, nullable=False))
+            column = pa.ListArray.from_arrays(offsets, column, list_type)
         return column if order is None else column.take(order)
 
     def _elements(self, values: Array) -> pa.Array:

@@ -33,6 +33,10 @@ def innermost(data_type: T.DataType) -> tuple[T.DataType, int]:
     return data_type, depth
 
 
+def array_of(element: T.DataType, depth: int, nullable: bool = True) -> T.DataType:
+    return T.ArrayType(array_of(element, depth - 1, nullable), nullable) if depth else element
+
+
 def column_form(field: T.StructField, variable: Variable) -> ColumnForm:
     """The form of a column's rows, or an error if its type cannot feed `variable`."""
     if is_vector(field.dataType):

@@ -3,7 +3,7 @@
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, StringType, StructField, StructType
+from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkml_infer.scoring.plan import REASON_FIELD, OutputPlan, ScoringPlan
 from sparkml_infer.spark.names import Columns, scratch_name
@@ -37,14 +37,16 @@ def score_frame(frame: DataFrame, request: ScoringRequest) -> DataFrame:
 
 
 def result_type(plan: ScoringPlan) -> StructType:
-    types: list[DataType] = [nested_type(out.layout.dtype, out.depth) for out in plan.outputs]
+    """Promising that no element is null spares the JVM a check of each."""
+    types = [nested_type(out.layout.dtype, out.depth, nullable=False) for out in plan.outputs]
     pairs = zip(plan.result_fields, [*types, StringType()], strict=False)
     return StructType([StructField(field, data_type) for field, data_type in pairs])
 
 
 def _finished(result: Column, wanted: OutputRequest, output: OutputPlan) -> Column:
     if wanted.format != "vector":
-        return result.alias(wanted.column)
+        # Costs nothing, and gives the type that `variable_to_schema` does.
+        return result.cast(nested_type(output.layout.dtype, output.depth)).alias(wanted.column)
     vector = F.when(result.isNotNull(), array_to_vector(result.cast("array<double>")))
     metadata = {} if output.size is None else {"ml_attr": {"num_attrs": output.size}}
     return vector.alias(wanted.column, metadata=metadata)

@@ -6,6 +6,7 @@ from pyspark.sql.types import ArrayType, DataType
 from sparkml_infer.columns.outputs import element_type
 from sparkml_infer.model.dtypes import DType
 from sparkml_infer.model.variables import Variable, row_shape, tensor_dtype
+from sparkml_infer.spark.column_types import array_of
 
 
 def variable_to_element_type(variable: Variable) -> DataType:
@@ -36,7 +37,5 @@ def variable_to_array_schema(variable: Variable) -> ArrayType:
     return ArrayType(variable_to_element_type(variable))
 
 
-def nested_type(dtype: DType, depth: int) -> DataType:
-    return (
-        ArrayType(nested_type(dtype, depth - 1)) if depth else from_arrow_type(element_type(dtype))
-    )
+def nested_type(dtype: DType, depth: int, nullable: bool = True) -> DataType:
+    return array_of(from_arrow_type(element_type(dtype)), depth, nullable)

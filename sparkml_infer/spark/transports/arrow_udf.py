@@ -21,4 +21,6 @@ def append_results(
             yield from scorer.score(arguments(batch))
 
     udf = arrow_udf(score_onnx, result_type)  # type: ignore[call-overload]
-    return append_once(frame, udf(*(sent for sent, _ in plain_columns(frame, plan.columns))), name)
+    return append_once(
+        frame, plan, udf(*(sent for sent, _ in plain_columns(frame, plan.columns))), name
+    )

@@ -40,7 +40,7 @@ def append_results(
                 yield _to_pandas(results)
 
     udf = pandas_udf(score_onnx, result_type)  # type: ignore[call-overload]
-    return append_once(frame, udf(*(part for parts, _ in encoded for part in parts)), name)
+    return append_once(frame, plan, udf(*(part for parts, _ in encoded for part in parts)), name)
 
 
 def _to_pandas(results: pa.StructArray) -> pd.DataFrame:

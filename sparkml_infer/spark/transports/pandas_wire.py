@@ -20,7 +20,7 @@ from sparkml_infer.batching.arrays import Mask
 from sparkml_infer.columns.arrays import list_depth, list_lengths
 from sparkml_infer.columns.elements import null_mask
 from sparkml_infer.columns.ragged import bounds_of
-from sparkml_infer.spark.column_types import innermost
+from sparkml_infer.spark.column_types import array_of, innermost
 
 #: Takes as many series as `encode` gave columns.
 Decoder: TypeAlias = Callable[[Iterator[pd.Series]], pa.Array]
@@ -38,16 +38,15 @@ def encode(column: Column, data_type: T.DataType) -> tuple[list[Column], Decoder
     element, depth = innermost(data_type)
     if isinstance(element, T.NullType | T.CharType | T.VarcharType):
         element = T.ByteType() if isinstance(element, T.NullType) else T.StringType()
-        data_type = _nested(element, depth)
+        data_type = array_of(element, depth)
         column = column.cast(data_type)
-    arrow_type = to_arrow_type(_nested(element, depth))
+    arrow_type = to_arrow_type(array_of(element, depth))
     if depth == 0 and isinstance(element, T.LongType | T.FloatType | T.DoubleType):
         return [_zero_for_null(column, element), column.isNull()], partial(_scalars, arrow_type)
     if depth == 0:  # NaN or None can only mean null here, and smaller integers survive as doubles.
         return [column], lambda received: _from_pandas(next(received), arrow_type)
-    if not isinstance(element, T.IntegralType | T.FloatType | T.DoubleType):
-        return [column], lambda received: _lists(next(received), arrow_type)
-    if not _may_hold_null(data_type):
+    becomes_nan = isinstance(element, T.IntegralType | T.FloatType | T.DoubleType)
+    if not (becomes_nan and _may_hold_null(data_type)):
         return [column], lambda received: _lists(next(received), arrow_type)
     return _encode_numeric_arrays(column, element, depth), partial(_masked_lists, arrow_type)
 
@@ -59,11 +58,18 @@ def _encode_numeric_arrays(column: Column, element: T.DataType, depth: int) -> l
     # transform() is interpreted and slow. array_contains is compiled, and gives false only if the
     # array holds no null.
     suspect = ~F.array_contains(flat, F.lit(_UNUSUAL).cast(element)).eqNullSafe(False)
-    nulls = F.when(suspect, _each_element(column, depth, F.isnull))
+    nulls = F.when(suspect, _null_flags(column, depth))
     if isinstance(element, T.IntegralType):
         filled = _each_element(column, depth, lambda value: _zero_for_null(value, element))
         column = F.when(suspect, filled).otherwise(column)
     return [column, nulls]
+
+
+def _null_flags(column: Column, depth: int) -> Column:
+    """A 1 or 0 for each element. As text, since Spark is slow to send null arrays."""
+    if depth == 0:
+        return F.when(column.isNull(), "1").otherwise("0")
+    return F.array_join(F.transform(column, lambda inner: _null_flags(inner, depth - 1)), "")
 
 
 def _each_element(column: Column, depth: int, change: Callable[[Column], Column]) -> Column:
@@ -75,10 +81,6 @@ def _each_element(column: Column, depth: int, change: Callable[[Column], Column]
 def _zero_for_null(column: Column, element: T.DataType) -> Column:
     is_integer = isinstance(element, T.IntegralType)
     return F.coalesce(column, F.lit(0).cast(element)) if is_integer else column
-
-
-def _nested(element: T.DataType, depth: int) -> T.DataType:
-    return T.ArrayType(_nested(element, depth - 1)) if depth else element
 
 
 def _may_hold_null(data_type: T.DataType) -> bool:
@@ -111,21 +113,19 @@ def _one_chunk(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _masked_lists(arrow_type: pa.DataType, received: Iterator[pd.Series]) -> pa.Array:
-    array, masks = _lists(next(received), arrow_type), next(received)
-    suspect = masks.notna().to_numpy()
-    if not suspect.any():
-        return array
-    nulls = _lists(masks, to_arrow_type(_nested(T.BooleanType(), list_depth(arrow_type))))
-    return _with_nulls(array, suspect, nulls)
+    array, flags = _lists(next(received), arrow_type), next(received)
+    flagged = flags.notna().to_numpy()
+    nulls = np.frombuffer("".join(flags[flagged]).encode(), "S1") == b"1"
+    return _with_nulls(array, flagged, nulls) if nulls.any() else array
 
 
-def _with_nulls(array: pa.Array, suspect: Mask, nulls: pa.Array) -> pa.Array:
-    """`nulls` has the same nesting as the `suspect` entries of `array`, and says which are null."""
+def _with_nulls(array: pa.Array, flagged: Mask, nulls: Mask) -> pa.Array:
+    """`nulls` tells which of the elements within the `flagged` entries of `array` are null."""
     if not list_depth(array.type):
         mask = np.zeros(len(array), bool)
-        mask[suspect] = nulls.to_numpy(zero_copy_only=False)
+        mask[flagged] = nulls
         return pa.array(array.to_numpy(), array.type, mask=mask)
     lengths = list_lengths(array)
-    inner = _with_nulls(array.flatten(), np.repeat(suspect, lengths), nulls.flatten())
+    inner = _with_nulls(array.flatten(), np.repeat(flagged, lengths), nulls)
     offsets = pa.array(bounds_of(lengths), pa.int32())
     return pa.ListArray.from_arrays(offsets, inner, mask=pa.array(null_mask(array)))

@@ -6,16 +6,19 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, UserDefinedType
 
+from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.spark.names import column
 
 Part = TypeVar("Part")
+
+COLUMNAR_INPUT = "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled"
 
 
 def plain_columns(frame: DataFrame, names: list[str]) -> list[tuple[Column, DataType]]:
     """The named columns and their types, with each Vector as the struct that it is stored as."""
     types = {field.name: field.dataType for field in frame.schema.fields}
     return [
-        (F.unwrap_udt(column(name)), data_type.sqlType())
+        (_vector_struct(column(name)), data_type.sqlType())
         if isinstance(data_type := types[name], UserDefinedType)
         else (column(name), data_type)
         for name in names
@@ -27,10 +30,33 @@ def arguments(received: Part | tuple[Part, ...]) -> list[Part]:
     return list(received) if isinstance(received, tuple) else [received]
 
 
-def append_once(frame: DataFrame, call: Column, name: str) -> DataFrame:
+def append_once(frame: DataFrame, plan: ScoringPlan, call: Column, name: str) -> DataFrame:
     """Append a UDF's result so that each row is scored once.
 
     Spark would copy a plain UDF into every filter on its result. Marking it nondeterministic stops
     that, but also keeps filters on the inputs from being applied first. A generator allows those.
     """
-    return frame.select("*", F.explode(F.array(call)).alias(name))
+    return _read_by_rows(frame, plan.columns[0]).select("*", F.explode(F.array(call)).alias(name))
+
+
+def _read_by_rows(frame: DataFrame, name: str) -> DataFrame:
+    """Keep a file scan from feeding the UDF directly, through a filter that passes every row.
+
+    Newer Sparks would then convert the results to columns and back, element by element, which
+    costs more than scoring with a light model does.
+    """
+    if not frame.sparkSession.conf.isModifiable(COLUMNAR_INPUT):
+        return frame
+    return frame.where(column(name).isNull() | column(name).isNotNull())
+
+
+def _vector_struct(vector: Column) -> Column:
+    """A dense Vector's indices are null, and Spark 4 takes quadratic time over null arrays."""
+    parts = F.unwrap_udt(vector)
+    indices = F.coalesce(parts["indices"], F.array().cast("array<int>"))
+    return F.struct(
+        parts["type"].alias("type"),
+        parts["size"].alias("size"),
+        indices.alias("indices"),
+        parts["values"].alias("values"),
+    )
