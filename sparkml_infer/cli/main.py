@@ -1,5 +1,6 @@
 """The command group, and turning failures into a few lines."""
 
+import re
 from typing import Any
 
 import click
@@ -9,7 +10,7 @@ from pyspark.errors import PySparkException
 from sparkml_infer.cli.demo import demo
 from sparkml_infer.cli.inspect import inspect
 from sparkml_infer.cli.score import score
-from sparkml_infer.errors import SparkMLInferError
+from sparkml_infer.errors import InvalidRowError, SparkMLInferError
 from sparkml_infer.spark.failures import worker_error
 
 
@@ -20,12 +21,17 @@ class _Commands(click.Group):
         except SparkMLInferError as error:
             raise click.ClickException(str(error)) from error
         except (PySparkException, Py4JJavaError) as error:
-            raise click.ClickException(str(worker_error(error) or _without_trace(error))) from error
+            raise click.ClickException(_explain(error)) from error
 
 
-def _without_trace(error: Exception) -> str:
-    lines = (line for line in str(error).splitlines() if not line.startswith("\t"))
-    return "\n".join(dict.fromkeys(filter(None, lines)))
+def _explain(failure: Exception) -> str:
+    error = worker_error(failure)
+    if isinstance(error, InvalidRowError):
+        return f"{error} The flag for that is --error-col."
+    # Spark wraps the real cause in several layers, each with a trace.
+    causes = re.findall(r"^Caused by: \S+ (.*)$", str(failure), re.MULTILINE)
+    own_lines = (line for line in str(failure).splitlines() if not line.startswith("\t"))
+    return str(error or (causes[-1] if causes else "\n".join(own_lines)))
 
 
 @click.group(cls=_Commands, commands=[score, inspect, demo])

@@ -66,7 +66,7 @@ def mark_nulls(nulls: Mask, bounds: Indices, column: ColumnPlan, faults: RowFaul
 
 def _convert(array: pa.Array, dtype: DType) -> tuple[Array, Mask | None]:
     """Nulls become a placeholder, since numpy would turn a whole integer column into floats."""
-    if pa.types.is_null(array.type):
+    if array.null_count == len(array):  # The type of such a column may be anything.
         return np.full(len(array), "" if dtype == STRING else 0, dtype), None
     if dtype == STRING:
         return array.fill_null("").to_numpy(zero_copy_only=False), None

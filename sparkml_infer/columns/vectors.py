@@ -40,7 +40,7 @@ def read_vectors(
     # the next row.
     sound = sparse & (list_lengths(indices) == stored.sizes)
     positions = spans(np.zeros_like(sizes), stored.sizes)
-    positions[np.repeat(sound, stored.sizes)] = indices.filter(sound).flatten().to_numpy()
+    positions[np.repeat(sound, stored.sizes)] = indices.filter(pa.array(sound)).flatten().to_numpy()
     outside = np.flatnonzero((positions < 0) | (positions >= np.repeat(sizes, stored.sizes)))
     faults.mark_invalid(
         np.union1d(owners(bounds, outside), np.flatnonzero(sparse & ~sound)),

@@ -1,0 +1,78 @@
+import os
+import sys
+
+import pytest
+from pyspark.sql import SparkSession
+
+from sparkml_infer import OnnxTransformer
+from sparkml_infer.model import cuda
+from sparkml_infer.spark.transports import HAS_ARROW_UDF
+from tests.support.tables import score_with_spark, score_without_spark
+
+os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
+
+needs_arrow_udf = pytest.mark.skipif(not HAS_ARROW_UDF, reason="needs Spark 4.1")
+TRANSPORTS = [
+    pytest.param("pandas", marks=pytest.mark.spark),
+    pytest.param("arrow", marks=[pytest.mark.spark, needs_arrow_udf]),
+    pytest.param("map", marks=pytest.mark.spark),
+]
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "spark" in item.fixturenames:
+            item.add_marker(pytest.mark.spark)
+    if cuda.gpu_count() == 0 and "gpu" not in config.getoption("markexpr"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    session = (
+        SparkSession.builder.master("local[2]")
+        .config("spark.ui.enabled", "false")
+        .config("spark.ui.showConsoleProgress", "false")
+        .config("spark.sql.shuffle.partitions", "2")
+        .config("spark.sql.adaptive.enabled", "false")
+        .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))
+        # The jobs are tiny, so the optimising compiler would cost more than it saves.
+        .config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1")
+        .getOrCreate()
+    )
+    session.sparkContext.setLogLevel("OFF")
+    yield session
+    session.stop()
+
+
+@pytest.fixture(params=TRANSPORTS)
+def transport(request):
+    return request.param
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["scorer", *TRANSPORTS])
+def score(request, device):
+    """Scores {column: (type, values)} with the scorer alone, and through each transport."""
+
+    def run(model, columns, **params):
+        stage = OnnxTransformer(model=model, device=device, **params)
+        if request.param == "scorer":
+            return score_without_spark(stage, columns)
+        spark = request.getfixturevalue("spark")
+        return score_with_spark(spark, stage.setTransport(request.param), columns)
+
+    return run
+
+
+@pytest.fixture
+def score_alone():
+    """The same for what no transport can change."""
+    return lambda model, columns, **params: score_without_spark(
+        OnnxTransformer(model=model, **{"device": "cpu", **params}), columns
+    )

@@ -1,0 +1,63 @@
+"""Small real models, written in ONNX's text syntax."""
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+
+def model(signature, body, *, opset=17, **weights):
+    """`weights` become initializers. Integers are int64 and other numbers float32."""
+    header = f'<ir_version: 8, opset_import: ["" : {opset}, "ai.onnx.ml" : 3]>'
+    parsed = onnx.parser.parse_model(f"{header} graph_ {signature} {{ {body} }}")
+    for name, value in weights.items():
+        array = np.asarray(value)
+        if array.dtype == np.float64 and not isinstance(value, np.ndarray):
+            array = array.astype(np.float32)
+        parsed.graph.initializer.append(numpy_helper.from_array(array, name))
+    return parsed
+
+
+def identity(element="float", shape="[N]"):
+    return model(f"({element}{shape} x) => ({element}{shape} y)", "y = Identity(x)")
+
+
+def scale(factor=2.0, shape="[N,2]"):
+    return model(f"(float{shape} x) => (float{shape} y)", "y = Mul(x, factor)", factor=factor)
+
+
+def row_sum(element="float", shape="[N,4]"):
+    batch = shape[1:].split(",")[0]
+    signature = f"({element}{shape} x) => ({element}[{batch}] y)"
+    return model(signature, "y = ReduceSum<keepdims=0>(x, axes)", axes=[1])
+
+
+def difference():
+    return model("(float[N] a, float[N] b) => (float[N] y)", "y = Sub(a, b)")
+
+
+def lookup():
+    """Throws on an index past 2. The addition hides the table from the check before the run."""
+    body = "i = Add(x, zero) y = Gather(table, i)"
+    return model("(int64[N] x) => (float[N] y)", body, zero=0, table=[10.0, 20.0, 30.0])
+
+
+def batch_size(shape="[N,?]"):
+    """Tells each row how many rows ran with it."""
+    body = "rows = Shape<end=1>(x) y = Expand(rows, rows)"
+    return model(f"(float{shape} x) => (int64[N] y)", body)
+
+
+def renamed(proto, **names):
+    """With names that the text syntax cannot spell."""
+    for info in (*proto.graph.input, *proto.graph.output):
+        info.name = names.get(info.name, info.name)
+    for node in proto.graph.node:
+        for listed in (node.input, node.output):
+            listed[:] = [names.get(name, name) for name in listed]
+    return proto
+
+
+def without_shapes(proto):
+    for info in (*proto.graph.input, *proto.graph.output):
+        info.type.tensor_type.ClearField("shape")
+    return proto

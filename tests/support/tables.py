@@ -1,0 +1,82 @@
+"""Test data, written column by column, and the ways to score it."""
+
+import pyarrow as pa
+from pyspark.errors import PythonException
+from pyspark.ml.linalg import Vector, VectorUDT
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import to_arrow_type
+
+from sparkml_infer.scoring.scorer import Scorer
+from sparkml_infer.spark.failures import worker_error
+from sparkml_infer.spark.names import Columns
+from sparkml_infer.spark.planning import make_plan
+
+BOOL, STRING, VECTOR = T.BooleanType(), T.StringType(), VectorUDT()
+BYTE, SHORT, INT, LONG = T.ByteType(), T.ShortType(), T.IntegerType(), T.LongType()
+FLOAT, DOUBLE = T.FloatType(), T.DoubleType()
+NAN = float("nan")
+
+
+def array(element, depth=1):
+    return T.ArrayType(array(element, depth - 1)) if depth else element
+
+
+def schema_of(columns):
+    """`columns` is {name: (Spark type, values)}."""
+    return T.StructType([T.StructField(name, kind) for name, (kind, _) in columns.items()])
+
+
+def frame_of(spark, **columns):
+    """One partition, so that the rows meet in one batch."""
+    rows = list(zip(*(values for _, values in columns.values()), strict=True))
+    return spark.createDataFrame(spark.sparkContext.parallelize(rows, 1), schema_of(columns))
+
+
+def arrow_of(kind, values):
+    if kind == VECTOR:
+        kind, values = VECTOR.sqlType(), [v if v is None else VECTOR.serialize(v) for v in values]
+    return pa.array(values, to_arrow_type(kind))
+
+
+def plan_of(stage, schema):
+    return make_plan(stage._request(), Columns(schema))
+
+
+def score_without_spark(stage, columns):
+    """{result column: values}, from the scorer alone."""
+    plan, request = plan_of(stage, schema_of(columns)), stage._request()
+    batch = pa.record_batch([arrow_of(*columns[name]) for name in plan.columns], plan.columns)
+    results = pa.Table.from_batches(list(Scorer(plan).score(batch)))
+    if request.handle_invalid == "skip":
+        results = results.filter(results["reason"].is_null())
+    names = [output.column for output in request.outputs] + [request.error_column]
+    pairs = zip(names, results.columns, strict=False)
+    return {name: column.to_pylist() for name, column in pairs if name}
+
+
+def score_with_spark(spark, stage, columns):
+    """{result column: values}. The input columns must come back as they were."""
+    frame = frame_of(spark, **columns)
+    scored = stage.transform(frame)
+    assert scored.schema.fields[: len(columns)] == frame.schema.fields
+    rows = collect(scored)
+    if stage.getHandleInvalid() != "skip":
+        assert repr([row[: len(columns)] for row in rows]) == repr([r[:] for r in frame.collect()])
+    return {name: [_plain(row[name]) for row in rows] for name in scored.columns[len(columns) :]}
+
+
+def collect(frame):
+    """Raises a worker's error as itself."""
+    try:
+        return frame.collect()
+    except PythonException as failure:
+        raise (worker_error(failure) or failure) from None
+
+
+def same(got, expected):
+    """Equality that tells NaN from null, and takes NaN as equal to itself."""
+    return repr(got) == repr(expected)
+
+
+def _plain(value):
+    return value.toArray().tolist() if isinstance(value, Vector) else value
