@@ -2,11 +2,13 @@ import os
 import sys
 import tempfile
 import warnings
-from importlib.metadata import version
 from pathlib import Path
 
 import click
 import onnxruntime
+import pandas
+import pyarrow
+import pyspark
 from pyspark.sql import SparkSession
 
 from benchmarks.memory import report_memory
@@ -31,17 +33,18 @@ def start_spark(*, reuse_workers: bool) -> SparkSession:
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
 @click.option("--rounds", default=5, show_default=True, help="Timed runs of each contender.")
+@click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
 @click.option("--memory/--no-memory", default=True, help="Also measure worker memory.")
-def main(names: tuple[str, ...], rounds: int, memory: bool) -> None:
+def main(names: tuple[str, ...], rounds: int, device: str, memory: bool) -> None:
     """Run the named workloads, or all of them."""
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     workloads = [WORKLOADS[name] for name in names or WORKLOADS]
-    versions = ", ".join(f"{name} {version(name)}" for name in ("pyspark", "pyarrow", "pandas"))
-    print(f"{os.cpu_count()} cores, {versions}, onnxruntime {onnxruntime.__version__}")
+    versions = (f"{m.__name__} {m.__version__}" for m in (pyspark, pyarrow, pandas, onnxruntime))
+    print(f"{device}, {os.cpu_count()} cores, {', '.join(versions)}")
     with tempfile.TemporaryDirectory() as folder:
         with start_spark(reuse_workers=True) as spark:
             for workload in workloads:
-                report_speed(spark, workload, Path(folder), rounds)
+                report_speed(spark, workload, Path(folder), rounds, device)
         if memory:
             print("\nPeak resident memory of a worker")
             with start_spark(reuse_workers=False) as spark:

@@ -25,29 +25,36 @@ class Contender:
     settings: Mapping[str, str] = field(default_factory=dict)
 
 
-def ours(model: Path, transport: str) -> Contender:
-    stage = OnnxTransformer(model=model, device="cpu", transport=transport)
+def ours(model: Path, transport: str, device: str) -> Contender:
+    stage = OnnxTransformer(model=model, device=device, transport=transport)
     return Contender(f"transport={transport}", stage.transform)
 
 
-def peers(spark: SparkSession, model: Path, workload: Workload) -> list[Contender]:
+def peers(spark: SparkSession, model: Path, workload: Workload, device: str) -> list[Contender]:
     """The peer at each batch size, with the one setting known to speed it up, and without."""
     faster = {COLUMNAR_INPUT: "false"} if spark.conf.isModifiable(COLUMNAR_INPUT) else {}
     tuned = [
-        Contender(f"peer, batch {size}", _peer(model, workload, size), faster)
+        Contender(f"peer, batch {size}", _peer(model, workload, size, device), faster)
         for size in PEER_BATCH_SIZES
     ]
-    untuned = Contender("peer, batch 4096, default settings", _peer(model, workload, 4096))
+    untuned = Contender("peer, batch 4096, default settings", _peer(model, workload, 4096, device))
     return [*tuned, untuned] if faster else tuned
 
 
-def _peer(model: Path, workload: Workload, batch_size: int) -> Callable[[DataFrame], DataFrame]:
+def _peer(
+    model: Path, workload: Workload, batch_size: int, device: str
+) -> Callable[[DataFrame], DataFrame]:
     def make_predict() -> Callable[[np.ndarray], np.ndarray]:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # The task's CPUs, as for ours.
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        provider = ("CPUExecutionProvider", {})
+        if device == "cuda":
+            onnxruntime.preload_dlls()
+            provider = ("CUDAExecutionProvider", {"use_tf32": 0})
+        session = onnxruntime.InferenceSession(model, options, [provider])
+        assert provider[0] in session.get_providers()
         return lambda x: session.run(None, {"x": x})[0]
 
     # Made once, so that workers keep the peer's session between runs too.

@@ -17,7 +17,7 @@ ROWS, GROWTH = 100_000, 10
 
 def report_memory(spark: SparkSession, workload: Workload, folder: Path, transport: str) -> None:
     """Needs a session that does not reuse workers, so that each run starts from nothing."""
-    score = ours(workload.write_model(folder), transport).score
+    score = ours(workload.write_model(folder), transport, "cpu").score
     features = F.array_repeat(F.rand(0).cast("float"), workload.width_in).alias("x")
     partitions = spark.sparkContext.defaultParallelism
     small, large = (

@@ -17,12 +17,14 @@ def drain(frame: DataFrame) -> None:
     frame.write.format("noop").mode("overwrite").save()
 
 
-def report_speed(spark: SparkSession, workload: Workload, folder: Path, rounds: int) -> None:
+def report_speed(
+    spark: SparkSession, workload: Workload, folder: Path, rounds: int, device: str
+) -> None:
     model = workload.write_model(folder)
     data = workload.write_data(folder, files=spark.sparkContext.defaultParallelism)
     frame = spark.read.parquet(str(data))
-    rivals = peers(spark, model, workload)
-    contenders = [*rivals, *(ours(model, name) for name in ("auto", "pandas", "map"))]
+    rivals = peers(spark, model, workload, device)
+    contenders = [*rivals, *(ours(model, name, device) for name in ("auto", "pandas", "map"))]
 
     # This also warms up the JVM and the workers.
     expected, *others = (sampled_results(contender, frame) for contender in contenders)
