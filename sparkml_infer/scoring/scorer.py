@@ -16,7 +16,7 @@ from sparkml_infer.scoring.plan import OutputPlan, ScoringPlan
 
 #: The automatic batch size keeps a run's widest tensor within this. A CPU is fastest when it stays
 #: in cache; a GPU needs more to be kept busy.
-BATCH_BYTES = {"cpu": 2 << 20, "cuda": 128 << 20}
+BATCH_BYTES = {"cpu": 4 << 20, "cuda": 128 << 20}
 
 
 class Scorer:
