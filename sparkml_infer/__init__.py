@@ -16,18 +16,21 @@ if TYPE_CHECKING:
     from sparkml_infer.errors import InvalidRowError as InvalidRowError
     from sparkml_infer.errors import ModelError as ModelError
     from sparkml_infer.errors import ParamError as ParamError
+    from sparkml_infer.errors import PersistenceError as PersistenceError
     from sparkml_infer.errors import SchemaError as SchemaError
     from sparkml_infer.errors import SparkMLInferError as SparkMLInferError
     from sparkml_infer.model.devices import Device as Device
     from sparkml_infer.model.loaded import LoadedModel as LoadedModel
-    from sparkml_infer.model.loader import load_model as load_model
-    from sparkml_infer.model.loader import load_model_from_bytes as load_model_from_bytes
     from sparkml_infer.model.variables import ARGUMENT_PREFIX as ARGUMENT_PREFIX
     from sparkml_infer.model.variables import OUTPUT_PREFIX as OUTPUT_PREFIX
     from sparkml_infer.model.variables import Variable as Variable
+    from sparkml_infer.sources.loader import load_model as load_model
+    from sparkml_infer.sources.loader import load_model_from_bytes as load_model_from_bytes
     from sparkml_infer.spark.schemas import variable_to_array_schema as variable_to_array_schema
     from sparkml_infer.spark.schemas import variable_to_element_type as variable_to_element_type
     from sparkml_infer.spark.schemas import variable_to_schema as variable_to_schema
+    from sparkml_infer.stages.classifier import OnnxClassifier as OnnxClassifier
+    from sparkml_infer.stages.regressor import OnnxRegressor as OnnxRegressor
     from sparkml_infer.stages.transformer import OnnxTransformer as OnnxTransformer
 
 # Imported on first use, so that a worker loads only what it runs.
@@ -40,14 +43,17 @@ _NAMES_BY_MODULE = {
         "InvalidRowError",
         "ModelError",
         "ParamError",
+        "PersistenceError",
         "SchemaError",
         "SparkMLInferError",
     ],
     "model.devices": ["Device"],
     "model.loaded": ["LoadedModel"],
-    "model.loader": ["load_model", "load_model_from_bytes"],
+    "sources.loader": ["load_model", "load_model_from_bytes"],
     "model.variables": ["ARGUMENT_PREFIX", "OUTPUT_PREFIX", "Variable"],
     "spark.schemas": ["variable_to_array_schema", "variable_to_element_type", "variable_to_schema"],
+    "stages.classifier": ["OnnxClassifier"],
+    "stages.regressor": ["OnnxRegressor"],
     "stages.transformer": ["OnnxTransformer"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

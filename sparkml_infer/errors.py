@@ -29,6 +29,10 @@ class InvalidRowError(SparkMLInferError):
     """The model cannot take some of the values that it was given."""
 
 
+class PersistenceError(SparkMLInferError):
+    """A stage cannot be saved or loaded."""
+
+
 def listing(names: Iterable[object]) -> str:
     """Quote names for a message, cutting a long list short."""
     quoted = [repr(name) for name in names]

@@ -1,5 +1,6 @@
 import os
 import sys
+import uuid
 
 import pytest
 from pyspark.sql import SparkSession
@@ -9,7 +10,12 @@ from sparkml_infer.model import cuda
 from sparkml_infer.spark.transports import HAS_ARROW_UDF
 from tests.support.tables import score_with_spark, score_without_spark
 
-os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
+os.environ.update(
+    PYSPARK_PYTHON=sys.executable,
+    SPARK_LOCAL_IP="127.0.0.1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    AWS_EC2_METADATA_DISABLED="true",
+)
 
 needs_arrow_udf = pytest.mark.skipif(not HAS_ARROW_UDF, reason="needs Spark 4.1")
 TRANSPORTS = [
@@ -23,9 +29,11 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "spark" in item.fixturenames:
             item.add_marker(pytest.mark.spark)
-    if cuda.gpu_count() == 0 and "gpu" not in config.getoption("markexpr"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("gpu")])
-        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+    unwanted = {"slow"} if cuda.gpu_count() else {"slow", "gpu"}
+    unwanted = {mark for mark in unwanted if mark not in config.getoption("markexpr")}
+    dropped = {item for item in items if any(map(item.get_closest_marker, unwanted))}
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture(scope="session")
@@ -60,8 +68,8 @@ def device(request):
 def score(request, device):
     """Scores {column: (type, values)} with the scorer alone, and through each transport."""
 
-    def run(model, columns, **params):
-        stage = OnnxTransformer(model=model, device=device, **params)
+    def run(model, columns, kind=OnnxTransformer, **params):
+        stage = kind(model=model, device=device, **params)
         if request.param == "scorer":
             return score_without_spark(stage, columns)
         spark = request.getfixturevalue("spark")
@@ -73,6 +81,14 @@ def score(request, device):
 @pytest.fixture
 def score_alone():
     """The same for what no transport can change."""
-    return lambda model, columns, **params: score_without_spark(
-        OnnxTransformer(model=model, **{"device": "cpu", **params}), columns
+    return lambda model, columns, kind=OnnxTransformer, **params: score_without_spark(
+        kind(model=model, **{"device": "cpu", **params}), columns
     )
+
+
+@pytest.fixture
+def mounted(spark, tmp_path):
+    """A local folder, and its URI on a file system that only Spark's connectors read."""
+    name = uuid.uuid4().hex
+    spark.conf.set(f"fs.viewfs.mounttable.{name}.link./mount", tmp_path.as_uri())
+    return tmp_path, f"viewfs://{name}/mount"

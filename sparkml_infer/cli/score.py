@@ -1,19 +1,18 @@
 """sparkml-infer score"""
 
-from typing import Any
-
 import click
-from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
 from sparkml_infer.cli.options import device_option
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.errors import ParamError
+from sparkml_infer.spark.storage import HadoopPath
 from sparkml_infer.stages.transformer import OnnxTransformer
 
 
 @click.command()
-@click.option("--model", required=True, help="The ONNX file.")
+@click.option("--model", required=True, help="An ONNX file, its folder or a URI.")
 @click.option("--input", "source", required=True, help="A Parquet file or folder.")
 @click.option("--output", "target", required=True, help="A new folder for the Parquet results.")
 @click.option(
@@ -37,6 +36,7 @@ def score(
     device: str,
 ) -> None:
     """Score a Parquet data set, and write it with the results appended."""
+    spark = start_spark()
     stage = OnnxTransformer(
         model=model,
         inputCols=None if input_cols is None else [name.strip() for name in input_cols.split(",")],
@@ -45,7 +45,6 @@ def score(
         batchSize=batch_size,
         device=device,
     )
-    spark = start_spark()
     # Without merging, Spark takes one file's schema and drops the columns that only others have.
     frame = spark.read.option("mergeSchema", "true").parquet(source)
     rows = _write_new(stage.transform(frame), target)
@@ -54,20 +53,14 @@ def score(
 
 def _write_new(frame: DataFrame, target: str) -> int:
     """Write to a folder that does not exist yet, and leave none behind on failure."""
-    file_system, path = _hadoop_path(frame.sparkSession, target)
-    if file_system.exists(path):
+    folder = HadoopPath(frame.sparkSession, target)
+    if folder.exists():
         raise ParamError(f"The output {target} already exists. Choose another, or remove it.")
     counted = Observation()
     try:
         frame.observe(counted, F.count(F.lit(1)).alias("rows")).write.parquet(target)
     except Exception:
-        if file_system.exists(path) and not len(file_system.listStatus(path)):
-            file_system.delete(path, False)
+        if folder.names() == []:
+            folder.delete()
         raise
     return int(counted.get["rows"])
-
-
-def _hadoop_path(spark: SparkSession, uri: str) -> tuple[Any, Any]:
-    context: Any = spark.sparkContext
-    path = context._jvm.org.apache.hadoop.fs.Path(uri)
-    return path.getFileSystem(context._jsc.hadoopConfiguration()), path

@@ -24,6 +24,7 @@ _SIZING_OPERANDS = {
     "Range": (0, 1, 2),
     "Reshape": (1,),
     "Slice": (1, 2),
+    "SplitToSequence": (1,),
     "Tile": (1,),
     "TopK": (1,),
     "Unique": (0,),
@@ -56,11 +57,15 @@ def infer_variables(
         if info.name in input_shapes:
             element = info.type.tensor_type.elem_type
             info.type.CopyFrom(helper.make_tensor_type_proto(element, input_shapes[info.name]))
+    return {name: to_variable(info) for name, info in infer_types(stripped).items()}
+
+
+def infer_types(stripped: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
     try:
         graph = shape_inference.infer_shapes(stripped, data_prop=True).graph
     except (shape_inference.InferenceError, onnx.checker.ValidationError):
         return {}  # The runtime accepts graphs that onnx does not.
-    return {info.name: to_variable(info) for info in (*graph.value_info, *graph.output)}
+    return {info.name: info for info in (*graph.value_info, *graph.output)}
 
 
 def sized_by_values(graph: onnx.GraphProto, inputs: set[str]) -> set[str]:
@@ -87,6 +92,16 @@ def _sizes_by_values(node: onnx.NodeProto, from_values: set[str]) -> bool:
         if inner is not node
     )
     return selects_inside or not from_values.isdisjoint(operands)
+
+
+def has_targets_without_trees(graph: onnx.GraphProto) -> bool:
+    """onnxmltools exports XGBoost's trees for several targets as all being for the first."""
+    for node in graph.node:
+        settings = {attribute.name: attribute for attribute in node.attribute}
+        counts_targets = {"target_ids", "n_targets"} <= set(settings)
+        if counts_targets and len(set(settings["target_ids"].ints)) < settings["n_targets"].i:
+            return True
+    return False
 
 
 def table_sizes(graph: onnx.GraphProto, inputs: set[str]) -> dict[str, int]:

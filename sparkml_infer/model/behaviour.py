@@ -1,5 +1,6 @@
 """How a model treats rows: what the driver learns once and the workers rely on."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 from sparkml_infer.batching.arrays import Array, Indices
 from sparkml_infer.errors import ModelError
 from sparkml_infer.model.dtypes import DType
-from sparkml_infer.model.variables import RowShape, shape_text
+from sparkml_infer.model.variables import Label, RowShape, shape_text
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,12 @@ class OutputLayout:
     mixes_rows: bool = False
     #: {row axis: the inputs' row axis whose length it has}. None: padding could not be undone.
     follows: Mapping[int, int] | None = None
+    #: A row's shape in trial runs, or as declared if that leaves no size open.
+    usual_shape: tuple[int, ...] | None = None
+    #: The row shape is the user's word, so results are reshaped to it and held to it.
+    stated: bool = False
+    #: The keys of the map that the model made of each row, before its ZipMap was cut.
+    map_keys: tuple[Label, ...] | None = None
 
     def by_row(self, result: Array, rows: int) -> Array:
         """`result` with one entry a row along its first axis, checked against this layout."""
@@ -34,15 +41,23 @@ class OutputLayout:
         if arranged is not None and arranged.shape[:1] == (rows,):
             if self.row_shape is None:
                 return arranged.reshape(rows, arranged.size // rows)
-            if arranged.ndim == len(self.row_shape) + 1:
+            if self._has_row_shape(arranged.shape[1:], self.row_shape):
                 return arranged
         raise ModelError(
             f"The output {self.name!r} came with shape {shape_text(result.shape)} for {rows} "
             f"row(s), but one {shape_text(self.row_shape)} for each row was expected. "
-            "Set batchSize=1, or leave this output out with `outputs`."
+            "Give its shape with outputShapes, set batchSize=1, or leave it out with `outputs`."
         )
 
+    def _has_row_shape(self, found: tuple[int, ...], expected: RowShape) -> bool:
+        sizes_agree = all(e in (None, f) for f, e in zip(found, expected, strict=False))
+        return len(found) == len(expected) and (sizes_agree or not self.stated)
+
     def _arrange(self, result: Array, rows: int) -> Array | None:
+        if self.stated and self.usual_shape is not None:
+            fits = result.size == rows * math.prod(self.usual_shape)
+            by_rows = (*result.shape, 1)[0] % rows == 0
+            return result.reshape(rows, *self.usual_shape) if fits and by_rows else None
         rank = None if self.row_shape is None else len(self.row_shape)
         # A bare squeeze() drops the batch axis when there is only one row.
         squeezed = rows == 1 and not self.folded and result.ndim == (rank or 0)
@@ -76,7 +91,7 @@ class RowCost:
 
 @dataclass(frozen=True)
 class Behaviour:
-    outputs: tuple[OutputLayout, ...]
+    outputs: Mapping[str, OutputLayout]
     #: The rows that every run must have, whether declared or found by trying.
     fixed_batch_size: int | None
     fails_on_one_row: bool

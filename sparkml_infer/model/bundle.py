@@ -22,6 +22,7 @@ class ModelBundle:
     inputs: tuple[Variable, ...] = field(compare=False)
     outputs: tuple[Variable, ...] = field(compare=False)
     opsets: tuple[tuple[str, int], ...] = field(compare=False)
+    operators: frozenset[str] = field(compare=False)
 
     @property
     def graph_path(self) -> Path:

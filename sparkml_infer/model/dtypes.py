@@ -8,6 +8,7 @@ from sparkml_infer.batching.arrays import Array, Mask
 
 DType: TypeAlias = np.dtype[Any]
 STRING: DType = np.dtype(object)
+DOUBLE: DType = np.dtype(np.float64)
 
 
 class TensorType(NamedTuple):

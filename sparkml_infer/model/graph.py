@@ -6,7 +6,9 @@ import onnx
 
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.dtypes import BY_ONNX_NAME
-from sparkml_infer.model.variables import Variable
+from sparkml_infer.model.variables import Label, Variable
+
+UNDECLARED = "undeclared"
 
 
 def read_graph(bundle: ModelBundle) -> onnx.ModelProto:
@@ -56,6 +58,26 @@ def names_read(node: onnx.NodeProto) -> set[str]:
     return {name for each in nested for name in each.input if name} | returned
 
 
+def upstream(graph: onnx.GraphProto, names: set[str]) -> Iterator[onnx.NodeProto]:
+    """The nodes that the named tensors are computed from."""
+    producers = {name: node for node in graph.node for name in node.output if name}
+    pending = list(names)
+    while pending:
+        if node := producers.get(pending.pop()):
+            for name in node.output:
+                producers.pop(name, None)
+            pending += names_read(node)
+            yield node
+
+
+def class_labels(node: onnx.NodeProto) -> tuple[Label, ...]:
+    """The classes of a ZipMap or of a classifier operator."""
+    lists = [each for each in node.attribute if each.name.startswith("classlabels_")]
+    return tuple(
+        label for each in lists for label in (*each.ints, *map(bytes.decode, each.strings))
+    )
+
+
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """The inputs that a caller must feed: a weight may be listed as an input too."""
     weights = {tensor.name for tensor in graph.initializer}
@@ -88,7 +110,7 @@ def _type_name(declared: onnx.TypeProto) -> str:
             keys, values = declared.map_type.key_type, declared.map_type.value_type
             return f"map({_element_name(keys)},{_type_name(values)})"
         case other:
-            return str(other or "undeclared").removesuffix("_type")
+            return str(other or UNDECLARED).removesuffix("_type")
 
 
 def _element_name(code: int) -> str:

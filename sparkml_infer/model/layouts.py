@@ -1,6 +1,5 @@
 """Working out an output's layout from what was declared, inferred and seen in trial runs."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,10 +7,9 @@ import numpy as np
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.model.behaviour import OutputLayout
+from sparkml_infer.model.sequences import find_sequence_layout
 from sparkml_infer.model.trials import Trials, stretched_length
-from sparkml_infer.model.variables import RowShape, Variable, tensor_dtype
-
-logger = logging.getLogger(__name__)
+from sparkml_infer.model.variables import RowShape, Variable, is_sequence, tensor_dtype
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,18 @@ class Evidence:
         return _fixed_size(variable, axis) if variable else None
 
 
+def stated_layout(output: Variable, shape: RowShape, evidence: Evidence) -> OutputLayout:
+    """For an output whose row shape the user gave."""
+    dtype = tensor_dtype(_typed(output, evidence))
+    layout = OutputLayout(output.name, dtype, shape, usual_shape=_if_fixed(shape), stated=True)
+    return replace(layout, follows=_declared_followed_axes(output, layout, evidence.inputs))
+
+
 def find_layout(output: Variable, evidence: Evidence) -> OutputLayout:
-    seen = evidence.seen(output.name)
+    seen, output = evidence.seen(output.name), _typed(output, evidence)
+    if is_sequence(output):
+        sequences = {rows: list(run) for rows, run in seen.items()}
+        return find_sequence_layout(output, sequences, output.name in evidence.sized_by_values)
     if not _first_axis_is_reliable(output, evidence):
         layout = _without_batch_axis(output, evidence, keeps_first_axis=True)
     elif not seen:
@@ -43,7 +51,21 @@ def find_layout(output: Variable, evidence: Evidence) -> OutputLayout:
         layout = _with_batch_axis(output, evidence, 0)
     else:
         layout = _without_batch_axis(output, evidence, keeps_first_axis=True)
-    return replace(layout, follows=_followed_axes(output, layout, evidence))
+    rows = 1 if layout.mixes_rows else max(seen, default=0)
+    usual = (
+        layout.by_row(seen[rows], rows).shape[1:] if rows in seen else _if_fixed(layout.row_shape)
+    )
+    return replace(layout, usual_shape=usual, follows=_followed_axes(output, layout, evidence))
+
+
+def _typed(output: Variable, evidence: Evidence) -> Variable:
+    """An inner tensor after an operator that onnx does not know has no type until it is run."""
+    results = [run for run in evidence.seen(output.name).values() if isinstance(run, np.ndarray)]
+    return replace(output, dtype=results[0].dtype) if results else output
+
+
+def _if_fixed(shape: RowShape | None) -> tuple[int, ...] | None:
+    return None if shape is None or None in shape else tuple(size or 0 for size in shape)
 
 
 def _first_axis_is_reliable(output: Variable, evidence: Evidence) -> bool:
@@ -62,9 +84,7 @@ def _growing_layout(output: Variable, evidence: Evidence) -> OutputLayout:
     grown = [axis for axis, (a, b) in enumerate(zip(two, three, strict=False)) if a != b]
     if len(two) == len(three) and len(grown) == 1:
         if (two[grown[0]], three[grown[0]]) == (2, 3):
-            layout = _with_batch_axis(output, evidence, grown[0])
-            _warn_if_neighbours_matter(layout, seen)
-            return layout
+            return _with_batch_axis(output, evidence, grown[0])
         if grown == [0] and two[0] * 3 == three[0] * 2 and _is_folded_row_by_row(seen):
             inner = () if two[1:] == (1,) else _row_shape(output, evidence, 0)
             per_row = None if _has_dynamic_rows(evidence.inputs) else two[0] // 2
@@ -82,16 +102,14 @@ def _is_folded_row_by_row(seen: Mapping[int, Array]) -> bool:
     return _close(alone, in_turn.ravel(), 1e-4) and not _close(alone, in_blocks.ravel(), 1e-4)
 
 
-def _warn_if_neighbours_matter(layout: OutputLayout, seen: Mapping[int, Array]) -> None:
-    if layout.dtype.kind != "f":  # A label may flip on a rounding error.
-        return
+def depends_on_neighbours(layout: OutputLayout, evidence: Evidence) -> bool:
+    """Only floats are compared, since a label may flip on a rounding error."""
+    seen = evidence.seen(layout.name)
+    is_plain = type(layout) is OutputLayout and not (layout.mixes_rows or layout.stated)
+    if not (is_plain and layout.dtype.kind == "f" and {2, 3} <= set(seen)):
+        return False
     of_two, of_three = (layout.by_row(seen[rows], rows)[0] for rows in (2, 3))
-    if not _close(of_two, of_three, 0.05):
-        logger.warning(
-            "A row's %r changed with the other rows in its batch: the model mixes rows or is "
-            "random. Set batchSize=1 to score each row alone.",
-            layout.name,
-        )
+    return not _close(of_two, of_three, 0.05)
 
 
 def _close(first: Array, second: Array, tolerance: float) -> bool:

@@ -116,6 +116,8 @@ def _without_filler(
     if not batch.pad:
         return result
     real = batch.size - batch.pad
+    if isinstance(result, list) and len(result) != batch.size:  # A sequence of batched tensors.
+        return [_without_filler(item, variable, batch, batch_dims) for item in result]
     shape = np.shape(result) if isinstance(result, np.ndarray) else (len(result),)
     axes = [axis for axis, size in enumerate(shape) if size == batch.size]
     if not axes:

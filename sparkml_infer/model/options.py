@@ -24,11 +24,13 @@ class RuntimeOptions:
     session_options: Mapping[str, Any] = field(default_factory=dict)
     providers: tuple[str, ...] = ()
     provider_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    #: Libraries of custom operators.
+    custom_ops: tuple[str, ...] = ()
 
     def cache_key(self) -> str:
         per_provider = sorted((k, sorted(v.items())) for k, v in self.provider_options.items())
         settings = sorted(self.session_options.items())
-        return repr((self.num_threads, settings, self.providers, per_provider))
+        return repr((self.num_threads, settings, self.providers, per_provider, self.custom_ops))
 
     def check(self, device: Device) -> None:
         """Raise now what making a session would raise later, on a worker."""

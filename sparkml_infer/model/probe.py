@@ -4,41 +4,66 @@ import functools
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from sparkml_infer.errors import ModelError
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.model import analysis
-from sparkml_infer.model.behaviour import Behaviour, RowCost
+from sparkml_infer.model.behaviour import Behaviour, OutputLayout, RowCost
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.devices import CPU
-from sparkml_infer.model.graph import read_graph
-from sparkml_infer.model.layouts import Evidence, find_layout
+from sparkml_infer.model.graph import UNDECLARED, read_graph
+from sparkml_infer.model.layouts import Evidence, depends_on_neighbours, find_layout, stated_layout
 from sparkml_infer.model.loaded import LoadedModel
 from sparkml_infer.model.options import RuntimeOptions
+from sparkml_infer.model.runtime_errors import UNKNOWN_OPERATOR_ADVICE
 from sparkml_infer.model.trials import Trials, run_trials, sample_shape
-from sparkml_infer.model.variables import RowShape, Variable, fixed_batch_size, tensor_dtype
+from sparkml_infer.model.variables import (
+    RowShape,
+    Variable,
+    element_dtype,
+    fixed_batch_size,
+    tensor_dtype,
+)
 
 logger = logging.getLogger(__name__)
 
 # A few rows are run, so optimising the graph would cost more than it saves.
-_TRIAL_OPTIONS = RuntimeOptions(session_options={"graph_optimization_level": "ORT_DISABLE_ALL"})
+_UNOPTIMISED = {"graph_optimization_level": "ORT_DISABLE_ALL"}
+_DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul"}
+
+
+@dataclass(frozen=True)
+class Loading:
+    """What the driver has to load the model with, and why it may fail where a worker would not."""
+
+    custom_ops: tuple[str, ...] = ()
+    lacks_libraries: bool = False
+    on_gpu: bool = False
 
 
 @functools.lru_cache(maxsize=128)
 def probe(
     bundle: ModelBundle,
     row_shapes: tuple[RowShape, ...],
-    outputs: tuple[Variable, ...],
+    stated_shapes: tuple[tuple[str, RowShape], ...],
+    loading: Loading,
     *,
     padded: bool,
-    needs_cpu: bool,
 ) -> Behaviour:
     """How the model treats rows of `row_shapes`, one for each input.
 
-    `padded` also learns what padding does to the outputs. Without `needs_cpu`, a model that only
-    another device can load is taken as declared.
+    `padded` also learns what padding does to the outputs. If the user stated the shape of every
+    output, the model is not run.
     """
+    stated = dict(stated_shapes)
+    for output in bundle.outputs:
+        if str(output.dtype) != UNDECLARED:
+            element_dtype(output)  # Refused here, since numpy could not carry it out of a trial.
     declared_size = fixed_batch_size(bundle.inputs)
-    trials = _trials(bundle, row_shapes, outputs, declared_size, padded, needs_cpu)
+    trials = Trials()
+    if any(output.name not in stated for output in bundle.outputs):
+        trials = _trials(bundle, row_shapes, declared_size, loading, padded)
     size = declared_size
     if declared_size is None and set(trials.by_rows) == {1}:
         logger.warning(
@@ -52,6 +77,11 @@ def probe(
     model = read_graph(bundle)
     input_names = {variable.name for variable in bundle.inputs}
     table_sizes = analysis.table_sizes(model.graph, input_names)
+    if analysis.has_targets_without_trees(model.graph):
+        logger.warning(
+            "Some of the model's targets have no trees, so the export is probably wrong, as "
+            "onnxmltools' is for XGBoost with several targets. Export one model for each target."
+        )
     analysis.strip_for_inference(model)
 
     def infer(rows: int, shapes: Sequence[RowShape]) -> dict[str, Variable]:
@@ -64,8 +94,16 @@ def probe(
     evidence = Evidence(bundle.inputs, size, trials, inferred, sized)
     samples = [sample_shape(shape, trials.length) for shape in row_shapes]
     inner = {} if size else _bytes_per_added_row(infer(2, samples), infer(3, samples))
+    layouts = {
+        v.name: stated_layout(v, stated[v.name], evidence)
+        if v.name in stated
+        else find_layout(v, evidence)
+        for v in bundle.outputs
+    }
+    if size != 1:
+        _warn_if_neighbours_matter(bundle, layouts, evidence)
     return Behaviour(
-        outputs=tuple(find_layout(output, evidence) for output in outputs),
+        outputs=layouts,
         fixed_batch_size=size,
         fails_on_one_row=size is None and set(trials.by_rows) == {2, 3},
         cost=_row_cost(bundle.inputs, samples, inner, trials),
@@ -76,20 +114,40 @@ def probe(
 def _trials(
     bundle: ModelBundle,
     row_shapes: Sequence[RowShape],
-    outputs: Sequence[Variable],
     declared_size: int | None,
+    loading: Loading,
     padded: bool,
-    needs_cpu: bool,
 ) -> Trials:
+    options = RuntimeOptions(session_options=_UNOPTIMISED, custom_ops=loading.custom_ops)
     try:
-        model = LoadedModel(bundle, CPU, _TRIAL_OPTIONS)
+        model = LoadedModel(bundle, CPU, options)
     except ModelError as error:
-        if needs_cpu:
+        needs_library = UNKNOWN_OPERATOR_ADVICE in str(error)
+        if not (loading.lacks_libraries or (loading.on_gpu and not needs_library)):
             raise
         logger.info("The driver cannot run the model, so its declared shapes stand. %s", error)
         return Trials()
-    row_counts = [declared_size] if declared_size else [1, 2, 3]
-    return run_trials(model, row_shapes, [v.name for v in outputs], row_counts, stretch=padded)
+    return run_trials(model, row_shapes, [declared_size] if declared_size else [1, 2, 3], padded)
+
+
+def _warn_if_neighbours_matter(
+    bundle: ModelBundle, layouts: Mapping[str, OutputLayout], evidence: Evidence
+) -> None:
+    if bundle.operators & _DYNAMIC_QUANTISERS:
+        cause = "The model is dynamically quantised"
+    elif mixed := [n for n, layout in layouts.items() if depends_on_neighbours(layout, evidence)]:
+        cause = f"The output {listing(mixed)} mixes rows or is random"
+    else:
+        return
+    logger.warning(
+        "%s, so a row's results depend on the batch that it is in. "
+        "Set batchSize=1 to score each row alone.",
+        cause,
+    )
+
+
+def _result_bytes(result: Array | list[Array]) -> int:
+    return sum(item.nbytes for item in (result if isinstance(result, list) else [result]))
 
 
 def _bytes_per_added_row(
@@ -117,5 +175,5 @@ def _row_cost(
     results = widest
     if trials.by_rows:
         rows = max(trials.by_rows)
-        results = sum(result.nbytes for result in trials.by_rows[rows].values()) // rows
+        results = sum(map(_result_bytes, trials.by_rows[rows].values())) // rows
     return RowCost(max(sum(counts), 1), max(widest, results), results)

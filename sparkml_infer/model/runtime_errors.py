@@ -12,6 +12,7 @@ _DEVICE_FAULT = re.compile(
     re.IGNORECASE,
 )
 _REFUSED_VALUES = {"InvalidArgument", "Fail", "RuntimeException"}
+UNKNOWN_OPERATOR_ADVICE = "If it is a custom operator, give its library with customOps."
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|\S+\.(cc|h|cu|cuh):\d+ (\w+ )?([^()]{0,200}\(.*?\)( const)?( \[with .*?\])? )?"
@@ -23,7 +24,7 @@ def reason(error: Exception) -> str:
     return " ".join(_NOISE.sub("", str(error)).split())
 
 
-def is_device_fault(error: Exception) -> bool:
+def _is_device_fault(error: Exception) -> bool:
     return (
         isinstance(error, MemoryError)
         or type(error).__name__ == "EPFail"
@@ -31,9 +32,25 @@ def is_device_fault(error: Exception) -> bool:
     )
 
 
+def load_failure(error: Exception, device: object) -> SparkMLInferError:
+    """Our error for a session that could not be made."""
+    text = reason(error)
+    if "locale" in text:
+        return ModelError(
+            "The model's string operators need a locale that this machine lacks. Install it "
+            "(`locale-gen en_US.UTF-8`) on the driver and every worker, or set the Param "
+            f"locale='C.UTF-8'. ({text})"
+        )
+    if _is_device_fault(error):
+        return DeviceError(f"Cannot use {device}: {text}")
+    is_unknown = "not a registered function/op" in text or "No Op registered" in text
+    advice = f". {UNKNOWN_OPERATOR_ADVICE}" if is_unknown else ""
+    return ModelError(f"ONNX Runtime cannot load the model: {text}{advice}")
+
+
 def run_failure(error: Exception, device: object) -> SparkMLInferError:
     """Our error for a failed run. Only an InvalidRowError may be blamed on the rows."""
-    if is_device_fault(error):
+    if _is_device_fault(error):
         return DeviceError(
             f"The device {device} failed, or ran out of memory (then lower batchSize): "
             f"{reason(error)}"

@@ -9,7 +9,7 @@ from sparkml_infer.model import cuda
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.devices import CPU, Device
 from sparkml_infer.model.options import GPU_PROVIDERS, RuntimeOptions
-from sparkml_infer.model.runtime_errors import is_device_fault, reason
+from sparkml_infer.model.runtime_errors import load_failure, reason
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +18,7 @@ def open_session(
     bundle: ModelBundle, device: Device, options: RuntimeOptions
 ) -> tuple[onnxruntime.InferenceSession, Device]:
     """A new session, and the device that it is on."""
+    _refuse_faulty_runtime(bundle)
     device = options.settle(device)
     if device.kind == "cpu":
         return _create(bundle, CPU, options), CPU
@@ -34,6 +35,15 @@ def open_session(
     if device.kind == "auto":
         logger.info("Device auto chose %s, because CUDA loaded and that GPU is visible.", gpu)
     return session, gpu
+
+
+def _refuse_faulty_runtime(bundle: ModelBundle) -> None:
+    has_trees = any(operator.startswith("TreeEnsemble") for operator in bundle.operators)
+    if has_trees and onnxruntime.__version__ == "1.26.0":
+        raise ModelError(
+            "ONNX Runtime 1.26.0 gives wrong results for some tree ensembles. Install 1.25.1 (for "
+            "CUDA 12), or 1.27 or later."
+        )
 
 
 def _create_on_gpu(
@@ -57,6 +67,14 @@ def _create(
             f"This ONNX Runtime has no provider {listing(unknown)}. It has {listing(available)}."
         )
     settings = options.for_session()
+    for library in options.custom_ops:
+        try:
+            settings.register_custom_ops_library(library)
+        except Exception as error:
+            raise ModelError(
+                f"Cannot load the customOps library {library!r}, which must be at that path on "
+                f"every worker: {reason(error)}"
+            ) from None
     if device.kind == "cuda":
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     try:
@@ -64,9 +82,7 @@ def _create(
             str(bundle.graph_path), settings, list(providers.items()), enable_fallback=False
         )
     except Exception as error:
-        if is_device_fault(error):
-            raise DeviceError(f"Cannot use {device}: {reason(error)}") from None
-        raise ModelError(f"ONNX Runtime cannot load the model: {reason(error)}") from None
+        raise load_failure(error, device) from None
     session.disable_fallback()
     # When a provider's libraries are missing, the runtime only warns and goes on without it.
     if absent := [name for name in providers if name not in session.get_providers()]:

@@ -10,7 +10,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _CHUNK_BYTES = 1 << 22
@@ -21,16 +21,20 @@ def put_bytes(data: bytes, suffix: str) -> Path:
 
 
 def put_file(source: Path, suffix: str) -> Path:
-    with source.open("rb") as file:
-        return _put(iter(lambda: file.read(_CHUNK_BYTES), b""), suffix)
+    return _put(chunks(source), suffix)
 
 
-def _put(chunks: Iterable[bytes], suffix: str) -> Path:
+def chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+
+
+def _put(content: Iterable[bytes], suffix: str) -> Path:
     digest = hashlib.sha256()
     with tempfile.TemporaryDirectory(dir=_folder()) as scratch:
         partial = Path(scratch, "partial")
         with partial.open("wb") as file:
-            for chunk in chunks:
+            for chunk in content:
                 digest.update(chunk)
                 file.write(chunk)
         stored = _folder() / f"{digest.hexdigest()}{suffix}"

@@ -45,7 +45,6 @@ def sample_shape(shape: RowShape, length: int, stretch: bool = False) -> tuple[i
 def run_trials(
     model: LoadedModel,
     row_shapes: Sequence[RowShape],
-    outputs: Sequence[str],
     row_counts: Sequence[int],
     stretch: bool,
 ) -> Trials:
@@ -57,7 +56,7 @@ def run_trials(
             for variable, shape in zip(model.inputs, row_shapes, strict=True)
         ]
         try:
-            return model.run(DataBatch(data), outputs)
+            return model.run(DataBatch(data))
         except SparkMLInferError as error:
             logger.debug("The model refused %d made-up row(s): %s", rows, error)
             return None

@@ -14,6 +14,7 @@ OUTPUT_PREFIX = "OUTPUT_"
 
 #: The shape of one row. None is an axis of any size.
 RowShape: TypeAlias = tuple[int | None, ...]
+Label: TypeAlias = bool | int | float | str
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,16 @@ def tensor_dtype(variable: Variable) -> DType:
             f"{', '.join(BY_ONNX_NAME)}. Export the model with one of those, or leave it out."
         )
     return variable.dtype
+
+
+def is_sequence(variable: Variable) -> bool:
+    return isinstance(variable.dtype, str) and variable.dtype.startswith("sequence(")
+
+
+def element_dtype(variable: Variable) -> DType:
+    """Like `tensor_dtype`, but a sequence of such tensors will do."""
+    known = BY_ONNX_NAME.get(str(variable.dtype)[len("sequence(") : -1])
+    return known.dtype if known and is_sequence(variable) else tensor_dtype(variable)
 
 
 def row_shape(variable: Variable) -> RowShape | None:

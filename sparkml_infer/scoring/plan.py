@@ -3,25 +3,18 @@
 from dataclasses import dataclass
 
 from sparkml_infer.columns.input_plan import InputPlan
-from sparkml_infer.model.behaviour import OutputLayout, RowCost
+from sparkml_infer.columns.outputs import Field
+from sparkml_infer.model.behaviour import RowCost
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.devices import Device
 from sparkml_infer.model.options import RuntimeOptions
+from sparkml_infer.scoring.heads import Head
 
 REASON_FIELD = "reason"
 
 
-@dataclass(frozen=True)
-class OutputPlan:
-    layout: OutputLayout
-    #: One flat array a row, whatever the shape.
-    flat: bool = False
-    #: The number of values that every row must have, where the schema promises one.
-    size: int | None = None
-
-    @property
-    def depth(self) -> int:
-        return 1 if self.flat or self.layout.row_shape is None else len(self.layout.row_shape)
+def wire_name(head: int, field: str) -> str:
+    return f"{field}{head}"
 
 
 @dataclass(frozen=True)
@@ -31,7 +24,7 @@ class ScoringPlan:
     options: RuntimeOptions
     #: In the order of the model's inputs.
     inputs: tuple[InputPlan, ...]
-    outputs: tuple[OutputPlan, ...]
+    heads: tuple[Head, ...]
     #: None: as many rows as fit the byte budget.
     batch_size: int | None
     #: A batch with fewer rows is padded to this many.
@@ -47,6 +40,10 @@ class ScoringPlan:
         return list(dict.fromkeys(column.name for plan in self.inputs for column in plan.columns))
 
     @property
-    def result_fields(self) -> list[str]:
-        outputs = [f"output{index}" for index in range(len(self.outputs))]
-        return [*outputs, REASON_FIELD] if self.gives_reasons else outputs
+    def fields(self) -> dict[str, Field]:
+        """What the scorer gives, apart from REASON_FIELD."""
+        return {
+            wire_name(index, name): field
+            for index, head in enumerate(self.heads)
+            for name, field in head.fields.items()
+        }

@@ -22,7 +22,7 @@ from sparkml_infer.model.variables import (
 from sparkml_infer.spark.column_types import ColumnForm, column_form
 from sparkml_infer.spark.matching import match_columns
 from sparkml_infer.spark.names import Columns
-from sparkml_infer.spark.request import OneOrEach, ScoringRequest
+from sparkml_infer.spark.request import ScoringRequest
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,15 @@ class BoundInput:
     known_shape: RowShape
 
 
-def bind_inputs(request: ScoringRequest, columns: Columns) -> list[BoundInput]:
-    fields = match_columns(request, columns)
+def bind_inputs(
+    request: ScoringRequest, needed: Sequence[Variable], columns: Columns
+) -> list[BoundInput]:
+    """`needed` are the inputs that the chosen outputs depend on. Params may name others too."""
+    fields = match_columns(request, needed, columns)
     forms = {variable: _joined_form(fields[variable], variable) for variable in fields}
     shapes = {variable: _row_shape(variable, forms[variable]) for variable in fields}
-    fills = _fills(request.fill_nulls, fields, columns)
-    pads = _pads(request.pad_value, shapes, forms)
+    fills = _fills(request, fields, columns)
+    pads = _pads(request, shapes, forms)
     floating = [variable for variable in fields if tensor_dtype(variable).kind == "f"]
     if request.zero_as_missing and not floating:
         raise SchemaError(
@@ -87,10 +90,11 @@ def _checked_shape(plan: InputPlan, form: ColumnForm) -> RowShape:
 
 
 def _fills(
-    fill_nulls: OneOrEach, fields: Mapping[Variable, Sequence[StructField]], columns: Columns
+    request: ScoringRequest, fields: Mapping[Variable, Sequence[StructField]], columns: Columns
 ) -> dict[tuple[Variable, str], Value]:
     """The fill for each input and column. A column's own entry wins over its input's."""
     pairs = [(variable, field.name) for variable in fields for field in fields[variable]]
+    fill_nulls, inputs = request.fill_nulls, request.bundle.inputs
     if fill_nulls is None:
         return {}
     if not isinstance(fill_nulls, Mapping):
@@ -100,11 +104,11 @@ def _fills(
     by_column: dict[tuple[Variable, str], Value] = {}
     for key, value in fill_nulls.items():
         of_column = [pair for pair in pairs if columns.same(pair[1], key)]
-        variable = find_variable(key, list(fields), ARGUMENT_PREFIX)
+        variable = find_variable(key, inputs, ARGUMENT_PREFIX)
         chosen = of_column or [pair for pair in pairs if pair[0] == variable]
-        if not chosen:
+        if not chosen and variable is None:
             raise SchemaError(
-                f"fillNulls names {key!r}, which is neither an input ({names_text(list(fields))}) "
+                f"fillNulls names {key!r}, which is neither an input ({names_text(inputs)}) "
                 f"nor a column that feeds one ({listing(name for _, name in pairs)})."
             )
         for pair in chosen:
@@ -114,8 +118,11 @@ def _fills(
 
 
 def _pads(
-    pad_value: OneOrEach, shapes: Mapping[Variable, RowShape], forms: Mapping[Variable, ColumnForm]
+    request: ScoringRequest,
+    shapes: Mapping[Variable, RowShape],
+    forms: Mapping[Variable, ColumnForm],
 ) -> dict[Variable, Value]:
+    pad_value, inputs = request.pad_value, request.bundle.inputs
     if pad_value is None:
         return {}
     if not isinstance(pad_value, Mapping):
@@ -127,10 +134,10 @@ def _pads(
         )
     pads = {}
     for key, value in pad_value.items():
-        variable = find_variable(key, list(shapes), ARGUMENT_PREFIX)
+        variable = find_variable(key, inputs, ARGUMENT_PREFIX)
         if variable is None:
             raise SchemaError(
-                f"padValue names {key!r}, but the model's inputs are {names_text(list(shapes))}."
+                f"padValue names {key!r}, but the model's inputs are {names_text(inputs)}."
             )
         _able_to_hold(f"padValue[{key!r}]", value, [variable])
         pads[variable] = value

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
@@ -28,6 +28,11 @@ class Columns:
         self._by_name: dict[str, list[StructField]] = {}
         for field in self.fields:
             self._by_name.setdefault(self._fold(field.name), []).append(field)
+
+    @classmethod
+    def of(cls, frame: DataFrame) -> "Columns":
+        setting = frame.sparkSession.conf.get("spark.sql.caseSensitive")
+        return cls(frame.schema, case_sensitive=str(setting).lower() == "true")
 
     def __contains__(self, name: str) -> bool:
         return self._fold(name) in self._by_name

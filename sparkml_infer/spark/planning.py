@@ -1,46 +1,36 @@
 """From a request and a schema to the plan that the workers follow. Needs no SparkSession."""
 
 import logging
-import math
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from sparkml_infer.errors import ModelError, SchemaError, listing
+from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
-from sparkml_infer.model.dtypes import STRING
-from sparkml_infer.model.probe import probe
-from sparkml_infer.model.variables import (
-    OUTPUT_PREFIX,
-    Variable,
-    find_variable,
-    names_text,
-    tensor_dtype,
-)
-from sparkml_infer.scoring.plan import OutputPlan, ScoringPlan
+from sparkml_infer.model.probe import Loading, probe
+from sparkml_infer.model.selection import Selection, select
+from sparkml_infer.model.variables import RowShape
+from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.spark.binding import bind_inputs
 from sparkml_infer.spark.names import Columns
-from sparkml_infer.spark.request import OutputRequest, ScoringRequest
+from sparkml_infer.spark.request import ScoringRequest
 
 logger = logging.getLogger(__name__)
 
 
 def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
     request.options.check(request.device)
-    bound = bind_inputs(request, columns)
-    variables = tuple(_output_variable(output, request) for output in request.outputs)
-    results = [output.column for output in request.outputs]
-    columns.check_free([*results, request.error_column] if request.error_column else results)
-
+    selection = select_for(request)
+    bound = bind_inputs(request, selection.bundle.inputs, columns)
     padded = any(each.plan.pad_value is not None and None in each.known_shape for each in bound)
-    behaviour = probe(
-        request.bundle,
-        tuple(each.known_shape for each in bound),
-        variables,
-        padded=padded,
-        needs_cpu=request.options.settle(request.device).kind != "cuda",
-    )
+    behaviour = study(request, selection, [each.known_shape for each in bound], padded=padded)
     batch_size = behaviour.fixed_batch_size or request.batch_size
-    for layout in behaviour.outputs:
+    for layout in behaviour.outputs.values():
         _check_is_per_row(layout, behaviour, batch_size)
+
+    heads = [wanted.make(behaviour.outputs) for wanted in request.heads]
+    results = [column.name for head in heads for column in head.columns]
+    columns.check_free([*results, request.error_column] if request.error_column else results)
 
     inputs = [
         replace(each.plan, table_size=behaviour.table_sizes.get(each.plan.variable.name))
@@ -49,11 +39,11 @@ def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
     if padded and batch_size != 1 and not _padding_can_be_undone(behaviour):
         inputs = [replace(p, pad_value=None) if None in p.row_shape else p for p in inputs]
     return ScoringPlan(
-        bundle=request.bundle,
+        bundle=selection.bundle,
         device=request.device,
         options=request.options,
         inputs=tuple(inputs),
-        outputs=tuple(map(_output_plan, request.outputs, behaviour.outputs)),
+        heads=tuple(heads),
         batch_size=batch_size,
         fewest_rows=behaviour.fixed_batch_size or (2 if behaviour.fails_on_one_row else 1),
         cost=behaviour.cost,
@@ -62,22 +52,28 @@ def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
     )
 
 
-def _output_variable(output: OutputRequest, request: ScoringRequest) -> Variable:
-    outputs = request.bundle.outputs
-    variable = find_variable(output.key, outputs, OUTPUT_PREFIX)
-    if variable is None:
-        reversed_ = find_variable(output.column, outputs, OUTPUT_PREFIX)
-        raise SchemaError(
-            f"The model has no output {output.key!r}. Its outputs are {names_text(outputs)}. "
-            "outputs is {model output: column}"
-            + (", so this entry looks reversed." if reversed_ else ".")
-        )
-    if tensor_dtype(variable) == STRING and output.format == "vector":
-        raise SchemaError(
-            f"The output {variable} holds text, which a Vector cannot. "
-            "Choose another outputFormat, or leave it out with `outputs`."
-        )
-    return variable
+def select_for(request: ScoringRequest) -> Selection:
+    wanted = frozenset(name for head in request.heads for name in head.tensors)
+    return select(request.bundle, wanted, request.locale)
+
+
+def study(
+    request: ScoringRequest, selection: Selection, row_shapes: Sequence[RowShape], *, padded: bool
+) -> Behaviour:
+    options = request.options
+    libraries = tuple(path for path in options.custom_ops if Path(path).is_file())
+    loading = Loading(
+        libraries,
+        lacks_libraries=libraries != options.custom_ops or bool(options.providers),
+        on_gpu=options.settle(request.device).kind == "cuda",
+    )
+    stated = tuple(sorted(request.output_shapes.items()))
+    behaviour = probe(selection.bundle, tuple(row_shapes), stated, loading, padded=padded)
+    layouts = {
+        name: replace(layout, map_keys=selection.map_keys.get(name))
+        for name, layout in behaviour.outputs.items()
+    }
+    return replace(behaviour, outputs=layouts)
 
 
 def _check_is_per_row(layout: OutputLayout, behaviour: Behaviour, batch_size: int | None) -> None:
@@ -92,17 +88,10 @@ def _check_is_per_row(layout: OutputLayout, behaviour: Behaviour, batch_size: in
 
 
 def _padding_can_be_undone(behaviour: Behaviour) -> bool:
-    stuck = [layout.name for layout in behaviour.outputs if layout.follows is None]
+    stuck = [name for name, layout in behaviour.outputs.items() if layout.follows is None]
     if stuck:
         logger.warning(
             "Padding could not be cut from the output %s, so rows are grouped by shape instead.",
             listing(stuck),
         )
     return not stuck
-
-
-def _output_plan(output: OutputRequest, layout: OutputLayout) -> OutputPlan:
-    shape = layout.row_shape
-    promised = output.format == "vector" and shape is not None and None not in shape
-    size = math.prod(size or 0 for size in shape or ()) if promised else None
-    return OutputPlan(layout, flat=output.format != "nested", size=size)

@@ -1,11 +1,22 @@
 """The Spark types of a model's variables. Each describes one row, so the batch axis is dropped."""
 
-from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import ArrayType, DataType
+from collections.abc import Mapping
 
-from sparkml_infer.columns.outputs import element_type
-from sparkml_infer.model.dtypes import DType
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import (
+    ArrayType,
+    DataType,
+    LongType,
+    MapType,
+    StringType,
+    StructField,
+    StructType,
+)
+
+from sparkml_infer.columns.outputs import Field, element_type
 from sparkml_infer.model.variables import Variable, row_shape, tensor_dtype
+from sparkml_infer.scoring.heads import ResultColumn
 from sparkml_infer.spark.column_types import array_of
 
 
@@ -15,7 +26,7 @@ def variable_to_element_type(variable: Variable) -> DataType:
     >>> variable_to_element_type(Variable("pixels", "uint8", ("N", 8, 8)))
     ShortType()
     """
-    return nested_type(tensor_dtype(variable), depth=0)
+    return field_type(Field(tensor_dtype(variable), depth=0))
 
 
 def variable_to_schema(variable: Variable) -> DataType:
@@ -25,7 +36,7 @@ def variable_to_schema(variable: Variable) -> DataType:
     'array<array<float>>'
     """
     shape = row_shape(variable)
-    return nested_type(tensor_dtype(variable), depth=1 if shape is None else len(shape))
+    return field_type(Field(tensor_dtype(variable), depth=1 if shape is None else len(shape)))
 
 
 def variable_to_array_schema(variable: Variable) -> ArrayType:
@@ -37,5 +48,17 @@ def variable_to_array_schema(variable: Variable) -> ArrayType:
     return ArrayType(variable_to_element_type(variable))
 
 
-def nested_type(dtype: DType, depth: int, nullable: bool = True) -> DataType:
-    return array_of(from_arrow_type(element_type(dtype)), depth, nullable)
+def field_type(field: Field, nullable: bool = True) -> DataType:
+    element = from_arrow_type(element_type(field.dtype))
+    if field.keys is not None:
+        return MapType(StringType() if isinstance(field.keys[0], str) else LongType(), element)
+    return array_of(element, field.depth, nullable)
+
+
+def column_type(column: ResultColumn, fields: Mapping[str, Field]) -> DataType:
+    if column.form == "vector":
+        return VectorUDT()
+    if column.form == "pairs":
+        parts = [StructField(n, field_type(Field(fields[n].dtype, 0))) for n in column.fields]
+        return ArrayType(StructType(parts))
+    return field_type(fields[column.fields[0]])

@@ -1,33 +1,41 @@
 """What every stage shares: the model, its inputs, bad rows and the runtime."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pyspark.ml import Model
+from pyspark.ml.param import Param
+from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import DataFrame
 
 from sparkml_infer.errors import ParamError, listing
-from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.devices import Device
 from sparkml_infer.model.options import RuntimeOptions
-from sparkml_infer.model.sources import pin_model
+from sparkml_infer.sources.pinning import pin_model
+from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.spark.frames import score_frame
-from sparkml_infer.spark.request import OutputRequest, ScoringRequest
+from sparkml_infer.spark.names import Columns
+from sparkml_infer.spark.request import HeadRequest, ScoringRequest
 from sparkml_infer.spark.transports import TRANSPORT_MODULES
 from sparkml_infer.stages import converters as check
-from sparkml_infer.stages.params import declare
+from sparkml_infer.stages.description import Description, describe
+from sparkml_infer.stages.outputs import output_request, tensor_name
+from sparkml_infer.stages.params import declare, defaults
+from sparkml_infer.stages.persistence import StageReader, StageWriter
+from sparkml_infer.stages.trust import risky_params
 
 Stage = TypeVar("Stage", bound="OnnxStage")
 
 
-class OnnxStage(Model):
+class OnnxStage(Model, MLWritable, MLReadable[Any]):
     model, getModel, setModel = declare(
-        "model", pin_model, "a path, bytes or an onnx.ModelProto; the content is pinned when set."
+        "model", pin_model, "a path, URI, bytes or onnx.ModelProto; its content is pinned when set."
     )
     inputCol, getInputCol, setInputCol = declare(
         "inputCol", check.name, "the column for a model with one input."
     )
-    inputCols, getInputCols, setInputCols = declare(
+    inputCols, _getInputCols, setInputCols = declare(
         "inputCols", check.names, "columns joined in order, for a model with one input."
     )
     inputs, getInputs, setInputs = declare(
@@ -36,12 +44,18 @@ class OnnxStage(Model):
         "{model input: column or [columns]}; other inputs are matched by name.",
     )
     outputs, getOutputs, setOutputs = declare(
-        "outputs", check.dict_of(check.name), "{model output: column}."
+        "outputs", check.dict_of(check.name), "{model output or inner tensor: column}."
+    )
+    outputShapes, getOutputShapes, setOutputShapes = declare(
+        "outputShapes",
+        check.dict_of(check.shape),
+        "{model output: shape of one row}, for a model that the driver cannot run.",
     )
     outputFormat, getOutputFormat, setOutputFormat = declare(
         "outputFormat",
         check.one_of("nested", "flat", "vector"),
         "'nested' (one array level for each axis), 'flat' or 'vector'.",
+        default="nested",
     )
     batchSize, getBatchSize, setBatchSize = declare(
         "batchSize", check.positive, "rows in a run; automatic if unset. A fixed batch size wins."
@@ -57,23 +71,25 @@ class OnnxStage(Model):
         "a value, or {column or model input: value}, that stands in for null.",
     )
     zeroAsMissing, getZeroAsMissing, setZeroAsMissing = declare(
-        "zeroAsMissing", check.flag, "whether zeros reach the model as NaN."
+        "zeroAsMissing", check.flag, "whether zeros reach the model as NaN.", default=False
     )
     handleInvalid, _getHandleInvalid, setHandleInvalid = declare(
         "handleInvalid",
         check.one_of("error", "keep", "skip"),
         "'error', 'keep' (null results) or 'skip' (drop every row that got no result).",
+        default="error",
     )
     errorCol, getErrorCol, setErrorCol = declare(
         "errorCol", check.name, "a column for why a row got no result; makes the default 'keep'."
     )
     device, getDevice, setDevice = declare(
-        "device", check.device, "'auto', 'cpu', 'cuda' or 'cuda:N'."
+        "device", check.device, "'auto', 'cpu', 'cuda' or 'cuda:N'.", default="auto"
     )
     transport, getTransport, setTransport = declare(
         "transport",
         check.one_of("auto", *TRANSPORT_MODULES),
         "how rows reach Python: 'auto', 'arrow', 'pandas' or 'map'.",
+        default="auto",
     )
     numThreads, getNumThreads, setNumThreads = declare(
         "numThreads", check.positive, "the runtime's threads; the task's CPUs if unset."
@@ -91,19 +107,19 @@ class OnnxStage(Model):
         check.dict_of(check.dict_of(check.scalar)),
         "{provider: {option: value}}.",
     )
+    locale, getLocale, setLocale = declare(
+        "locale", check.name, "the locale of string operators, in place of the model's."
+    )
+    customOps, getCustomOps, setCustomOps = declare(
+        "customOps", check.paths, "libraries of custom operators, as paths on the workers."
+    )
 
-    def __init__(self) -> None:
-        """Takes the arguments that a subclass's `@keyword_only` constructor was given."""
+    def __init__(self, **params: Any) -> None:
         super().__init__()
-        self._setDefault(
-            outputFormat="nested",
-            zeroAsMissing=False,
-            handleInvalid="error",
-            device="auto",
-            transport="auto",
-        )
-        # Popped, or the stage would hold on to a model given as bytes.
-        self.setParams(**vars(self).pop("_input_kwargs"))
+        #: Loaded Params that could run code or write files, until the user sets them again.
+        self._unconfirmed: frozenset[str] = frozenset()
+        self._setDefault(**defaults(self))
+        self.setParams(**params)
 
     def setParams(self: Stage, **params: Any) -> Stage:
         """Set several Params by name. None unsets one."""
@@ -117,25 +133,73 @@ class OnnxStage(Model):
                 self.clear(self.getParam(name))
             else:
                 self._set(**{name: value})
+        self._unconfirmed -= frozenset(params)
         return self
+
+    def set(self, param: Param[Any], value: Any) -> None:
+        self.setParams(**{self._resolveParam(param).name: value})
+
+    def copy(self: Stage, extra: dict[Param[Any], Any] | None = None) -> Stage:
+        copied = super().copy(extra)
+        copied._unconfirmed -= {param.name for param in extra or () if param.parent == self.uid}
+        return copied
+
+    def getInputCols(self) -> list[str] | None:
+        """Get inputCols. With no columns named, a model's MLflow signature supplies them."""
+        model, columns = self.getModel(), self._getInputCols()
+        named = columns or self.getInputCol() or self.getInputs()
+        if not named and model and model.signature and len(model.bundle.inputs) == 1:
+            columns = model.signature
+        return None if columns is None else list(columns)
 
     def getHandleInvalid(self) -> str:
         """Get handleInvalid. Setting errorCol makes its default 'keep'."""
         keeps = self.getErrorCol() is not None and not self.isSet(self.handleInvalid)
         return "keep" if keeps else str(self._getHandleInvalid())
 
+    def describe(self, dataset: DataFrame | None = None) -> Description:
+        """The model's inputs and outputs, with their Spark types and columns.
+
+        Given a DataFrame, it also shows which of its columns are matched by name.
+        """
+        request = self._request()
+        return describe(self.getModel(), request, None if dataset is None else Columns.of(dataset))
+
+    def write(self) -> StageWriter:
+        return StageWriter(self)
+
+    @classmethod
+    def read(cls) -> StageReader:
+        return StageReader(cls)
+
+    def _restore(self, saved_defaults: Mapping[str, Any], params: Mapping[str, Any]) -> None:
+        self._setDefault(**saved_defaults)
+        self.setParams(**params)
+        self._unconfirmed = risky_params({**saved_defaults, **params})
+
     @abstractmethod
-    def _wanted_outputs(self, bundle: ModelBundle) -> list[OutputRequest]:
-        """The results that this stage appends."""
+    def _own_heads(self, model: ModelReference) -> list[HeadRequest]:
+        """The results that this kind of stage appends, before those named in `outputs`."""
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         return score_frame(dataset, self._request())
 
     def _request(self) -> ScoringRequest:
-        if self.getModel() is None:
-            raise ParamError("No model is set. Give model= a path, bytes or an onnx.ModelProto.")
+        model = self.getModel()
+        if model is None:
+            raise ParamError("No model is set. Give model= a path, URI, bytes or onnx.ModelProto.")
+        if pending := [name for name in sorted(self._unconfirmed) if self.isDefined(name)]:
+            values = ", ".join(f"{name}={self.getOrDefault(name)!r}" for name in pending)
+            raise ParamError(
+                f"The stage was loaded with {values}. That may run a library or write files, so it "
+                f"must be set again before use: check the value, then pass it to setParams."
+            )
         self._require_at_most_one("inputCol", "inputCols", "inputs")
-        bundle = self.getModel().bundle
+        bundle = model.bundle
+        asked = [
+            output_request(bundle, key, column, self.getOutputFormat())
+            for key, column in (self.getOutputs() or {}).items()
+        ]
         return ScoringRequest(
             bundle=bundle,
             device=Device.parse(self.getDevice()),
@@ -144,13 +208,20 @@ class OnnxStage(Model):
                 self.getSessionOptions() or {},
                 tuple(self.getProviders() or ()),
                 self.getProviderOptions() or {},
+                tuple(self.getCustomOps() or ()),
             ),
+            locale=self.getLocale(),
             input_columns=[self.getInputCol()] if self.getInputCol() else self.getInputCols(),
             inputs={
                 key: [columns] if isinstance(columns, str) else columns
                 for key, columns in (self.getInputs() or {}).items()
             },
-            outputs=self._wanted_outputs(bundle),
+            signature=model.signature,
+            heads=[*self._own_heads(model), *asked],
+            output_shapes={
+                tensor_name(bundle, key): tuple(shape)
+                for key, shape in (self.getOutputShapes() or {}).items()
+            },
             batch_size=self.getBatchSize(),
             pad_value=self.getPadValue(),
             fill_nulls=self.getFillNulls(),

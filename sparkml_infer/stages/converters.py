@@ -1,5 +1,7 @@
 """Checks for Param values. Each returns the value in plain form, or raises what it expected."""
 
+import math
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
@@ -21,6 +23,36 @@ def name(value: object) -> str:
     if not isinstance(value, str) or not value:
         raise Expected("a name")
     return str(value)
+
+
+def name_or_empty(value: object) -> str:
+    return "" if value == "" else name(value)
+
+
+def paths(value: Any) -> list[str]:
+    listed = value if isinstance(value, list | tuple) else [value]
+    return names([os.fspath(path) if isinstance(path, os.PathLike) else path for path in listed])
+
+
+def labels(value: Any) -> list[Value]:
+    listed = value.tolist() if hasattr(value, "tolist") else value
+    plain = list(map(scalar, listed)) if isinstance(listed, list | tuple | range) else []
+    if len({type(label) for label in plain}) != 1 or len(set(plain)) != len(plain):
+        raise Expected("a list of distinct labels of one type")
+    return plain
+
+
+def shape(value: Any) -> list[int | None]:
+    if not isinstance(value, list | tuple):
+        raise Expected("a list of sizes, with None for a dynamic one")
+    return [None if size in (None, -1) else positive(size) for size in value]
+
+
+def number(value: object) -> float:
+    plain = scalar(value)
+    if isinstance(plain, str) or not math.isfinite(plain):
+        raise Expected("a finite number")
+    return float(plain)
 
 
 def names(value: Any) -> list[str]:

@@ -13,7 +13,9 @@ Getter = Callable[[Any], Any]
 Setter = Callable[[Any, Any], Any]
 
 
-def declare(name: str, convert: Converter, doc: str) -> tuple[Param[Any], Getter, Setter]:
+def declare(
+    name: str, convert: Converter, doc: str, default: object = None
+) -> tuple[Param[Any], Getter, Setter]:
     """A Param, its `getX` (None when unset) and its `setX` (None unsets it)."""
 
     def get(stage: Params) -> Any:
@@ -23,13 +25,19 @@ def declare(name: str, convert: Converter, doc: str) -> tuple[Param[Any], Getter
         return stage.setParams(**{name: value})
 
     get.__doc__, set_.__doc__ = f"Get {name}: {doc}", f"Set {name}: {doc}"
-    return Param(Params._dummy(), name, doc, _Checked(name, convert)), get, set_
+    return Param(Params._dummy(), name, doc, _Checked(name, convert, default)), get, set_
+
+
+def defaults(stage: Params) -> dict[str, object]:
+    declared = {param.name: getattr(param.typeConverter, "default", None) for param in stage.params}
+    return {name: value for name, value in declared.items() if value is not None}
 
 
 class _Checked:
     """A class, not a closure, so that a stage can be pickled."""
 
-    def __init__(self, name: str, convert: Converter) -> None:
+    def __init__(self, name: str, convert: Converter, default: object) -> None:
+        self.default = default
         self._name = name
         self._convert = convert
 

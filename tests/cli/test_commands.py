@@ -78,8 +78,8 @@ def test_input_that_is_no_parquet(score, tmp_path):
 def test_inspect():
     result = CliRunner().invoke(main, ["inspect", str(DEMO_FILES / "digits.onnx")])
     lines = [line.split() for line in result.output.splitlines()]
-    assert ["input", "pixels", "float[?,64]", "array<float>"] in lines
-    assert ["output", "label", "int64[?]", "bigint"] in lines
+    assert ["input", "pixels", "float[?,64]", "array<float>", "(by", "name)"] in lines
+    assert ["output", "label", "int64[?]", "bigint", "label"] in lines
     assert "ai.onnx 17" in result.output
 
 

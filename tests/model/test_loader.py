@@ -138,26 +138,18 @@ def test_what_is_no_source(tmp_path):
         load_model({})
 
 
-def save_with_external_weights(folder, factor):
-    folder.mkdir()
-    model = models.scale(np.full(2, factor, np.float32))
-    path = folder / "model.onnx"
-    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
-    return path
-
-
 def test_external_weights_are_pinned_with_their_graph(tmp_path):
     for factor in (2, 3):
-        model = load_model(save_with_external_weights(tmp_path / str(factor), factor))
+        model = load_model(models.save_with_external_weights(tmp_path / str(factor), factor))
         assert model.run(DataBatch(ONES))["y"].tolist() == [[factor, factor]]
 
 
 def test_external_weights_must_lie_beside_the_model(tmp_path):
-    path = save_with_external_weights(tmp_path / "model", 2)
+    path = models.save_with_external_weights(tmp_path / "model", 2)
     with pytest.raises(ModelError, match="Give the model's path"):
         load_model(path.read_bytes())
     (path.parent / "weights").rename(tmp_path / "weights")
-    with pytest.raises(ModelError, match=r"No such file.*weights"):
+    with pytest.raises(ModelError, match="no file 'weights'"):
         load_model(path)
     model = onnx.load(path, load_external_data=False)
     model.graph.initializer[0].external_data[0].value = "../weights"

@@ -85,7 +85,7 @@ def test_model_that_fails_on_a_single_row(score_alone):
 def test_warning_when_a_row_depends_on_its_neighbours(score_alone, caplog):
     model = taking_pairs("float[N,2]", "y = Softmax<axis=0>(x)")
     assert score_alone(model, COLUMNS, batchSize=1) == {"y": [[1, 1]] * 3}
-    assert "changed with the other rows" in caplog.text
+    assert "mixes rows or is random" in caplog.text
 
 
 def test_unknown_rank_takes_the_columns(score_alone):

@@ -84,7 +84,9 @@ def test_short_rows_are_padded_to_a_fixed_length(score_alone):
 
 
 def test_pad_value_for_tokens_does_not_complete_features(score_alone):
-    model = models.model("(float[N,L] t, float[N,2] x) => (float[N,2] y)", "y = Neg(x)")
+    model = models.model(
+        "(float[N,L] t, float[N,2] x) => (float[N,2] y, float[N,L] z)", "y = Neg(x) z = Neg(t)"
+    )
     with pytest.raises(InvalidRowError, match="Column 'x' has 1 value"):
         score_alone(model, {"t": (array(FLOAT), [[1.0]]), **rows_of(1)}, padValue=0)
 

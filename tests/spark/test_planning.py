@@ -153,6 +153,8 @@ def test_fill_of_a_column_wins_over_its_inputs(score_alone):
 
 
 def test_single_fill_applies_where_it_fits(score_alone):
-    model = models.model("(float[N] a, string[N] b) => (float[N] y)", "y = Neg(a)")
+    model = models.model(
+        "(float[N] a, string[N] b) => (float[N] y, string[N] z)", "y = Neg(a) z = Identity(b)"
+    )
     columns = {"a": (FLOAT, [None, 1.0]), "b": (STRING, ["", None])}
-    assert score_alone(model, columns, fillNulls=5) == {"y": [-5, None]}
+    assert score_alone(model, columns, fillNulls=5) == {"y": [-5, None], "z": ["", None]}

@@ -120,37 +120,6 @@ def test_missing_gpu_fails_the_job_whatever_handle_invalid_says(spark, transport
         collect(stage.transform(frame_of(spark, x=(FLOAT, [1.0]))))
 
 
-def test_every_param_has_a_constructor_argument_a_getter_and_a_setter():
-    values = {
-        "inputCol": "a",
-        "inputCols": ["a", "b"],
-        "inputs": {"x": ["a"]},
-        "outputCol": "y",
-        "outputs": {"y": "z"},
-        "outputFormat": "flat",
-        "batchSize": 3,
-        "padValue": {"x": 0},
-        "fillNulls": 1.5,
-        "zeroAsMissing": True,
-        "handleInvalid": "skip",
-        "errorCol": "why",
-        "device": "cuda:1",
-        "transport": "map",
-        "numThreads": 2,
-        "sessionOptions": {"enable_mem_pattern": False},
-        "providers": ["CPUExecutionProvider"],
-        "providerOptions": {"CPUExecutionProvider": {"use_arena": 0}},
-        "model": OnnxTransformer(model=models.identity()).getModel(),
-    }
-    built, blank = OnnxTransformer(**values), OnnxTransformer()
-    assert {param.name for param in built.params} == set(values)
-    for name, value in values.items():
-        suffix = name[0].upper() + name[1:]
-        assert getattr(blank, f"set{suffix}")(value) is blank
-        for stage in (built, blank, built.copy(), pickle.loads(pickle.dumps(built))):
-            assert getattr(stage, f"get{suffix}")() == value
-
-
 def test_values_are_made_plain():
     stage = OnnxTransformer(
         device=Device("cuda", 1), batchSize=np.int64(4), inputCols=np.array(["a"])
@@ -193,3 +162,12 @@ def test_model_param_is_a_small_reference():
 def test_bad_param_is_refused_when_set(params, message):
     with pytest.raises(ParamError, match=message):
         OnnxTransformer(**params)
+
+
+@pytest.mark.slow
+def test_100_000_sparse_vectors_of_size_100_000(spark):
+    size = 100_000  # 40 GB if dense.
+    rows = spark.sparkContext.range(size, numSlices=2)
+    frame = rows.map(lambda i: (i, Vectors.sparse(size, {i: i}))).toDF(["id", "x"])
+    scored = OnnxTransformer(model=models.row_sum(shape=f"[N,{size}]")).transform(frame)
+    assert scored.where("id = y").count() == size

@@ -1,5 +1,7 @@
 """Small real models, written in ONNX's text syntax."""
 
+import json
+
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -61,3 +63,30 @@ def without_shapes(proto):
     for info in (*proto.graph.input, *proto.graph.output):
         info.type.tensor_type.ClearField("shape")
     return proto
+
+
+def zip_map_classifier(classes):
+    """Gives its input as the probabilities, and the likeliest class, as skl2onnx would."""
+    kind, attribute = ("string", "strings") if isinstance(classes[0], str) else ("int64", "int64s")
+    body = f"""best = ArgMax<axis=1, keepdims=0>(x) label = Gather(classes, best)
+        shares = ai.onnx.ml.Normalizer<norm="L1">(x)
+        probabilities = ai.onnx.ml.ZipMap<classlabels_{attribute}={json.dumps(classes)}>(shares)"""
+    outputs = f"{kind}[N] label, seq(map({kind}, float)) probabilities"
+    table = np.array(classes, object if kind == "string" else np.int64)
+    return model(f"(float[N,{len(classes)}] x) => ({outputs})", body, classes=table)
+
+
+def logits(width, last="Identity"):
+    """Gives its input as the scores, after the operator `last`."""
+    signature = f"(float[N,{width}] x) => (float[N,{width}] y)"
+    return model(
+        signature, f"z = MatMul(x, eye) y = {last}(z)", eye=np.eye(width, dtype=np.float32)
+    )
+
+
+def save_with_external_weights(folder, factor):
+    folder.mkdir(parents=True)
+    path = folder / "model.onnx"
+    proto = scale(np.full(2, factor, np.float32))
+    onnx.save(proto, path, save_as_external_data=True, location="weights", size_threshold=0)
+    return path

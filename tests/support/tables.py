@@ -6,6 +6,7 @@ from pyspark.ml.linalg import Vector, VectorUDT
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
+from sparkml_infer.scoring.plan import wire_name
 from sparkml_infer.scoring.scorer import Scorer
 from sparkml_infer.spark.failures import worker_error
 from sparkml_infer.spark.names import Columns
@@ -49,9 +50,22 @@ def score_without_spark(stage, columns):
     results = pa.Table.from_batches(list(Scorer(plan).score(batch)))
     if request.handle_invalid == "skip":
         results = results.filter(results["reason"].is_null())
-    names = [output.column for output in request.outputs] + [request.error_column]
-    pairs = zip(names, results.columns, strict=False)
-    return {name: column.to_pylist() for name, column in pairs if name}
+    scored = {
+        column.name: _values(column, [results[wire_name(index, f)] for f in column.fields])
+        for index, head in enumerate(plan.heads)
+        for column in head.columns
+    }
+    if request.error_column:
+        scored[request.error_column] = results["reason"].to_pylist()
+    return scored
+
+
+def _values(column, parts):
+    """What Spark would make of a column's fields."""
+    rows = [part.to_pylist() for part in parts]
+    if column.form == "pairs":
+        return [a and list(zip(a, b, strict=True)) for a, b in zip(*rows, strict=True)]
+    return [row and dict(row) for row in rows[0]] if pa.types.is_map(parts[0].type) else rows[0]
 
 
 def score_with_spark(spark, stage, columns):

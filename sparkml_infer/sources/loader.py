@@ -5,13 +5,13 @@ from sparkml_infer.model.cache import cached_model
 from sparkml_infer.model.devices import Device
 from sparkml_infer.model.loaded import LoadedModel
 from sparkml_infer.model.options import RuntimeOptions
-from sparkml_infer.model.sources import ModelSource, pin_model
+from sparkml_infer.sources.pinning import ModelSource, pin_model
 
 
 def load_model(
     source: ModelSource, device: str | Device = "auto", *, num_threads: int | None = None
 ) -> LoadedModel:
-    """Load a path, bytes or an `onnx.ModelProto` on "auto", "cpu", "cuda" or "cuda:N".
+    """Load anything that a stage's `model` takes, on "auto", "cpu", "cuda" or "cuda:N".
 
     Equal content on the same device shares one session. `num_threads` defaults to every core.
     """

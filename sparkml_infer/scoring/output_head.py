@@ -1,0 +1,72 @@
+"""One output, as the model gives it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.columns.outputs import Field, Nested
+from sparkml_infer.model.behaviour import OutputLayout
+from sparkml_infer.model.sequences import SequenceLayout
+from sparkml_infer.scoring.heads import Padding, ResultColumn, as_matrix
+
+
+@dataclass(frozen=True)
+class OutputHead:
+    layout: OutputLayout
+    column: str
+    #: "nested", "flat" or "vector".
+    format: str
+
+    @property
+    def layouts(self) -> list[OutputLayout]:
+        return [self.layout]
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        if self.format != "nested":
+            return {"output": Field(self.layout.dtype, 1)}
+        return {"output": Field(self.layout.dtype, self._depth, self.layout.map_keys)}
+
+    @property
+    def columns(self) -> list[ResultColumn]:
+        if self.format == "vector":
+            return [ResultColumn(self.column, ("output",), "vector", self._promised_size)]
+        return [ResultColumn(self.column, ("output",))]
+
+    def finish(self, tensors: Mapping[str, Array], padding: Padding) -> dict[str, Nested]:
+        nested = self._nested(tensors[self.layout.name], padding)
+        return {"output": nested if self.format == "nested" else nested.flattened()}
+
+    @property
+    def _depth(self) -> int:
+        return 1 if self.layout.row_shape is None else len(self.layout.row_shape)
+
+    @property
+    def _promised_size(self) -> int | None:
+        """A Vector's size stands in the schema, and a map has a value for each key."""
+        shape = self.layout.row_shape
+        if self.layout.map_keys is not None:
+            return len(self.layout.map_keys)
+        if self.format != "vector" or shape is None or None in shape:
+            return None
+        return math.prod(size or 0 for size in shape)
+
+    def _nested(self, tensor: Array, padding: Padding) -> Nested:
+        layout = self.layout
+        if isinstance(layout, SequenceLayout):
+            lists = [] if layout.spread == "rows" else [np.array([len(row) for row in tensor])]
+            items = [item for row in tensor for item in row]
+            inner = Nested.of_items(items, self._depth - len(lists), layout.dtype)
+            return Nested(inner.values, [*lists, *inner.lengths])
+        if (size := self._promised_size) is not None:
+            return Nested.of_tensor(as_matrix(tensor, layout, size))
+        added = {axis: padding(followed) for axis, followed in (layout.follows or {}).items()}
+        if not any(amounts.any() for amounts in added.values()):
+            return Nested.of_tensor(tensor)
+        shapes = np.tile(np.array(tensor.shape[1:], np.int64), (len(tensor), 1))
+        for axis, amounts in added.items():
+            shapes[:, axis] -= amounts
+        return Nested.of_padded(tensor, shapes)

@@ -1,0 +1,88 @@
+"""MLflow's registry, and the MLmodel file that describes a logged model."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.sources.uris import Uri
+
+SCHEMES = ("models", "runs")
+
+_RECIPES = {
+    "sklearn": "skl2onnx.to_onnx(model, X[:1])",
+    "lightgbm": "onnxmltools.convert_lightgbm(model, initial_types=types)",
+    "xgboost": "onnxmltools.convert_xgboost(model, initial_types=types)",
+    "catboost": "model.save_model(path, format='onnx')",
+    "spark": "onnxmltools.convert_sparkml(model, initial_types=types)",
+    "pytorch": "torch.onnx.export(model, example_inputs, path)",
+    "tensorflow": "tf2onnx.convert.from_keras(model)",
+    "keras": "model.export(path, format='onnx')",
+    "transformers": "`optimum-cli export onnx --model FOLDER OUT`",
+    "sentence_transformers": "`optimum-cli export onnx --model FOLDER OUT`",
+}
+
+
+@dataclass(frozen=True)
+class MLmodel:
+    #: The ONNX file, relative to the model's folder.
+    graph: str
+    signature: list[str] | None
+
+
+def download(uri: Uri, folder: Path) -> tuple[str, Path]:
+    """The URI with any alias or stage replaced by its version, and the local copy."""
+    try:
+        import mlflow
+    except ImportError:
+        raise ModelError(
+            f"The model {uri} needs MLflow. Run `pip install mlflow-skinny`."
+        ) from None
+    try:
+        path = uri.path if uri.scheme == "runs" else _with_version(uri)
+        local = mlflow.artifacts.download_artifacts(uri.with_secrets(path), dst_path=str(folder))
+    except (mlflow.MlflowException, OSError) as error:
+        reason = uri.scrub(str(error))
+    else:
+        return str(uri).removesuffix(uri.path) + path, Path(local)
+    raise ModelError(f"MLflow cannot give the model {uri}: {reason}") from None
+
+
+def _with_version(uri: Uri) -> str:
+    """Resolved once, so that the version recorded is the one downloaded."""
+    from mlflow import MlflowClient
+
+    found = re.fullmatch(r"/([^/@]+)(?:@([^/]+)|/([^/]+))/?", uri.path)
+    if found is None or (found[3] or "").isdecimal():
+        return uri.path
+    name, alias, stage = found.groups()
+    # models://profile@databricks/name names the registry too.
+    client = MlflowClient(registry_uri=f"{uri.host}://{uri.credentials}" if uri.host else None)
+    if alias:
+        return f"/{name}/{client.get_model_version_by_alias(name, alias).version}"
+    versions = client.get_latest_versions(name, None if stage.lower() == "latest" else [stage])
+    if not versions:
+        raise ModelError(f"The registered model {name!r} has no version in the stage {stage!r}.")
+    return f"/{name}/{max(int(found.version) for found in versions)}"
+
+
+def read_mlmodel(path: Path, origin: str) -> MLmodel:
+    try:
+        described = yaml.safe_load(path.read_bytes())
+        flavours = described["flavors"]
+        columns = json.loads((described.get("signature") or {}).get("inputs") or "[]")
+        graph = flavours["onnx"]["data"] if "onnx" in flavours else None
+    except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"The MLmodel file of {origin} is damaged: {error!r}") from None
+    if graph is None:
+        recipe = next((_RECIPES[name] for name in flavours if name in _RECIPES), "its own exporter")
+        raise ModelError(
+            f"The MLflow model {origin} is not ONNX but {listing(flavours)}. Load it yourself, "
+            f"export it with {recipe}, and log the result with mlflow.onnx.log_model."
+        )
+    names = [column.get("name") for column in columns if column.get("type") != "tensor"]
+    is_named = bool(names) and all(isinstance(name, str) for name in names)
+    return MLmodel(graph, names if is_named else None)

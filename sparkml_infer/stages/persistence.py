@@ -1,0 +1,123 @@
+"""Saving and loading a stage. docs/saving.md describes the format."""
+
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.ml.util import MLReader, MLWriter
+
+import sparkml_infer
+from sparkml_infer.errors import PersistenceError
+from sparkml_infer.sources.reference import ModelReference
+from sparkml_infer.sources.uris import Uri
+from sparkml_infer.spark.storage import HadoopPath, java_reason
+from sparkml_infer.stages.saved_model import read_model, write_model
+
+FORMAT_VERSION = 1
+
+_STORAGE_ERRORS = (OSError, Py4JJavaError, PySparkException)
+_SIGNS_OF_DAMAGE = (ValueError, KeyError, TypeError, IndexError, pa.ArrowException)
+
+
+def class_path(stage_class: type) -> str:
+    """The public name of our own classes, so that their files can move."""
+    is_ours = stage_class.__module__.startswith(f"{sparkml_infer.__name__}.")
+    return f"{sparkml_infer.__name__ if is_ours else stage_class.__module__}.{stage_class.__name__}"
+
+
+class StageWriter(MLWriter):
+    def __init__(self, stage: Any) -> None:
+        super().__init__()
+        self._stage = stage
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Unlike Spark's writers, this keeps what it overwrites until it has succeeded."""
+        path = os.fspath(path)
+        try:
+            target = HadoopPath(self.sparkSession, path)
+            if target.exists() and not self.shouldOverwrite:
+                raise OSError("it already exists. Use write().overwrite().save(path).")
+            with tempfile.TemporaryDirectory() as scratch:
+                self._write_locally(Path(scratch))
+                target.replace_with(Path(scratch))
+        except _STORAGE_ERRORS as error:
+            raise _failure("Cannot save the stage to", path, java_reason(error)) from None
+
+    def _write_locally(self, folder: Path) -> None:
+        stage = self._stage
+        params = {param.name: value for param, value in stage._paramMap.items()}
+        model, entry = params.pop("model", None), None
+        if model is not None:
+            (folder / "model").mkdir()
+            entry = write_model(model, folder / "model" / "part-00000.parquet")
+        metadata = {
+            "class": class_path(type(stage)),
+            "timestamp": round(time.time() * 1000),
+            "sparkVersion": self.sparkSession.version,
+            "uid": stage.uid,
+            "paramMap": params,
+            "defaultParamMap": {param.name: v for param, v in stage._defaultParamMap.items()},
+            "formatVersion": FORMAT_VERSION,
+            "model": entry,
+        }
+        (folder / "metadata").mkdir()
+        (folder / "metadata" / "part-00000").write_text(json.dumps(metadata) + "\n")
+
+
+class StageReader(MLReader[Any]):
+    def __init__(self, stage_class: type) -> None:
+        super().__init__()
+        self._class = stage_class
+
+    def load(self, path: str | os.PathLike[str]) -> Any:
+        path = os.fspath(path)
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                return self._read(HadoopPath(self.sparkSession, path), Path(scratch))
+        except PersistenceError as error:
+            reason = str(error)
+        except _SIGNS_OF_DAMAGE as error:
+            reason = f"it is damaged ({error}). Restore or save it again."
+        except _STORAGE_ERRORS as error:
+            reason = f"it is damaged or cannot be read ({java_reason(error)})."
+        raise _failure("Cannot load the stage from", path, reason)
+
+    def _read(self, source: HadoopPath, scratch: Path) -> Any:
+        parts = _download_parts(source, "metadata", scratch)
+        if not parts:
+            raise PersistenceError("there is no saved stage there.")
+        metadata = json.loads(b"".join(part.read_bytes() for part in parts))
+        if metadata["class"] != class_path(self._class):
+            raise PersistenceError(f"it is a {metadata['class']}. Use that class's load().")
+        if metadata["formatVersion"] > FORMAT_VERSION:
+            raise PersistenceError(
+                f"it has format version {metadata['formatVersion']}, which is newer than this "
+                f"release's {FORMAT_VERSION}. Upgrade sparkml_infer."
+            )
+        model: ModelReference | None = None
+        if metadata["model"] is not None:
+            model = read_model(
+                metadata["model"], _download_parts(source, "model", scratch), scratch
+            )
+        stage = self._class()._resetUid(metadata["uid"])
+        stage._restore(metadata["defaultParamMap"], {**metadata["paramMap"], "model": model})
+        return stage
+
+
+def _download_parts(source: HadoopPath, folder: str, scratch: Path) -> list[Path]:
+    names = [name for name in (source / folder).names() or [] if name.startswith("part-")]
+    local = [scratch / f"{folder}-{number}" for number in range(len(names))]
+    for name, target in zip(names, local, strict=True):
+        (source / folder / name).download(target)
+    return local
+
+
+def _failure(what: str, path: str, reason: str) -> PersistenceError:
+    uri = Uri.parse(path)
+    return PersistenceError(f"{what} {uri or path}: {uri.scrub(reason) if uri else reason}")

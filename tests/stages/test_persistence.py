@@ -1,0 +1,247 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyspark.ml import PipelineModel
+from pyspark.ml.linalg import Vectors
+
+from sparkml_infer import (
+    OnnxClassifier,
+    OnnxRegressor,
+    OnnxTransformer,
+    ParamError,
+    PersistenceError,
+)
+from sparkml_infer.spark.storage import HadoopPath
+from sparkml_infer.stages import persistence
+from tests.support import models
+from tests.support.tables import FLOAT, array, frame_of
+
+FIXTURES = Path(__file__).parent / "saved"
+
+
+@pytest.fixture
+def frame(spark):
+    return frame_of(spark, x=(array(FLOAT), [[1.0, 1.0]]))
+
+
+@pytest.fixture
+def saved(spark, tmp_path):
+    OnnxTransformer(model=models.scale(2.0)).save(tmp_path / "stage")
+    return tmp_path / "stage"
+
+
+def result(stage, frame):
+    return stage.transform(frame).collect()[0].y
+
+
+def in_new_process(code, *arguments):
+    start = """if True:
+        import sys
+        from pyspark.ml import PipelineModel
+        from pyspark.sql import SparkSession
+        from sparkml_infer import *
+        builder = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false")
+        spark = builder.config("spark.driver.memory", "1g").getOrCreate()
+    """
+    command = [sys.executable, "-c", start + code, *map(str, arguments)]
+    finished = subprocess.run(command, capture_output=True, text=True, env=os.environ)
+    assert finished.returncode == 0, finished.stderr[-3000:]
+    return finished.stdout.strip()
+
+
+def test_pipeline_loads_in_a_new_process_without_its_source(spark, tmp_path):
+    source = models.save_with_external_weights(tmp_path / "source", 3).parent
+    (source / "config.json").write_text('{"id2label": {"0": "no", "1": "yes"}}')
+    PipelineModel([OnnxClassifier(model=source, batchSize=5)]).save(str(tmp_path / "saved"))
+    shutil.rmtree(source)
+    code = """
+        pipeline = PipelineModel.load(sys.argv[1])
+        (row,) = pipeline.transform(spark.sql("select array(1f, 2f) x")).collect()
+        print(pipeline.stages[0].getBatchSize(), row.rawPrediction, row.predictedLabel)
+    """
+    assert in_new_process(code, tmp_path / "saved") == "5 [3.0,6.0] yes"
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
+def test_stages_saved_by_every_format_and_spark_still_load(spark, folder):
+    """These folders are never remade: they stand for what users have saved."""
+    frame = frame_of(spark, x=(array(FLOAT), [[1.0, None]]))
+    rows = {
+        kind: kind.load(folder / kind.__name__).transform(frame).collect()[0][1:]
+        for kind in (OnnxTransformer, OnnxClassifier, OnnxRegressor)
+    }
+    assert rows[OnnxTransformer] == ([2, 6], None)
+    assert rows[OnnxClassifier] == (Vectors.dense(1, 3), 1, "yes")
+    assert rows[OnnxRegressor] == (4,)
+    pipeline = PipelineModel.load(str(folder / "PipelineModel"))
+    assert pipeline.transform(frame).collect()[0].prediction == 4
+
+
+def test_existing_folder_needs_overwrite(saved, frame):
+    stage = OnnxTransformer(model=models.scale(3.0))
+    with pytest.raises(PersistenceError, match=r"already exists.*overwrite"):
+        stage.save(saved)
+    assert result(OnnxTransformer.load(saved), frame) == [2, 2]
+    stage.write().overwrite().save(saved)
+    assert result(OnnxTransformer.load(saved), frame) == [3, 3]
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize("failing", ["writing", "moving aside", "moving in"])
+def test_failed_save_keeps_the_earlier_one(saved, frame, monkeypatch, failing):
+    steps, rename = iter(["moving aside", "moving in", "moving back"]), HadoopPath._rename
+
+    def fail(*_):
+        raise OSError("disk full")
+
+    def flaky_rename(*arguments):
+        (fail if next(steps) == failing else rename)(*arguments)
+
+    monkeypatch.setattr(HadoopPath, "_rename", flaky_rename)
+    if failing == "writing":
+        monkeypatch.setattr(persistence, "write_model", fail)
+    with pytest.raises(PersistenceError, match="disk full"):
+        OnnxTransformer(model=models.scale(3.0)).write().overwrite().save(saved)
+    assert result(OnnxTransformer.load(saved), frame) == [2, 2]
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_loaded_pipeline_is_saved_over_its_own_folder(frame, tmp_path):
+    path = str(tmp_path / "a pipeline")
+    PipelineModel([OnnxTransformer(model=models.scale(2.0))]).save(path)
+    PipelineModel.load(path).write().overwrite().save(path)
+    assert result(PipelineModel.load(path), frame) == [2, 2]
+
+
+def test_file_system_that_only_spark_writes(mounted, frame):
+    _, uri = mounted
+    for factor in (2.0, 3.0):
+        OnnxTransformer(model=models.scale(factor)).write().overwrite().save(f"{uri}/stage")
+    assert result(OnnxTransformer.load(f"{uri}/stage"), frame) == [3, 3]
+
+
+def test_stage_without_a_model(spark, tmp_path):
+    OnnxRegressor(batchSize=2).save(tmp_path / "stage")
+    loaded = OnnxRegressor.load(tmp_path / "stage")
+    assert (loaded.getModel(), loaded.getBatchSize()) == (None, 2)
+
+
+def drop_checksums(folder):
+    """Only Hadoop's local file system keeps these, and they would catch the edit first."""
+    for checksum in folder.rglob("*.crc"):
+        checksum.unlink()
+
+
+def edit_metadata(folder, change):
+    drop_checksums(folder)
+    path = folder / "metadata" / "part-00000"
+    metadata = json.loads(path.read_text())
+    change(metadata)
+    path.write_text(json.dumps(metadata))
+
+
+def test_changed_weights_are_caught_by_the_hash(saved):
+    path = saved / "model" / "part-00000.parquet"
+    (piece,) = pq.read_table(path).to_pylist()
+    pq.write_table(
+        pa.Table.from_pylist([{**piece, "bytes": models.scale(4.0).SerializeToString()}]), path
+    )
+    with pytest.raises(PersistenceError, match="damaged"):
+        OnnxTransformer.load(saved)
+    drop_checksums(saved)
+    with pytest.raises(PersistenceError, match="does not match its hash"):
+        OnnxTransformer.load(saved)
+
+
+@pytest.mark.parametrize("part", ["model/part-00000.parquet", "metadata/part-00000"])
+def test_cut_off_or_missing_part(saved, part):
+    drop_checksums(saved)
+    (saved / part).write_bytes((saved / part).read_bytes()[:100])
+    with pytest.raises(PersistenceError, match="damaged"):
+        OnnxTransformer.load(saved)
+    (saved / part).unlink()
+    with pytest.raises(PersistenceError, match=r"damaged|no saved stage"):
+        OnnxTransformer.load(saved)
+
+
+def test_newer_format_says_so(saved):
+    edit_metadata(saved, lambda metadata: metadata.update(formatVersion=2))
+    with pytest.raises(PersistenceError, match="format version 2, which is newer"):
+        OnnxTransformer.load(saved)
+
+
+def test_other_class_is_named(saved):
+    with pytest.raises(PersistenceError, match=r"it is a sparkml_infer\.OnnxTransformer"):
+        OnnxRegressor.load(saved)
+
+
+def test_saved_file_name_cannot_leave_the_folder(saved, tmp_path):
+    escape = tmp_path / "escaped.onnx"
+    edit_metadata(saved, lambda metadata: metadata["model"]["files"].update({str(escape): 1}))
+    with pytest.raises(PersistenceError, match="not named by its hash"):
+        OnnxTransformer.load(saved)
+    assert not escape.exists()
+
+
+@pytest.mark.parametrize("section", ["paramMap", "defaultParamMap"])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("customOps", ["/tmp/ops.so"]),
+        ("sessionOptions", {"enable_profiling": True}),
+        ("sessionOptions", {"session.some_later_option": "/tmp/out"}),
+        ("providerOptions", {"CUDAExecutionProvider": {"trt_engine_cache_path": "OUT"}}),
+    ],
+)
+def test_saved_library_or_path_is_not_used(saved, frame, section, name, value):
+    edit_metadata(saved, lambda metadata: metadata[section].update({name: value}))
+    loaded = OnnxTransformer.load(saved)
+    assert loaded.getOrDefault(name) == value
+    for stage in (loaded, loaded.copy(), PipelineModel([loaded]).copy({loaded.batchSize: 1})):
+        with pytest.raises(ParamError, match=f"loaded with {name}=.*must be set again"):
+            stage.transform(frame)
+    with pytest.raises(ParamError, match="must be set again"):
+        loaded.describe()
+
+
+def test_option_that_is_set_again_works(frame, tmp_path):
+    written = tmp_path / "optimised.onnx"
+    options = {"optimized_model_filepath": str(written)}
+    OnnxTransformer(model=models.scale(2.0), sessionOptions=options).save(tmp_path / "stage")
+    loaded = OnnxTransformer.load(tmp_path / "stage")
+    assert not written.exists()
+    assert result(loaded.setSessionOptions(loaded.getSessionOptions()), frame) == [2, 2]
+    assert written.exists()
+
+
+def test_harmless_options_need_no_confirming(frame, tmp_path):
+    options = {
+        "graph_optimization_level": "ORT_ENABLE_BASIC",
+        "session.intra_op.allow_spinning": "0",
+    }
+    OnnxTransformer(model=models.scale(2.0), sessionOptions=options).save(tmp_path / "stage")
+    assert result(OnnxTransformer.load(tmp_path / "stage"), frame) == [2, 2]
+
+
+@pytest.mark.slow
+def test_800_mb_model_with_a_1_gb_heap(tmp_path):
+    code = """
+        import numpy as np
+        from tests.support import models
+        table = np.arange(200_000_000, dtype=np.int32)
+        model = models.model("(int64[N] x) => (int32[N] y)", "y = Gather(table, x)", table=table)
+        OnnxTransformer(model=model).save(sys.argv[1])
+    """
+    in_new_process(code, tmp_path / "stage")
+    code = """
+        stage = OnnxTransformer.load(sys.argv[1])
+        print(stage.transform(spark.sql("select 199999999L x")).collect()[0].y)
+    """
+    assert in_new_process(code, tmp_path / "stage") == "199999999"
