@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from benchmarks.memory import report_memory
 from benchmarks.speed import report_speed
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Mlp
 
 
 def start_spark(*, reuse_workers: bool) -> SparkSession:
@@ -48,7 +48,7 @@ def main(names: tuple[str, ...], rounds: int, device: str, memory: bool) -> None
         if memory:
             print("\nPeak resident memory of a worker")
             with start_spark(reuse_workers=False) as spark:
-                for workload in workloads:
+                for workload in (each for each in workloads if isinstance(each, Mlp)):
                     for transport in ("auto", "pandas"):
                         report_memory(spark, workload, Path(folder), transport)
 

@@ -8,16 +8,15 @@ import psutil
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from benchmarks.contenders import ours
 from benchmarks.speed import drain
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Mlp
 
 ROWS, GROWTH = 100_000, 10
 
 
-def report_memory(spark: SparkSession, workload: Workload, folder: Path, transport: str) -> None:
+def report_memory(spark: SparkSession, workload: Mlp, folder: Path, transport: str) -> None:
     """Needs a session that does not reuse workers, so that each run starts from nothing."""
-    score = ours(workload.write_model(folder), transport, "cpu").score
+    score = workload.ours(workload.write_model(folder), transport=transport, device="cpu")
     features = F.array_repeat(F.rand(0).cast("float"), workload.width_in).alias("x")
     partitions = spark.sparkContext.defaultParallelism
     small, large = (

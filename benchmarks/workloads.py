@@ -1,21 +1,50 @@
-"""The models and data that are timed."""
+"""The models and data that are timed, and how each side scores them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
 from onnx import helper, numpy_helper
+from pyspark.ml.functions import array_to_vector, predict_batch_udf, vector_to_array
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DoubleType, FloatType, StructType
+
+from benchmarks.peer import peer_session
+from sparkml_infer import OnnxClassifier, OnnxTransformer
+
+Score = Callable[[DataFrame], DataFrame]
 
 HIDDEN_WIDTH = 128
 
 
+class Workload(Protocol):
+    name: str
+    rows: int
+
+    def write_model(self, folder: Path) -> Path: ...
+
+    def table(self, ids: np.ndarray, rng: np.random.Generator) -> pa.Table:
+        """The rows of one file."""
+
+    def ours(self, model: Path, **params: str) -> Score: ...
+
+    def peer(self, model: Path, batch_size: int, device: str) -> Score:
+        """Gives the same columns as `ours`."""
+
+    def numbers(self, scored: DataFrame) -> Column:
+        """Every result of a row in one array, to compare."""
+
+
 @dataclass(frozen=True)
-class Workload:
-    """A float array in, an MLP, a float array out."""
+class Mlp:
+    """A float array in, a float array out."""
 
     name: str
     rows: int
@@ -42,29 +71,113 @@ class Workload:
         onnx.save(model, path)
         return path
 
-    def write_data(self, folder: Path, files: int) -> Path:
-        """Uncompressed Parquet in equal files, so that every core gets the same work."""
-        rng = np.random.default_rng(1)
-        path = folder / self.name
-        path.mkdir()
-        for part, ids in enumerate(np.array_split(np.arange(self.rows), files)):
-            values = rng.standard_normal(len(ids) * self.width_in, dtype=np.float32)
-            offsets = np.arange(len(ids) + 1, dtype=np.int32) * self.width_in
-            table = pa.table({"id": ids, "x": pa.ListArray.from_arrays(offsets, values)})
-            pq.write_table(
-                table,
-                path / f"{part}.parquet",
-                compression="none",
-                use_dictionary=False,
-                row_group_size=20_000,
-            )
+    def table(self, ids: np.ndarray, rng: np.random.Generator) -> pa.Table:
+        values = rng.standard_normal(len(ids) * self.width_in, dtype=np.float32)
+        offsets = np.arange(len(ids) + 1, dtype=np.int32) * self.width_in
+        return pa.table({"id": ids, "x": pa.ListArray.from_arrays(offsets, values)})
+
+    def ours(self, model: Path, **params: str) -> Score:
+        stage = OnnxTransformer(model=model, **params)
+        return lambda frame: self._kept(stage.transform(frame))
+
+    def peer(self, model: Path, batch_size: int, device: str) -> Score:
+        def make_predict():
+            session = peer_session(model, device)
+            return lambda x: session.run(None, {"x": x})[0]
+
+        # Made once, so that workers keep the peer's session between runs too.
+        udf = predict_batch_udf(
+            make_predict,
+            return_type=ArrayType(FloatType(), containsNull=False),
+            batch_size=batch_size,
+            input_tensor_shapes=[[self.width_in]],
+        )
+        return lambda frame: self._kept(frame.withColumn("y", udf("x")))
+
+    def numbers(self, scored: DataFrame) -> Column:
+        return scored.y
+
+    def _kept(self, scored: DataFrame) -> DataFrame:
+        return scored if self.keeps_input else scored.drop("x")
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Double columns into a binary LightGBM model, exported as usual: with a ZipMap."""
+
+    name: str = "trees"
+    rows: int = 400_000
+    columns: tuple[str, ...] = tuple(f"c{index}" for index in range(30))
+
+    def write_model(self, folder: Path) -> Path:
+        import lightgbm
+        import onnxmltools
+
+        features = np.random.default_rng(0).standard_normal((5000, len(self.columns)))
+        labels = (features[:, :10].sum(axis=1) + features[:, 10] * features[:, 11] > 0).astype(int)
+        trained = lightgbm.LGBMClassifier(n_estimators=100, verbose=-1).fit(features, labels)
+        tensor = onnxmltools.convert.common.data_types.FloatTensorType([None, len(self.columns)])
+        path = folder / f"{self.name}.onnx"
+        onnx.save(onnxmltools.convert_lightgbm(trained, initial_types=[("x", tensor)]), path)
         return path
 
+    def table(self, ids: np.ndarray, rng: np.random.Generator) -> pa.Table:
+        return pa.table(
+            {"id": ids} | {name: rng.standard_normal(len(ids)) for name in self.columns}
+        )
 
-WORKLOADS = {
+    def ours(self, model: Path, **params: str) -> Score:
+        stage = OnnxClassifier(
+            model=model, inputCols=self.columns, rawPredictionCol="", predictedLabelCol="", **params
+        )
+        return stage.transform
+
+    def peer(self, model: Path, batch_size: int, device: str) -> Score:
+        def make_predict():
+            session = peer_session(model, device)
+
+            def predict(x):
+                labels, maps = session.run(None, {"x": x.astype(np.float32)})
+                probabilities = np.array([(row[0], row[1]) for row in maps])
+                return {"prediction": labels.astype(np.float64), "probability": probabilities}
+
+            return predict
+
+        results = StructType().add("prediction", "double")
+        results.add("probability", ArrayType(DoubleType(), containsNull=False))
+        udf = predict_batch_udf(make_predict, return_type=results, batch_size=batch_size)
+
+        def score(frame: DataFrame) -> DataFrame:
+            scored = frame.withColumn("results", udf(F.struct(*self.columns)))
+            probability = array_to_vector(scored.results.probability).alias("probability")
+            return scored.select(*frame.columns, probability, "results.prediction")
+
+        return score
+
+    def numbers(self, scored: DataFrame) -> Column:
+        return F.array_append(vector_to_array(scored.probability), scored.prediction)
+
+
+WORKLOADS: dict[str, Workload] = {
     workload.name: workload
     for workload in [
-        Workload("wide-out", rows=200_000, width_in=32, width_out=128, keeps_input=True),
-        Workload("wide-in", rows=400_000, width_in=384, width_out=10, keeps_input=False),
+        Mlp("wide-out", rows=200_000, width_in=32, width_out=128, keeps_input=True),
+        Mlp("wide-in", rows=400_000, width_in=384, width_out=10, keeps_input=False),
+        Trees(),
     ]
 }
+
+
+def write_data(workload: Workload, folder: Path, files: int) -> Path:
+    """Uncompressed Parquet in equal files, so that every core gets the same work."""
+    rng, path = np.random.default_rng(1), folder / workload.name
+    path.mkdir()
+    for part, ids in enumerate(np.array_split(np.arange(workload.rows), files)):
+        pq.write_table(
+            workload.table(ids, rng),
+            path / f"{part}.parquet",
+            compression="none",
+            use_dictionary=False,
+            row_group_size=20_000,
+        )
+    return path
