@@ -10,9 +10,13 @@ from pyspark.sql.types import StructField, StructType
 from sparkml_infer.errors import SchemaError, listing
 
 
+def quoted(name: str) -> str:
+    """Unquoted, Spark reads a dot as a struct field."""
+    return "`" + name.replace("`", "``") + "`"
+
+
 def column(name: str) -> Column:
-    """The column of exactly this name. Unquoted, Spark reads a dot as a struct field."""
-    return F.col("`" + name.replace("`", "``") + "`")
+    return F.col(quoted(name))
 
 
 def scratch_name() -> str:

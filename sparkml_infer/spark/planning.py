@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
+from sparkml_infer.model.options import CPU_PROVIDER
 from sparkml_infer.model.probe import Loading, probe
 from sparkml_infer.model.selection import Selection, select
 from sparkml_infer.model.variables import RowShape
@@ -64,7 +65,8 @@ def study(
     libraries = tuple(path for path in options.custom_ops if Path(path).is_file())
     loading = Loading(
         libraries,
-        lacks_libraries=libraries != options.custom_ops or bool(options.providers),
+        lacks_libraries=libraries != options.custom_ops
+        or bool(set(options.providers) - {CPU_PROVIDER}),
         on_gpu=options.settle(request.device).kind == "cuda",
     )
     stated = tuple(sorted(request.output_shapes.items()))

@@ -251,6 +251,24 @@ def test_300_mixed_columns_are_joined_in_the_order_given(score):
     assert results == {"y": [order, [-i for i in order]]}
 
 
+def test_joined_columns_keep_nulls_nan_and_big_longs_apart(score):
+    big = 2**53 + 1
+    columns = {f"n{i}": (LONG, [big + i, None if i == 1 else big, 1]) for i in range(4)}
+    columns |= {f"f{i}": (DOUBLE, [NAN, 1.0, None if i == 2 else NAN]) for i in range(4)}
+    model = models.model(
+        "(int64[N,4] n, float[N,4] f) => (int64[N,4] p, float[N,4] q)",
+        "p = Identity(n) q = Identity(f)",
+    )
+    inputs = {name: [f"{name}{i}" for i in range(4)] for name in "nf"}
+    assert same(
+        score(model, columns, inputs=inputs, fillNulls={"n1": 7}),
+        {
+            "p": [[big, big + 1, big + 2, big + 3], [big, 7, big, big], None],
+            "q": [[NAN] * 4, [1.0] * 4, None],
+        },
+    )
+
+
 def test_scalars_arrays_and_vectors_join(score):
     columns = {
         "a": (BOOL, [True, False]),

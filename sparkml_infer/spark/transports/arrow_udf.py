@@ -8,19 +8,20 @@ from pyspark.sql.pandas.functions import arrow_udf
 from pyspark.sql.types import StructType
 
 from sparkml_infer.scoring.plan import ScoringPlan
-from sparkml_infer.spark.transports.udf_call import append_once, arguments, plain_columns
+from sparkml_infer.spark.transports.packing import pack
+from sparkml_infer.spark.transports.udf_call import append_once, arguments
 from sparkml_infer.spark.worker import TaskScorer
 
 
 def append_results(
     frame: DataFrame, plan: ScoringPlan, result_type: StructType, name: str
 ) -> DataFrame:
+    sent, packing = pack(frame, plan.columns)
+
     def score_onnx(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
         scorer = TaskScorer(plan)
         for batch in batches:
-            yield from scorer.score(arguments(batch))
+            yield from scorer.score(packing.unpack(arguments(batch)))
 
     udf = arrow_udf(score_onnx, result_type)  # type: ignore[call-overload]
-    return append_once(
-        frame, plan, udf(*(sent for sent, _ in plain_columns(frame, plan.columns))), name
-    )
+    return append_once(frame, plan, udf(*(column for column, _ in sent)), name)

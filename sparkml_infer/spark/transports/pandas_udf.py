@@ -10,8 +10,9 @@ from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.types import StructType
 
 from sparkml_infer.scoring.plan import ScoringPlan
+from sparkml_infer.spark.transports.packing import pack
 from sparkml_infer.spark.transports.pandas_wire import encode
-from sparkml_infer.spark.transports.udf_call import append_once, arguments, plain_columns
+from sparkml_infer.spark.transports.udf_call import append_once, arguments
 from sparkml_infer.spark.worker import TaskScorer
 
 
@@ -29,14 +30,15 @@ class FinishedColumn(pd.arrays.ArrowExtensionArray):  # type: ignore[misc]
 def append_results(
     frame: DataFrame, plan: ScoringPlan, result_type: StructType, name: str
 ) -> DataFrame:
-    encoded = [encode(*plain) for plain in plain_columns(frame, plan.columns)]
+    sent, packing = pack(frame, plan.columns)
+    encoded = [encode(column, data_type) for column, data_type in sent]
     decoders = [decoder for _, decoder in encoded]
 
     def score_onnx(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
         scorer = TaskScorer(plan)
         for batch in batches:
             received = iter(arguments(batch))
-            for results in scorer.score([decode(received) for decode in decoders]):
+            for results in scorer.score(packing.unpack([decode(received) for decode in decoders])):
                 yield _to_pandas(results)
 
     udf = pandas_udf(score_onnx, result_type)  # type: ignore[call-overload]

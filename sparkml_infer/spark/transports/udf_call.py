@@ -4,7 +4,6 @@ from typing import TypeVar
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, UserDefinedType
 
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.spark.names import column
@@ -12,17 +11,6 @@ from sparkml_infer.spark.names import column
 Part = TypeVar("Part")
 
 COLUMNAR_INPUT = "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled"
-
-
-def plain_columns(frame: DataFrame, names: list[str]) -> list[tuple[Column, DataType]]:
-    """The named columns and their types, with each Vector as the struct that it is stored as."""
-    types = {field.name: field.dataType for field in frame.schema.fields}
-    return [
-        (_vector_struct(column(name)), data_type.sqlType())
-        if isinstance(data_type := types[name], UserDefinedType)
-        else (column(name), data_type)
-        for name in names
-    ]
 
 
 def arguments(received: Part | tuple[Part, ...]) -> list[Part]:
@@ -48,15 +36,3 @@ def _read_by_rows(frame: DataFrame, name: str) -> DataFrame:
     if not frame.sparkSession.conf.isModifiable(COLUMNAR_INPUT):
         return frame
     return frame.where(column(name).isNull() | column(name).isNotNull())
-
-
-def _vector_struct(vector: Column) -> Column:
-    """A dense Vector's indices are null, and Spark 4 takes quadratic time over null arrays."""
-    parts = F.unwrap_udt(vector)
-    indices = F.coalesce(parts["indices"], F.array().cast("array<int>"))
-    return F.struct(
-        parts["type"].alias("type"),
-        parts["size"].alias("size"),
-        indices.alias("indices"),
-        parts["values"].alias("values"),
-    )
