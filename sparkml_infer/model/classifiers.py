@@ -13,7 +13,8 @@ from sparkml_infer.model.graph import class_labels, read_graph, upstream
 from sparkml_infer.model.variables import Label, Variable
 
 _CLASSIFIERS = {"LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier"}
-_DECISIONS = _CLASSIFIERS | {"ArgMax", "Binarizer", "Greater", "GreaterOrEqual", "Less", "TopK"}
+_POSITIONS = {"ArgMax", "Binarizer", "Greater", "GreaterOrEqual", "Less"}
+_DECISIONS = _CLASSIFIERS | _POSITIONS | {"TopK"}
 _RENAMES = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze", "ZipMap"}
 # Probabilities stay probabilities when they are picked from, averaged or complemented.
 _PICKS = _RENAMES | {"ArrayFeatureExtractor", "Clip", "Gather", "Slice", "Split", "Transpose"}
@@ -30,6 +31,8 @@ class ClassifierGraph:
     classes: tuple[Label, ...] | None
     #: "probabilities", "margin", "logits", or "regression" for what is no class score.
     score_kind: str
+    #: The label is a class's position among the scores, and not its name.
+    label_is_position: bool
     #: Each score went through a sigmoid of its own.
     independent: bool = False
     #: An SVM's own margins: one for each pair of classes, positive for the pair's first.
@@ -41,8 +44,11 @@ def read_classifier(bundle: ModelBundle, chosen: str | None) -> ClassifierGraph:
     """`chosen` names the scores or the label, in place of the first output that fits."""
     model = read_graph(bundle)
     reader = _Reader(model.graph, {variable.name for variable in bundle.inputs})
-    scores = next((v.name for v in bundle.outputs if _holds_scores(v)), None)
-    labels = [variable.name for variable in bundle.outputs if _holds_labels(variable)]
+    decided = {v.name for v in bundle.outputs if reader.source_operator(v.name) in _POSITIONS}
+    labels = [v.name for v in bundle.outputs if _holds_labels(v) or v.name in decided]
+    scores = next(
+        (v.name for v in bundle.outputs if _holds_scores(v) and v.name not in labels), None
+    )
     label = next((name for name in labels if scores is None or reader.is_decided(name)), None)
     if chosen in labels:
         label, scores = chosen, scores if chosen == label else None
@@ -51,14 +57,14 @@ def read_classifier(bundle: ModelBundle, chosen: str | None) -> ClassifierGraph:
         related = label is not None and reader.depends_on(label, chosen)
         label, scores = label if related else None, chosen
 
-    classes = reader.classes(label) or reader.classes(scores)
+    classes = reader.classes(label) or reader.listed_classes(scores)
     if scores is None:
         if label is None:
             raise ModelError(
                 f"None of the outputs {', '.join(map(str, bundle.outputs))} holds labels or "
                 "scores. Name an inner tensor with modelOutput."
             )
-        return ClassifierGraph(label, None, classes, "margin")
+        return ClassifierGraph(label, None, classes, "margin", label in decided)
     source = reader.source_operator(scores)
     if reader.is_probability(scores):
         kind = "probabilities"
@@ -73,6 +79,7 @@ def read_classifier(bundle: ModelBundle, chosen: str | None) -> ClassifierGraph:
         scores,
         classes,
         kind,
+        label_is_position=label in decided,
         independent=source == "Sigmoid",
         pairwise=source == "SVMClassifier" and kind == "margin",
     )
@@ -111,17 +118,17 @@ class _Reader:
     def source_operator(self, name: str) -> str:
         return "".join(node.op_type for node in list(self._chain(name))[-1:])
 
-    def classes(self, name: str | None) -> tuple[Label, ...] | None:
+    def classes(self, label: str | None) -> tuple[Label, ...] | None:
         """The nearest list of classes. In an ensemble, those further in are only positions."""
-        for node in self._chain(name or ""):
-            if node.op_type in _CLASSIFIERS or node.op_type == "ZipMap":
-                return class_labels(node)
-            table = self._constants.get(node.input[0]) if node.input else None
-            if node.op_type in ("ArrayFeatureExtractor", "Gather") and table is not None:
-                if table.external_data or table.data_type == onnx.TensorProto.FLOAT:
-                    return None
+        for node in self._chain(label or ""):
+            is_lookup = node.op_type in ("ArrayFeatureExtractor", "Gather")
+            table = self._constants.get(node.input[0]) if is_lookup else None
+            if table is not None and not table.external_data:
                 return tuple(numpy_helper.to_array(table).ravel().tolist())
-        return None
+        return self.listed_classes(label)
+
+    def listed_classes(self, name: str | None) -> tuple[Label, ...] | None:
+        return next(filter(None, map(class_labels, self._chain(name or ""))), None)
 
     def is_probability(self, name: str) -> bool:
         """Whether every path back from `name` ends in something that makes probabilities."""
@@ -135,6 +142,8 @@ class _Reader:
             if node.op_type not in _PICKS | _MIXES:
                 return False
             operands = node.input[:1] if node.op_type in _PICKS else node.input
+            if self._varying.isdisjoint(operands):  # A lookup in a table of who knows what.
+                return False
             pending += self._varying.intersection(operands) - seen
             seen.update(operands)
         return True

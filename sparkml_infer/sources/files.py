@@ -73,7 +73,7 @@ def _remote_files(uri: Uri, scratch: Path) -> Files:
 
     spark = SparkSession.builder.getOrCreate() if SparkContext._active_spark_context else None
     if spark is not None and has_connector(spark, uri.scheme):
-        return SparkFiles(spark, uri, scratch)
+        return HadoopFiles(spark, uri, scratch)
     if uri.scheme in ("s3", "s3a"):  # PySpark from pip has no S3 connector.
         return S3Files(uri, scratch)
     problem = "Start a SparkSession first" if spark is None else "Add its connector to Spark"
@@ -90,7 +90,7 @@ class LocalFiles:
         return Path(path) if Path(path).is_file() else None
 
 
-class SparkFiles:
+class HadoopFiles:
     def __init__(self, spark: "SparkSession", uri: Uri, scratch: Path) -> None:
         self._spark, self._uri, self._scratch = spark, uri, scratch
         self._is_web = uri.scheme in ("http", "https")

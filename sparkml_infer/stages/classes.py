@@ -61,10 +61,12 @@ def make_head(
     multi_label = labels_per_row > 1 or (label is None and width > 1 and by_sigmoid)
 
     count = labels_per_row if labels_per_row > 1 else max(width, 2) if scores else None
-    own = None if multi_label else graph.classes
+    own: Sequence[Label] | None = None if multi_label else graph.classes
     # With more than two classes such margins are not one for each, and only the label decides.
     pairwise = graph.pairwise and label is not None and len(own or ()) > 2
-    classes = _classes(own, config, settings.classes, None if pairwise else count, label)
+    if own is None and label is not None and not (multi_label or graph.label_is_position):
+        own = _labels_given(label, settings.classes)
+    classes = _classes(own, config, settings.classes, None if pairwise else count)
     if (settings.threshold is not None or settings.top_k) and (scores is None or pairwise):
         raise ParamError("threshold and topK need a score for each class, and the model has none.")
     if settings.threshold is not None:
@@ -104,21 +106,26 @@ def _score_type(
     return graph.score_kind
 
 
+def _labels_given(label: OutputLayout, given: Sequence[Label] | None) -> Sequence[Label] | None:
+    """For labels that the graph does not list, the user's classes, if they are of that type."""
+    is_text = label.dtype == STRING
+    if given and isinstance(given[0], str) == is_text:
+        return given
+    if is_text:
+        raise ModelError(f"The graph does not list the labels of {label.name!r}. Set classes.")
+    return None
+
+
 def _classes(
     own: Sequence[Label] | None,
     config: ClassifierConfig,
     given: Sequence[Label] | None,
     count: int | None,
-    label: OutputLayout | None,
 ) -> Classes | None:
     """`count` is the number of classes, if the outputs show it."""
     source, shown = "classes", given
     if shown is None:
         source, shown = ("the graph", own) if own else (f"id2label in {CONFIG}", config.classes)
-    if own is None and label is not None and label.dtype == STRING:
-        if not (given and isinstance(given[0], str)):
-            raise ModelError(f"The graph does not list the labels of {label.name!r}. Set classes.")
-        own = given
     count = count or len(own or shown or ())
     if not count:
         return None

@@ -22,7 +22,7 @@ from sparkml_infer.stages.saved_model import read_model, write_model
 FORMAT_VERSION = 1
 
 _STORAGE_ERRORS = (OSError, Py4JJavaError, PySparkException)
-_SIGNS_OF_DAMAGE = (ValueError, KeyError, TypeError, IndexError, pa.ArrowException)
+_SIGNS_OF_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, pa.ArrowException)
 
 
 def class_path(stage_class: type) -> str:
@@ -106,7 +106,8 @@ class StageReader(MLReader[Any]):
                 metadata["model"], _download_parts(source, "model", scratch), scratch
             )
         stage = self._class()._resetUid(metadata["uid"])
-        stage._restore(metadata["defaultParamMap"], {**metadata["paramMap"], "model": model})
+        defaults = {k: v for k, v in metadata["defaultParamMap"].items() if k != "model"}
+        stage._restore(defaults, {**metadata["paramMap"], "model": model})
         return stage
 
 

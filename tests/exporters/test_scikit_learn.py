@@ -116,6 +116,15 @@ def test_svm_with_a_margin_for_each_pair_of_classes(score_alone, target):
         score_alone(model, ROWS, OnnxClassifier, topK=1)
 
 
+def test_outlier_detector_needs_its_classes(score_alone):
+    estimator = ensemble.IsolationForest(n_estimators=3, random_state=0)
+    model = export(estimator, None)
+    with pytest.raises(ModelError, match=r"label -1, which is not among.*Set classes"):
+        score_alone(model, ROWS, OnnxClassifier)
+    results = score_alone(model, ROWS, OnnxClassifier, classes=[-1, 1])
+    assert results["prediction"] == estimator.predict(X).tolist()
+
+
 @pytest.mark.parametrize("name", ["logistic", "boosting"])
 @pytest.mark.parametrize("target", ["binary", "integers"])
 def test_raw_scores_are_not_called_probabilities(score_alone, name, target):

@@ -154,6 +154,20 @@ def test_integer_output_that_is_no_label_is_passed_over(classify):
     assert classify(model, rows([2, 1]))["prediction"] == [0]
 
 
+def test_label_cast_to_float_is_not_taken_for_scores(classify):
+    model = models.model(
+        "(float[N,3] x) => (float[N] label, float[N,3] y)",
+        "y = Softmax(x) best = ArgMax<axis=1, keepdims=0>(y) label = Cast<to=1>(best)",
+    )
+    results = classify(model, rows([0, 0, 1000]), classes=[10, 20, 30])
+    assert (results["probability"], results["prediction"]) == ([[0, 0, 1]], [30])
+
+
+def test_scores_looked_up_in_a_table_are_logits(classify):
+    model = models.model("(int64[N] x) => (float[N,2] y)", "y = Gather(t, x)", t=[[1.0, 1.0]] * 3)
+    assert classify(model, {"x": (LONG, [0])})["probability"] == [[0.5, 0.5]]
+
+
 def test_nan_scores_choose_no_class(classify):
     columns = rows([NAN, 1], [0, 1])
     assert classify(models.logits(2), columns, handleInvalid="keep")["prediction"] == [None, 1]
