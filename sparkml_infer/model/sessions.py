@@ -13,6 +13,8 @@ from sparkml_infer.model.runtime_errors import load_failure, reason
 
 logger = logging.getLogger(__name__)
 
+RECORD_ASSIGNMENT = "session.record_ep_graph_assignment_info"
+
 
 def open_session(
     bundle: ModelBundle, device: Device, options: RuntimeOptions
@@ -76,7 +78,7 @@ def _create(
                 f"every worker: {reason(error)}"
             ) from None
     if device.kind == "cuda":
-        settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        settings.add_session_config_entry(RECORD_ASSIGNMENT, "1")
     try:
         session = onnxruntime.InferenceSession(
             str(bundle.graph_path), settings, list(providers.items()), enable_fallback=False

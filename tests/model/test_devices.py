@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 from sparkml_infer import DataBatch, Device, DeviceError, ParamError, load_model
-from sparkml_infer.model import cuda
+from sparkml_infer.model import cuda, sessions
 from sparkml_infer.model.options import RuntimeOptions
 from tests.support import models
 from tests.support.tables import FLOAT
@@ -93,6 +93,18 @@ def test_gpu_keeps_full_float_precision(device):
     assert model.device == Device("cuda", 0)
     # TF32 would be off by about 0.02.
     np.testing.assert_allclose(model.run(DataBatch(rows))["y"], rows @ weights, atol=1e-3)
+
+
+@pytest.mark.skipif(
+    not hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"),
+    reason="needs ONNX Runtime 1.24",
+)
+def test_session_whose_every_node_is_on_the_cpu_is_warned_of(caplog):
+    options = RuntimeOptions(session_options={sessions.RECORD_ASSIGNMENT: "1"}).for_session()
+    model = models.scale().SerializeToString()
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    sessions._warn_of_work_left_on_cpu(session, Device("cuda", 0))
+    assert "'Mul' cannot run on cuda:0" in caplog.text
 
 
 @pytest.mark.gpu
