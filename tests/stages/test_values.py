@@ -77,7 +77,8 @@ def test_every_type_is_exact_beside_a_null(score, depth):
 def test_rows_of_unequal_length_are_as_if_scored_alone(score, pad_value):
     model = models.model(
         "(int64[N,L] x) => (int64[N,L] twice, int64[N] total)",
-        "twice = Add(x, x) total = ReduceSum<keepdims=0>(x, axes)",
+        # CUDA's kernel refuses to sum an empty axis with keepdims=0.
+        "twice = Add(x, x) kept = ReduceSum(x, axes) total = Squeeze(kept, axes)",
         axes=[1],
     )
     rows = [[1, 2], [3, 4, 5, 6, 7], [], [8, 9, 10], [5, 5]]
