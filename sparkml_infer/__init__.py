@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from sparkml_infer.spark.schemas import variable_to_element_type as variable_to_element_type
     from sparkml_infer.spark.schemas import variable_to_schema as variable_to_schema
     from sparkml_infer.stages.classifier import OnnxClassifier as OnnxClassifier
+    from sparkml_infer.stages.embedder import OnnxEmbedder as OnnxEmbedder
     from sparkml_infer.stages.regressor import OnnxRegressor as OnnxRegressor
     from sparkml_infer.stages.transformer import OnnxTransformer as OnnxTransformer
 
@@ -53,6 +54,7 @@ _NAMES_BY_MODULE = {
     "model.variables": ["ARGUMENT_PREFIX", "OUTPUT_PREFIX", "Variable"],
     "spark.schemas": ["variable_to_array_schema", "variable_to_element_type", "variable_to_schema"],
     "stages.classifier": ["OnnxClassifier"],
+    "stages.embedder": ["OnnxEmbedder"],
     "stages.regressor": ["OnnxRegressor"],
     "stages.transformer": ["OnnxTransformer"],
 }

@@ -1,6 +1,8 @@
 """The errors that this package raises."""
 
+import importlib
 from collections.abc import Iterable
+from types import ModuleType
 
 _MOST_NAMES_LISTED = 40
 
@@ -17,6 +19,10 @@ class ModelError(SparkMLInferError):
     """The model cannot be read, loaded or scored by rows."""
 
 
+class UnknownOperatorError(ModelError):
+    """The runtime lacks one of the model's operators."""
+
+
 class DeviceError(SparkMLInferError):
     """The device or its libraries are missing or have failed. Never the fault of a row."""
 
@@ -31,6 +37,17 @@ class InvalidRowError(SparkMLInferError):
 
 class PersistenceError(SparkMLInferError):
     """A stage cannot be saved or loaded."""
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a library that one of this package's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ModelError(
+            f"{purpose} needs a library that this machine lacks ({error}). Install this package "
+            f"with its `{extra}` extra, on the driver and every worker."
+        ) from None
 
 
 def listing(names: Iterable[object]) -> str:

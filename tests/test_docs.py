@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sparkml_infer import OnnxClassifier, OnnxRegressor, OnnxTransformer
+from sparkml_infer import OnnxClassifier, OnnxEmbedder, OnnxRegressor, OnnxTransformer
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,7 +20,7 @@ def test_example_runs(spark, page, printed, monkeypatch, capsys):
     assert printed in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("stage", [OnnxTransformer, OnnxClassifier, OnnxRegressor])
+@pytest.mark.parametrize("stage", [OnnxTransformer, OnnxClassifier, OnnxRegressor, OnnxEmbedder])
 def test_every_param_is_in_the_manual(stage):
     manual = (ROOT / "docs/stages.md").read_text()
     assert [param.name for param in stage().params if f"`{param.name}`" not in manual] == []

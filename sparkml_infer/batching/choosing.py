@@ -34,8 +34,9 @@ def split_by_budget(
         rows = rows[count:]
 
 
-def windows(row_bytes: Indices, budget: int) -> Iterator[range]:
-    """Consecutive runs of rows that each hold about `budget` bytes."""
-    window_of_row = (np.cumsum(row_bytes) - row_bytes) // budget
-    edges = [0, *(np.flatnonzero(np.diff(window_of_row)) + 1).tolist(), len(row_bytes)]
+def windows(row_bytes: Indices, budget: int, multiple: int = 1) -> Iterator[range]:
+    """Consecutive runs of rows that each hold about `budget` bytes, in whole `multiple`s."""
+    window_of_row = (np.cumsum(row_bytes) - row_bytes)[::multiple] // budget
+    starts = (np.flatnonzero(np.diff(window_of_row)) + 1) * multiple
+    edges = [0, *starts.tolist(), len(row_bytes)]
     return map(range, edges[:-1], edges[1:])

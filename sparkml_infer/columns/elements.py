@@ -19,6 +19,8 @@ def read_elements(
 ) -> Array:
     """`array` in the input's dtype. Row i owns the values from `bounds[i]` to `bounds[i + 1]`."""
 
+    verb = "has a tokenizer that gives" if plan.holds_tokens else "holds"
+
     def refuse(unfit: Mask, expectation: str) -> None:
         positions = np.flatnonzero(unfit)
         rows, first = np.unique(owners(bounds, positions), return_index=True)
@@ -26,7 +28,7 @@ def read_elements(
         faults.mark_invalid(
             rows,
             lambda row: (
-                f"Column {column.name!r} holds "
+                f"Column {column.name!r} {verb} "
                 f"{column.fill if culprits[row] is None else culprits[row]}, "
                 f"but the input {plan.variable} takes {expectation}."
             ),

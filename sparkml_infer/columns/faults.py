@@ -1,4 +1,4 @@
-"""Which rows get no result, and why."""
+"""Which rows get no result and why, and which get one for only a part of their input."""
 
 from collections.abc import Callable
 
@@ -13,6 +13,7 @@ class RowFaults:
     def __init__(self, count: int) -> None:
         self.missing: Mask = np.zeros(count, bool)
         self.invalid: Mask = np.zeros(count, bool)
+        self.truncated: Mask = np.zeros(count, bool)
         self.reasons = np.full(count, None, object)
 
     @property
@@ -28,3 +29,6 @@ class RowFaults:
         fresh = rows[~(self.missing[rows] | self.invalid[rows])]
         self.reasons[fresh] = [reason(row) for row in fresh.tolist()]
         self.invalid[fresh] = True
+
+    def mark_row_invalid(self, row: int, reason: str) -> None:
+        self.mark_invalid(np.array([row]), lambda _: reason)

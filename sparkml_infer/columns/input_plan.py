@@ -28,6 +28,8 @@ class InputPlan:
     zero_as_missing: bool = False
     #: The length of the table that the values index, if they do.
     table_size: int | None = None
+    #: The values come from a tokenizer.
+    holds_tokens: bool = False
 
     @property
     def dtype(self) -> DType:

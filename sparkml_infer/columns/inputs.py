@@ -9,16 +9,16 @@ from sparkml_infer.columns.elements import read_elements
 from sparkml_infer.columns.faults import RowFaults
 from sparkml_infer.columns.fitting import fit_shapes, misfit_text
 from sparkml_infer.columns.input_plan import ColumnPlan, InputPlan
-from sparkml_infer.columns.ragged import DenseRows, JoinedRows, Rows, within
+from sparkml_infer.columns.ragged import DenseRows, JoinedRows, Rows, ShapedRows, within
 from sparkml_infer.columns.vectors import read_vectors
 
 
 class InputRows:
-    """Reads and checks the columns once, then gives a tensor for any choice of usable rows."""
+    """Checks the rows' shapes once, then gives a tensor for any choice of usable rows."""
 
-    def __init__(self, batch: pa.RecordBatch, plan: InputPlan, faults: RowFaults) -> None:
+    def __init__(self, values: ShapedRows, plan: InputPlan, faults: RowFaults) -> None:
         self.plan = plan
-        self._rows, found = _read_columns(batch, plan, faults)
+        self._rows, found = values
         self.shapes, unfit = fit_shapes(found, plan)
         faults.mark_invalid(np.flatnonzero(unfit), lambda row: misfit_text(found[row], plan))
 
@@ -36,9 +36,7 @@ class InputRows:
         return padded
 
 
-def _read_columns(
-    batch: pa.RecordBatch, plan: InputPlan, faults: RowFaults
-) -> tuple[Rows, Indices]:
+def read_columns(batch: pa.RecordBatch, plan: InputPlan, faults: RowFaults) -> ShapedRows:
     pairs = [(batch.column(column.name), column) for column in plan.columns]
     if len(pairs) == 1:
         return _read_column(*pairs[0], plan, faults)
@@ -56,6 +54,6 @@ def _read_columns(
 
 def _read_column(
     array: pa.Array, column: ColumnPlan, plan: InputPlan, faults: RowFaults
-) -> tuple[Rows, Indices]:
+) -> ShapedRows:
     read = read_vectors if pa.types.is_struct(array.type) else read_array
     return read(array, column, plan, faults)

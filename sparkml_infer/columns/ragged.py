@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,10 @@ class Rows(Protocol):
 
     def flat(self, rows: Indices) -> Array:
         """The values of `rows`, end to end. May be a view."""
+
+
+#: A column's values, and each row's shape.
+ShapedRows: TypeAlias = tuple[Rows, Indices]
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,22 @@ class JoinedRows:
             joined[spans(starts, sizes)] = values
             starts = starts + sizes
         return joined
+
+
+@dataclass(frozen=True)
+class ListedRows:
+    """Large rows, each in an array of its own, which joining ahead would only copy twice."""
+
+    arrays: Sequence[Array]
+    sizes: Indices
+
+    @classmethod
+    def shaped(cls, arrays: Sequence[Array], rank: int) -> ShapedRows:
+        shapes = np.array([array.shape for array in arrays], np.int64).reshape(-1, rank)
+        return cls(arrays, shapes.prod(axis=1)), shapes
+
+    def flat(self, rows: Indices) -> Array:
+        return np.concatenate([self.arrays[row].ravel() for row in rows])
 
 
 def bounds_of(sizes: Indices) -> Indices:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import onnx
 from onnx import helper, shape_inference
 
-from sparkml_infer.model.graph import names_read, to_variable, with_nested
+from sparkml_infer.model.graph import names_read, to_variable, upstream, with_nested
 from sparkml_infer.model.variables import Variable
 
 # Shape inference reads small constants, such as a Reshape's target. Larger ones are weights.
@@ -124,3 +124,9 @@ def table_sizes(graph: onnx.GraphProto, inputs: set[str]) -> dict[str, int]:
             name = origin[node.input[1]]
             sizes[name] = min(size, sizes.get(name, size))
     return sizes
+
+
+def features_before(graph: onnx.GraphProto, output: str) -> str | None:
+    """What the last dense layer before `output` reads."""
+    dense = [node for node in upstream(graph, {output}) if node.op_type in ("Gemm", "MatMul")]
+    return str(dense[0].input[0]) if dense else None

@@ -11,6 +11,9 @@ from sparkml_infer.errors import ModelError
 from sparkml_infer.model.dtypes import DType
 from sparkml_infer.model.variables import Label, RowShape, shape_text
 
+#: In `follows`, the tokens of a text model of fixed length, which are no dynamic axis.
+FIXED_TOKENS = -1
+
 
 @dataclass(frozen=True)
 class OutputLayout:

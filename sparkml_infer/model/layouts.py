@@ -99,7 +99,7 @@ def _is_folded_row_by_row(seen: Mapping[int, Array]) -> bool:
         return False
     alone, together = seen[1].ravel(), seen[3]
     in_turn, in_blocks = together[: len(together) // 3], together[::3]
-    return _close(alone, in_turn.ravel(), 1e-4) and not _close(alone, in_blocks.ravel(), 1e-4)
+    return close(alone, in_turn.ravel(), 1e-4) and not close(alone, in_blocks.ravel(), 1e-4)
 
 
 def depends_on_neighbours(layout: OutputLayout, evidence: Evidence) -> bool:
@@ -109,10 +109,10 @@ def depends_on_neighbours(layout: OutputLayout, evidence: Evidence) -> bool:
     if not (is_plain and layout.dtype.kind == "f" and {2, 3} <= set(seen)):
         return False
     of_two, of_three = (layout.by_row(seen[rows], rows)[0] for rows in (2, 3))
-    return not _close(of_two, of_three, 0.05)
+    return not close(of_two, of_three, 0.05)
 
 
-def _close(first: Array, second: Array, tolerance: float) -> bool:
+def close(first: Array, second: Array, tolerance: float) -> bool:
     if first.dtype.kind != "f":
         return bool(np.array_equal(first, second))
     scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))

@@ -14,6 +14,10 @@ from sparkml_infer.model.devices import CPU, Device
 
 CPU_PROVIDER = "CPUExecutionProvider"
 GPU_PROVIDERS = (CUDA_PROVIDER, "TensorrtExecutionProvider")
+#: The precisions for which the graph is converted.
+CONVERTED = ("int8", "fp16")
+GPU_PRECISIONS = ("tf32", "fp16")
+_UNFIT_DEVICE = {"int8": "cuda", **dict.fromkeys(GPU_PRECISIONS, "cpu")}
 _FATAL_ONLY = 4
 
 
@@ -26,11 +30,13 @@ class RuntimeOptions:
     provider_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     #: Libraries of custom operators.
     custom_ops: tuple[str, ...] = ()
+    precision: str = "model"
 
     def cache_key(self) -> str:
         per_provider = sorted((k, sorted(v.items())) for k, v in self.provider_options.items())
         settings = sorted(self.session_options.items())
-        return repr((self.num_threads, settings, self.providers, per_provider, self.custom_ops))
+        others = (self.num_threads, self.providers, self.custom_ops, self.precision)
+        return repr((settings, per_provider, others))
 
     def check(self, device: Device) -> None:
         """Raise now what making a session would raise later, on a worker."""
@@ -44,7 +50,16 @@ class RuntimeOptions:
             )
 
     def settle(self, device: Device) -> Device:
-        """The device, given that a list of providers implies one."""
+        """The device, given that the providers or the precision may imply one."""
+        device = self._given_providers(device)
+        if device.kind == _UNFIT_DEVICE.get(self.precision):
+            raise ParamError(
+                f"precision={self.precision!r} is not for the device '{device}'. 'int8' is for a "
+                "CPU, and 'tf32' and 'fp16' are for a GPU."
+            )
+        return CPU if self.precision == "int8" else device
+
+    def _given_providers(self, device: Device) -> Device:
         if not self.providers:
             return device
         implied = Device("cuda") if set(self.providers) & set(GPU_PROVIDERS) else CPU
@@ -62,7 +77,8 @@ class RuntimeOptions:
         for name in names:
             chosen[name] = {"device_id": device.index} if name in GPU_PROVIDERS else {}
             if name == CUDA_PROVIDER:
-                chosen[name]["use_tf32"] = 0  # The default rounds float32 to 10 bits.
+                # The runtime's default is to round float32 to 10 bits.
+                chosen[name]["use_tf32"] = int(self.precision in GPU_PRECISIONS)
             chosen[name].update(self.provider_options.get(name, {}))
         return chosen
 

@@ -7,17 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.errors import ModelError, UnknownOperatorError, listing
 from sparkml_infer.model import analysis
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout, RowCost
 from sparkml_infer.model.bundle import ModelBundle
-from sparkml_infer.model.devices import CPU
 from sparkml_infer.model.graph import UNDECLARED, read_graph
 from sparkml_infer.model.layouts import Evidence, depends_on_neighbours, find_layout, stated_layout
-from sparkml_infer.model.loaded import LoadedModel
-from sparkml_infer.model.options import RuntimeOptions
-from sparkml_infer.model.runtime_errors import UNKNOWN_OPERATOR_ADVICE
-from sparkml_infer.model.trials import Trials, run_trials, sample_shape
+from sparkml_infer.model.trials import Trials, load_for_trials, run_trials, sample_shape
 from sparkml_infer.model.variables import (
     RowShape,
     Variable,
@@ -28,8 +24,6 @@ from sparkml_infer.model.variables import (
 
 logger = logging.getLogger(__name__)
 
-# A few rows are run, so optimising the graph would cost more than it saves.
-_UNOPTIMISED = {"graph_optimization_level": "ORT_DISABLE_ALL"}
 _DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul"}
 
 
@@ -50,6 +44,7 @@ def probe(
     loading: Loading,
     *,
     padded: bool,
+    warns: bool = True,
 ) -> Behaviour:
     """How the model treats rows of `row_shapes`, one for each input.
 
@@ -64,9 +59,9 @@ def probe(
     trials = Trials()
     if any(output.name not in stated for output in bundle.outputs):
         trials = _trials(bundle, row_shapes, declared_size, loading, padded)
-    size = declared_size
+    size, warn = declared_size, logger.warning if warns else logger.debug
     if declared_size is None and set(trials.by_rows) == {1}:
-        logger.warning(
+        warn(
             "The model declares a dynamic batch size but runs only one row at a time, which is "
             "slow. Look for a reshape that hard-codes the batch size, and export it again."
         )
@@ -78,7 +73,7 @@ def probe(
     input_names = {variable.name for variable in bundle.inputs}
     table_sizes = analysis.table_sizes(model.graph, input_names)
     if analysis.has_targets_without_trees(model.graph):
-        logger.warning(
+        warn(
             "Some of the model's targets have no trees, so the export is probably wrong, as "
             "onnxmltools' is for XGBoost with several targets. Export one model for each target."
         )
@@ -100,7 +95,7 @@ def probe(
         else find_layout(v, evidence)
         for v in bundle.outputs
     }
-    if size != 1:
+    if size != 1 and warns:
         _warn_if_neighbours_matter(bundle, layouts, evidence)
     return Behaviour(
         outputs=layouts,
@@ -118,11 +113,10 @@ def _trials(
     loading: Loading,
     padded: bool,
 ) -> Trials:
-    options = RuntimeOptions(session_options=_UNOPTIMISED, custom_ops=loading.custom_ops)
     try:
-        model = LoadedModel(bundle, CPU, options)
+        model = load_for_trials(bundle, loading.custom_ops)
     except ModelError as error:
-        needs_library = UNKNOWN_OPERATOR_ADVICE in str(error)
+        needs_library = isinstance(error, UnknownOperatorError)
         if not (loading.lacks_libraries or (loading.on_gpu and not needs_library)):
             raise
         logger.info("The driver cannot run the model, so its declared shapes stand. %s", error)

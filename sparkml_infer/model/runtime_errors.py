@@ -2,7 +2,13 @@
 
 import re
 
-from sparkml_infer.errors import DeviceError, InvalidRowError, ModelError, SparkMLInferError
+from sparkml_infer.errors import (
+    DeviceError,
+    InvalidRowError,
+    ModelError,
+    SparkMLInferError,
+    UnknownOperatorError,
+)
 
 # Not just "cuda": a bad value's message holds the source path of the kernel that refused it.
 _DEVICE_FAULT = re.compile(
@@ -12,7 +18,6 @@ _DEVICE_FAULT = re.compile(
     re.IGNORECASE,
 )
 _REFUSED_VALUES = {"InvalidArgument", "Fail", "RuntimeException"}
-UNKNOWN_OPERATOR_ADVICE = "If it is a custom operator, give its library with customOps."
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|\S+\.(cc|h|cu|cuh):\d+ (\w+ )?([^()]{0,200}\(.*?\)( const)?( \[with .*?\])? )?"
@@ -43,9 +48,12 @@ def load_failure(error: Exception, device: object) -> SparkMLInferError:
         )
     if _is_device_fault(error):
         return DeviceError(f"Cannot use {device}: {text}")
-    is_unknown = "not a registered function/op" in text or "No Op registered" in text
-    advice = f". {UNKNOWN_OPERATOR_ADVICE}" if is_unknown else ""
-    return ModelError(f"ONNX Runtime cannot load the model: {text}{advice}")
+    if "not a registered function/op" in text or "No Op registered" in text:
+        return UnknownOperatorError(
+            f"ONNX Runtime cannot load the model: {text}. If it is a custom operator, give its "
+            "library with customOps."
+        )
+    return ModelError(f"ONNX Runtime cannot load the model: {text}")
 
 
 def run_failure(error: Exception, device: object) -> SparkMLInferError:

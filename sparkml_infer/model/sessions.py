@@ -33,6 +33,8 @@ def open_session(
         # A GPU that sits idle is worth a warning. Having none is not.
         level = logging.WARNING if cuda.gpu_count() else logging.INFO
         logger.log(level, "Device auto chose cpu. %s", error)
+        if options.precision == "fp16":
+            logger.warning("On a CPU, precision='fp16' loses accuracy and gains no speed.")
         return _create(bundle, CPU, options), CPU
     if device.kind == "auto":
         logger.info("Device auto chose %s, because CUDA loaded and that GPU is visible.", gpu)

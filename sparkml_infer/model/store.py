@@ -10,23 +10,22 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 _CHUNK_BYTES = 1 << 22
 
 
 def put_bytes(data: bytes, suffix: str) -> Path:
-    return _put([data], suffix)
+    stored = _folder() / f"{hashlib.sha256(data).hexdigest()}{suffix}"
+    return stored if stored.exists() else _put([data], suffix)
 
 
 def put_file(source: Path, suffix: str) -> Path:
-    return _put(chunks(source), suffix)
-
-
-def chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+    if source.parent == _folder() and source.suffix == suffix:
+        return source
+    with source.open("rb") as file:
+        return _put(iter(lambda: file.read(_CHUNK_BYTES), b""), suffix)
 
 
 def _put(content: Iterable[bytes], suffix: str) -> Path:

@@ -10,8 +10,11 @@ import numpy as np
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.errors import SparkMLInferError
+from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.devices import CPU
 from sparkml_infer.model.dtypes import STRING, DType
 from sparkml_infer.model.loaded import LoadedModel
+from sparkml_infer.model.options import RuntimeOptions
 from sparkml_infer.model.variables import RowShape, tensor_dtype
 
 logger = logging.getLogger(__name__)
@@ -28,6 +31,13 @@ class Trials:
     by_rows: Mapping[int, Mapping[str, Array]] = field(default_factory=dict)
     #: The largest of those runs again, with each dynamic axis at `stretched_length`.
     stretched: Mapping[str, Array] | None = None
+
+
+def load_for_trials(bundle: ModelBundle, custom_ops: tuple[str, ...]) -> LoadedModel:
+    """A few rows are run, so optimising the graph would cost more than it saves."""
+    unoptimised = {"graph_optimization_level": "ORT_DISABLE_ALL"}
+    options = RuntimeOptions(session_options=unoptimised, custom_ops=custom_ops)
+    return LoadedModel(bundle, CPU, options)
 
 
 def stretched_length(length: int, axis: int) -> int:
@@ -52,7 +62,7 @@ def run_trials(
 
     def attempt(rows: int, length: int, varied: bool, longer: bool) -> dict[str, Array] | None:
         data = [
-            _made_up((rows, *sample_shape(shape, length, longer)), tensor_dtype(variable), varied)
+            made_up((rows, *sample_shape(shape, length, longer)), tensor_dtype(variable), varied)
             for variable, shape in zip(model.inputs, row_shapes, strict=True)
         ]
         try:
@@ -77,7 +87,7 @@ def run_trials(
     return best
 
 
-def _made_up(shape: tuple[int, ...], dtype: DType, varied: bool) -> Array:
+def made_up(shape: tuple[int, ...], dtype: DType, varied: bool) -> Array:
     """Rows that differ, to show whose values are whose, or else ones.
 
     Never zeros: an integer division by zero kills older runtimes.

@@ -1,4 +1,4 @@
-"""The rows of one Arrow batch, as batches for the model."""
+"""Rows of an Arrow batch, as batches for the model."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,11 @@ import pyarrow as pa
 from sparkml_infer.batching.arrays import Indices
 from sparkml_infer.batching.choosing import group_equal, split_by_budget, split_by_count, windows
 from sparkml_infer.batching.data_batch import DataBatch
+from sparkml_infer.columns.encoders import Resources
 from sparkml_infer.columns.faults import RowFaults
-from sparkml_infer.columns.inputs import InputRows
+from sparkml_infer.columns.inputs import InputRows, read_columns
+from sparkml_infer.columns.ragged import ShapedRows
+from sparkml_infer.model.behaviour import FIXED_TOKENS
 from sparkml_infer.scoring.plan import ScoringPlan
 
 #: Results are handed to Spark in pieces of about this size, far below Arrow's 2 GiB.
@@ -17,10 +20,17 @@ WINDOW_BYTES = 64 << 20
 
 
 class Feed:
-    def __init__(self, batch: pa.RecordBatch, plan: ScoringPlan) -> None:
+    def __init__(self, batch: pa.RecordBatch, plan: ScoringPlan, resources: Resources) -> None:
         self._plan = plan
         self.faults = RowFaults(batch.num_rows)
-        self._inputs = [InputRows(batch, input_plan, self.faults) for input_plan in plan.inputs]
+        plans = {each.variable.name: each for each in plan.inputs}
+        values: dict[str, ShapedRows] = {}
+        for encoder in plan.encoders:
+            values |= encoder.encode(batch, plans, self.faults, resources)
+        self._inputs = [
+            InputRows(values.get(name) or read_columns(batch, each, self.faults), each, self.faults)
+            for name, each in plans.items()
+        ]
         self._shapes = np.hstack([rows.shapes for rows in self._inputs])
         self._pads = any(input_plan.pad_value is not None for input_plan in plan.inputs)
         self._lengths: dict[int, Indices] = {}
@@ -48,8 +58,13 @@ class Feed:
 
     def padding(self, rows: Indices, axis: int) -> Indices:
         """How much a batch of `rows` adds to each of them along a dynamic row axis."""
-        lengths = self._lengths[axis][rows]
-        added: Indices = lengths.max() - lengths
+        if axis == FIXED_TOKENS:
+            tokens = next(each for each in self._inputs if each.plan.holds_tokens)
+            lengths, longest = tokens.shapes[rows, 0], tokens.plan.row_shape[0] or 0
+        else:
+            lengths = self._lengths[axis][rows]
+            longest = int(lengths.max())
+        added: Indices = longest - lengths
         return added
 
     def _group_keys(self) -> Indices:

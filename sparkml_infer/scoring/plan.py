@@ -1,7 +1,9 @@
 """Everything that a worker needs to know. It travels inside the task, so it holds no weights."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from sparkml_infer.columns.encoders import Encoder
 from sparkml_infer.columns.input_plan import InputPlan
 from sparkml_infer.columns.outputs import Field
 from sparkml_infer.model.behaviour import RowCost
@@ -24,6 +26,8 @@ class ScoringPlan:
     options: RuntimeOptions
     #: In the order of the model's inputs.
     inputs: tuple[InputPlan, ...]
+    #: They make the values of some of those inputs.
+    encoders: tuple[Encoder, ...]
     heads: tuple[Head, ...]
     #: None: as many rows as fit the byte budget.
     batch_size: int | None
@@ -33,6 +37,12 @@ class ScoringPlan:
     raises_on_invalid: bool
     #: Whether the results end with REASON_FIELD: why a row got none, else null.
     gives_reasons: bool
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files that a worker needs."""
+        names = [name for encoder in self.encoders for name in encoder.files]
+        return [*self.bundle.paths, *(self.bundle.folder / name for name in names)]
 
     @property
     def columns(self) -> list[str]:

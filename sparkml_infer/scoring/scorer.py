@@ -1,20 +1,25 @@
 """The one scorer: Arrow batches in, Arrow batches out."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from sparkml_infer.batching.arrays import Indices
+from sparkml_infer.batching.arrays import Array, Indices
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.batching.stream import BatchStream
 from sparkml_infer.columns.outputs import Nested, to_column
 from sparkml_infer.errors import InvalidRowError, listing
 from sparkml_infer.model.cache import cached_model
+from sparkml_infer.model.options import CONVERTED
 from sparkml_infer.scoring.feed import Feed
 from sparkml_infer.scoring.heads import Padding
+from sparkml_infer.scoring.loading import load_feeds
 from sparkml_infer.scoring.plan import REASON_FIELD, ScoringPlan, wire_name
+
+logger = logging.getLogger(__name__)
 
 #: The automatic batch size keeps a run's widest tensor within this. A CPU is fastest when it stays
 #: in cache; a GPU needs more to be kept busy.
@@ -30,10 +35,14 @@ class Scorer:
 
     def score(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """The results for `batch`, a row for each row and in order, in one piece or several."""
-        feed = Feed(batch, self._plan)
-        self._raise_if_asked(feed)
-        for window in feed.windows():
-            yield self._score_window(feed, window)
+        truncated = 0
+        for feed in load_feeds(batch, self._plan, self._model.device):
+            self._raise_if_asked(feed)
+            for window in feed.windows():
+                yield self._score_window(feed, window)
+            truncated += int((feed.faults.truncated & feed.faults.usable).sum())
+        if truncated:
+            logger.warning("%d of %d rows were truncated to maxLength.", truncated, len(batch))
 
     def _score_window(self, feed: Feed, window: range) -> pa.RecordBatch:
         chosen = feed.choose_batches(window, BATCH_BYTES[self._model.device.kind])
@@ -71,17 +80,30 @@ class Scorer:
             yield from self._run_or_halve(feed, feed.make_batch(half))
 
     def _run(self, batch: DataBatch, padding: Padding) -> dict[str, Nested]:
+        self._check_finite(batch.data, "input")
         # Filler is cut here and not by the model, so that the layout is checked on all of it.
         outputs = self._model.run(DataBatch(batch.data) if batch.pad else batch)
         tensors = {
             name: layout.by_row(outputs[name], batch.size)[: batch.size - batch.pad]
             for name, layout in self._layouts.items()
         }
+        self._check_finite(tensors.values(), "result")
         return {
             wire_name(index, field): result
             for index, head in enumerate(self._plan.heads)
             for field, result in head.finish(tensors, padding).items()
         }
+
+    def _check_finite(self, tensors: Iterable[Array], what: str) -> None:
+        """int8 would turn a NaN into a number, and in fp16 one is the sign of an overflow."""
+        precision = self._plan.options.precision
+        if precision in CONVERTED and not all(
+            np.isfinite(tensor).all() for tensor in tensors if tensor.dtype.kind == "f"
+        ):
+            raise InvalidRowError(
+                f"The {what} holds NaN or an infinity, which precision={precision!r} cannot "
+                "score. Unset precision for such rows."
+            )
 
     def _raise_if_asked(self, feed: Feed) -> None:
         if self._plan.raises_on_invalid and feed.faults.invalid.any():

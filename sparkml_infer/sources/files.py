@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from sparkml_infer.errors import ModelError
-from sparkml_infer.sources import mlflow_models
+from sparkml_infer.sources import hub, mlflow_models
 from sparkml_infer.sources.uris import Uri
 
 if TYPE_CHECKING:
@@ -32,21 +32,28 @@ class Files(Protocol):
 def is_remote(location: str) -> bool:
     """Whether it is a URI that Spark's file systems may be needed for."""
     uri = Uri.parse(location)
-    if uri is None or uri.scheme in mlflow_models.SCHEMES:
+    if uri is None or uri.scheme in (*mlflow_models.SCHEMES, hub.SCHEME):
         return False
     return uri.scheme != "file" or uri.host not in (None, "", "localhost")
 
 
 @contextlib.contextmanager
-def open_location(location: str) -> Iterator[tuple[Files, PurePath]]:
-    """The files that `location` is among, and its path there. Downloads last until the exit."""
+def open_location(location: str) -> Iterator[tuple[Files, PurePath, str]]:
+    """The files that `location` is among, its path there, and its name without secrets.
+
+    Downloads last until the exit.
+    """
     uri = Uri.parse(location)
+    if uri is not None and uri.scheme == hub.SCHEME:
+        repository = hub.HubFiles(location)
+        yield repository, repository.path, repository.origin
+        return
     if uri is None or not is_remote(location):
         # Spark takes a file: URI literally, while Path.as_uri() escapes it.
         spellings = [uri.path, url2pathname(uri.path)] if uri else [location]
         paths = [Path(spelling).expanduser() for spelling in spellings]
         try:
-            yield LocalFiles(), next(filter(Path.exists, paths), paths[0])
+            yield LocalFiles(), next(filter(Path.exists, paths), paths[0]), str(uri or location)
         except OSError as error:
             raise ModelError(f"Cannot read the model {uri or location}: {error}") from None
         return
@@ -58,7 +65,7 @@ def open_location(location: str) -> Iterator[tuple[Files, PurePath]]:
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            yield _remote_files(uri, Path(scratch)), PurePosixPath(uri.path or "/")
+            yield _remote_files(uri, Path(scratch)), PurePosixPath(uri.path or "/"), str(uri)
         except (OSError, pa.ArrowException, Py4JJavaError, PySparkException) as error:
             # From None, since the first error may quote a secret.
             reason = uri.scrub(java_reason(error))

@@ -1,7 +1,9 @@
 """Pinning a model from wherever the user holds it."""
 
+import logging
 import os
 import posixpath
+import shlex
 import tempfile
 from pathlib import Path, PurePath
 from typing import NoReturn, TypeAlias
@@ -9,16 +11,18 @@ from typing import NoReturn, TypeAlias
 import onnx
 
 from sparkml_infer.errors import ModelError, listing
-from sparkml_infer.model import store
+from sparkml_infer.model import configs
 from sparkml_infer.model.bundling import bundle_file
 from sparkml_infer.sources import mlflow_models
+from sparkml_infer.sources.companions import pin_companions
 from sparkml_infer.sources.files import Files, LocalFiles, open_location
+from sparkml_infer.sources.hub import HubFiles
 from sparkml_infer.sources.reference import ModelReference, make_reference
 from sparkml_infer.sources.uris import Uri
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
-CONFIG = "config.json"
+logger = logging.getLogger(__name__)
 
 
 def pin_model(source: ModelSource) -> ModelReference:
@@ -40,8 +44,8 @@ def pin_model(source: ModelSource) -> ModelReference:
         with tempfile.TemporaryDirectory() as scratch:
             origin, local = mlflow_models.download(uri, Path(scratch))
             return _pin_path(LocalFiles(), local, origin)
-    with open_location(location) as (files, path):
-        return _pin_path(files, path, str(uri or location))
+    with open_location(location) as (files, path, origin):
+        return _pin_path(files, path, origin)
 
 
 def _pin_bytes(data: bytes, origin: str) -> ModelReference:
@@ -73,7 +77,7 @@ def _pin_path(files: Files, path: PurePath, origin: str) -> ModelReference:
         return weights
 
     bundle = bundle_file(graph.read_bytes(), origin, fetch_weights)
-    return make_reference(origin, bundle, _companions(files, path.parent), signature)
+    return make_reference(origin, bundle, pin_companions(files, path.parent), signature)
 
 
 def _graph_in_folder(files: Files, folder: PurePath, names: list[str], origin: str) -> str:
@@ -84,25 +88,43 @@ def _graph_in_folder(files: Files, folder: PurePath, names: list[str], origin: s
         if usual in graphs:
             return usual
     if len(graphs) == 1:
+        if _sees_only_cache(files):
+            logger.warning("Offline, so the only cached model of %s is used: %s", origin, graphs[0])
         return graphs[0]
     if graphs:
         raise ModelError(f"The folder {origin} holds the models {listing(graphs)}. Name one.")
-    advice = "Open a saved stage with its class's load()." if "metadata" in names else "Export one."
-    raise ModelError(f"The folder {origin} holds no .onnx file, only {listing(names)}. {advice}")
+    raise ModelError(
+        f"The folder {origin} holds no .onnx file, only {listing(names)}. "
+        + _how_to_get_a_graph(files, folder, names)
+    )
 
 
-def _companions(files: Files, folder: PurePath) -> dict[str, Path]:
-    """Exports from a hub keep the graph in onnx/ and its config one level up."""
-    for place in [folder, folder.parent] if folder.name == "onnx" else [folder]:
-        if config := files.fetch(place / CONFIG):
-            return {CONFIG: store.put_file(config, ".json")}
-    return {}
+def _how_to_get_a_graph(files: Files, folder: PurePath, names: list[str]) -> str:
+    if "metadata" in names:
+        return "Open a saved stage with its class's load()."
+    if not isinstance(files, HubFiles) and configs.MODEL not in names:
+        return "Export one."
+    source = files.repo if isinstance(files, HubFiles) else shlex.quote(str(folder))
+    export = (
+        f"Export one with `optimum-cli export onnx --model {source} OUT` (from "
+        "`pip install optimum-onnx`), and give the folder OUT as the model."
+    )
+    return (
+        f"That is the cache: the hub is out of reach. {export}"
+        if _sees_only_cache(files)
+        else export
+    )
+
+
+def _sees_only_cache(files: Files) -> bool:
+    return isinstance(files, HubFiles) and files.is_offline
 
 
 def _fetch(files: Files, path: PurePath, origin: str) -> Path:
     local = files.fetch(path)
     if local is None:
-        raise ModelError(f"Cannot read the model {origin}: there is no file {path.name!r} there.")
+        where = "in the cache, and the hub is out of reach" if _sees_only_cache(files) else "there"
+        raise ModelError(f"Cannot read the model {origin}: there is no file {path.name!r} {where}.")
     return local
 
 

@@ -1,8 +1,9 @@
-"""The value of the `model` Param."""
+"""The values of the `model` and `tokenizer` Params."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from sparkml_infer.model import configs
 from sparkml_infer.model.bundle import ModelBundle
 
 
@@ -26,4 +27,18 @@ def make_reference(
     reference = ModelReference(f"{origin} (sha256:{bundle.digest[:12]})")
     reference.origin, reference.bundle = origin, bundle
     reference.companions, reference.signature = companions or {}, signature
+    return reference
+
+
+class TokenizerReference(str):
+    """The same for a tokenizer that is given apart from the model."""
+
+    origin: str
+    #: Stored copies of the tokenizer and its settings, by their own names.
+    companions: Mapping[str, Path]
+
+
+def make_tokenizer_reference(origin: str, companions: Mapping[str, Path]) -> TokenizerReference:
+    reference = TokenizerReference(f"{origin} (sha256:{companions[configs.TOKENIZER].stem[:12]})")
+    reference.origin, reference.companions = origin, companions
     return reference

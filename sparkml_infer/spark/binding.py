@@ -1,154 +1,81 @@
-"""Binding columns to the model's inputs, and refusing what the schema already shows to be wrong."""
+"""Binding columns of numbers, text and images to the inputs that the chosen outputs need."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-from pyspark.sql.types import StructField
-
-from sparkml_infer.columns.fitting import can_fit, fit_shapes, misfit_text
-from sparkml_infer.columns.input_plan import ColumnPlan, InputPlan, Value
-from sparkml_infer.errors import SchemaError, listing
-from sparkml_infer.model.dtypes import holds
-from sparkml_infer.model.variables import (
-    ARGUMENT_PREFIX,
-    RowShape,
-    Variable,
-    find_variable,
-    names_text,
-    row_shape,
-    tensor_dtype,
-)
-from sparkml_infer.spark.column_types import ColumnForm, column_form
-from sparkml_infer.spark.matching import match_columns
+from sparkml_infer.columns.encoders import Encoder
+from sparkml_infer.columns.input_plan import ColumnPlan, InputPlan
+from sparkml_infer.errors import ModelError
+from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.dtypes import STRING
+from sparkml_infer.model.variables import RowShape, Variable, row_shape
+from sparkml_infer.spark.image_binding import bind_image
+from sparkml_infer.spark.matching import match_columns, named_columns
 from sparkml_infer.spark.names import Columns
+from sparkml_infer.spark.raw_columns import find_images, find_text
 from sparkml_infer.spark.request import ScoringRequest
+from sparkml_infer.spark.stand_ins import choose_fills
+from sparkml_infer.spark.tensor_binding import BoundInput, bind_tensors
+from sparkml_infer.spark.text_binding import BoundText, bind_text
 
 
 @dataclass(frozen=True)
-class BoundInput:
-    plan: InputPlan
-    #: The plan's row shape, with the dynamic axes that the schema pins down filled in.
-    known_shape: RowShape
+class Binding:
+    #: In the order of the model's inputs.
+    inputs: Sequence[BoundInput]
+    text: BoundText | None
+    encoders: tuple[Encoder, ...]
 
 
-def bind_inputs(
-    request: ScoringRequest, needed: Sequence[Variable], columns: Columns
-) -> list[BoundInput]:
-    """`needed` are the inputs that the chosen outputs depend on. Params may name others too."""
-    fields = match_columns(request, needed, columns)
-    forms = {variable: _joined_form(fields[variable], variable) for variable in fields}
-    shapes = {variable: _row_shape(variable, forms[variable]) for variable in fields}
-    fills = _fills(request, fields, columns)
-    pads = _pads(request, shapes, forms)
-    floating = [variable for variable in fields if tensor_dtype(variable).kind == "f"]
-    if request.zero_as_missing and not floating:
-        raise SchemaError(
-            f"zeroAsMissing turns zeros into NaN, which none of the inputs "
-            f"{', '.join(map(str, fields))} can hold. Unset it."
-        )
-    bound = []
-    for variable in fields:
-        plan = InputPlan(
-            variable,
-            tuple(ColumnPlan(f.name, fills.get((variable, f.name))) for f in fields[variable]),
-            shapes[variable],
-            pads.get(variable),
-            request.zero_as_missing and variable in floating,
-        )
-        bound.append(BoundInput(plan, _checked_shape(plan, forms[variable])))
-    return bound
+def bind(
+    request: ScoringRequest, bundle: ModelBundle, columns: Columns | None, *, checks: bool
+) -> Binding:
+    """Without `checks`, as for a description, the model's declared shapes stand for numbers."""
+    if not bundle.inputs:
+        raise ModelError("The chosen outputs depend on no input, so they cannot score rows.")
+    text = find_text(request, bundle.inputs, columns)
+    for_images = replace(request, input_columns=None) if text else request
+    images = find_images(for_images, bundle.inputs, columns)
+    encoded = [variable for raw in [*images, text] if raw for variable in raw.variables]
+    others = [variable for variable in bundle.inputs if variable not in encoded]
+    if encoded:
+        request = replace(request, input_columns=None, signature=None)
+
+    names = _column_names(request, others, columns)
+    # A fill for a text column is a string, though the input takes numbers.
+    as_text = {replace(text.lead, dtype=STRING): text.names} if text else {}
+    fills = choose_fills(request, {**names, **as_text}, columns) if columns and checks else {}
+    if columns and checks:
+        bound = bind_tensors(request, names, fills, columns)
+    else:
+        bound = [_as_declared(variable, names.get(variable, [])) for variable in others]
+
+    encoders: list[Encoder] = []
+    for raw in images:
+        encoder, plans = bind_image(request, raw)
+        encoders.append(encoder)
+        bound += [BoundInput(plan, plan.row_shape) for plan in plans]
+    bound_text = None
+    if text:
+        sources = tuple(ColumnPlan(name, fills.get((text.lead.name, name))) for name in text.names)
+        shapes = {each.plan.variable: each.known_shape for each in bound}
+        bound_text = bind_text(request, bundle, text, sources, shapes)
+        encoders.append(bound_text.encoder)
+        bound += [BoundInput(plan, plan.row_shape) for plan in bound_text.plans]
+    bound.sort(key=lambda each: bundle.inputs.index(each.plan.variable))
+    return Binding(bound, bound_text, tuple(encoders))
 
 
-def _joined_form(fields: Sequence[StructField], variable: Variable) -> ColumnForm:
-    forms = [column_form(field, variable) for field in fields]
-    sizes = [form.size for form in forms if form.size is not None]
-    joined = ColumnForm(1, sum(sizes) if len(sizes) == len(forms) else None)
-    return forms[0] if len(forms) == 1 else joined
+def _column_names(
+    request: ScoringRequest, variables: Sequence[Variable], columns: Columns | None
+) -> Mapping[Variable, Sequence[str]]:
+    if columns is None:
+        return named_columns(request, variables)
+    matched = match_columns(request, variables, columns)
+    return {variable: [field.name for field in fields] for variable, fields in matched.items()}
 
 
-def _row_shape(variable: Variable, form: ColumnForm) -> RowShape:
+def _as_declared(variable: Variable, names: Sequence[str]) -> BoundInput:
     declared = row_shape(variable)
-    return (None,) * form.depth if declared is None else declared
-
-
-def _checked_shape(plan: InputPlan, form: ColumnForm) -> RowShape:
-    if not can_fit(plan.row_shape, form.depth):
-        raise SchemaError(
-            f"{plan.source_text} has {form.depth} level(s) of arrays, but a row of the input "
-            f"{plan.variable} has {len(plan.row_shape)} axes. Nest one array for each axis after "
-            "the first, or give one flat array if at most one of those is dynamic."
-        )
-    if form.size is None:
-        return plan.row_shape
-    found = np.full((1, form.depth), form.size)
-    shapes, unfit = fit_shapes(found, plan)
-    if unfit[0]:
-        raise SchemaError(f"{misfit_text(found[0], plan)} Check the columns against the model.")
-    sizes = zip(plan.row_shape, shapes[0].tolist(), strict=True)
-    return tuple(size if declared is None else declared for declared, size in sizes)
-
-
-def _fills(
-    request: ScoringRequest, fields: Mapping[Variable, Sequence[StructField]], columns: Columns
-) -> dict[tuple[Variable, str], Value]:
-    """The fill for each input and column. A column's own entry wins over its input's."""
-    pairs = [(variable, field.name) for variable in fields for field in fields[variable]]
-    fill_nulls, inputs = request.fill_nulls, request.bundle.inputs
-    if fill_nulls is None:
-        return {}
-    if not isinstance(fill_nulls, Mapping):
-        able = _able_to_hold("fillNulls", fill_nulls, list(fields))
-        return {pair: fill_nulls for pair in pairs if pair[0] in able}
-    by_input: dict[tuple[Variable, str], Value] = {}
-    by_column: dict[tuple[Variable, str], Value] = {}
-    for key, value in fill_nulls.items():
-        of_column = [pair for pair in pairs if columns.same(pair[1], key)]
-        variable = find_variable(key, inputs, ARGUMENT_PREFIX)
-        chosen = of_column or [pair for pair in pairs if pair[0] == variable]
-        if not chosen and variable is None:
-            raise SchemaError(
-                f"fillNulls names {key!r}, which is neither an input ({names_text(inputs)}) "
-                f"nor a column that feeds one ({listing(name for _, name in pairs)})."
-            )
-        for pair in chosen:
-            _able_to_hold(f"fillNulls[{key!r}]", value, [pair[0]])
-            (by_column if of_column else by_input)[pair] = value
-    return by_input | by_column
-
-
-def _pads(
-    request: ScoringRequest,
-    shapes: Mapping[Variable, RowShape],
-    forms: Mapping[Variable, ColumnForm],
-) -> dict[Variable, Value]:
-    pad_value, inputs = request.pad_value, request.bundle.inputs
-    if pad_value is None:
-        return {}
-    if not isinstance(pad_value, Mapping):
-        # A value meant for the tokens must not complete a short row of features beside them.
-        dynamic = [variable for variable, shape in shapes.items() if None in shape]
-        meant = dynamic or [variable for variable in shapes if forms[variable].size is None]
-        return (
-            dict.fromkeys(_able_to_hold("padValue", pad_value, meant), pad_value) if meant else {}
-        )
-    pads = {}
-    for key, value in pad_value.items():
-        variable = find_variable(key, inputs, ARGUMENT_PREFIX)
-        if variable is None:
-            raise SchemaError(
-                f"padValue names {key!r}, but the model's inputs are {names_text(inputs)}."
-            )
-        _able_to_hold(f"padValue[{key!r}]", value, [variable])
-        pads[variable] = value
-    return pads
-
-
-def _able_to_hold(param: str, value: Value, variables: Sequence[Variable]) -> list[Variable]:
-    able = [variable for variable in variables if holds(tensor_dtype(variable), value)]
-    if not able:
-        raise SchemaError(
-            f"{param} is {value!r}, which does not fit the input {', '.join(map(str, variables))}. "
-            "Give a value of the input's type."
-        )
-    return able
+    shape: RowShape = (None,) if declared is None else declared
+    return BoundInput(InputPlan(variable, tuple(map(ColumnPlan, names)), shape), shape)

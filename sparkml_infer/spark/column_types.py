@@ -25,6 +25,17 @@ def is_vector(data_type: T.DataType) -> bool:
     return isinstance(data_type, T.UserDefinedType) and type(data_type).__name__ == "VectorUDT"
 
 
+def is_text(data_type: T.DataType) -> bool:
+    return isinstance(data_type, _TEXT)
+
+
+def is_image(data_type: T.DataType) -> bool:
+    """A file's bytes, or the struct of Spark's `image` source."""
+    if isinstance(data_type, T.StructType):
+        return {"height", "width", "mode", "data"} <= set(data_type.names)
+    return isinstance(data_type, T.BinaryType)
+
+
 def innermost(data_type: T.DataType) -> tuple[T.DataType, int]:
     """The element type of an array, and how deep it lies."""
     depth = 0
@@ -48,8 +59,9 @@ def column_form(field: T.StructField, variable: Variable) -> ColumnForm:
     takes_text = tensor_dtype(variable) == STRING
     if not isinstance(element, (T.NullType, *(_TEXT if takes_text else _NUMBERS))):
         expected = "strings or arrays of them" if takes_text else "numbers, arrays or Vectors"
+        hint = " Images need an input of four axes." if is_image(element) else ""
         raise SchemaError(
             f"Column {field.name!r} is {field.dataType.simpleString()}, but the input {variable} "
-            f"takes {expected}. Cast the column, or choose another."
+            f"takes {expected}. Cast the column, or choose another.{hint}"
         )
     return form

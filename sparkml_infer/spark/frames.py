@@ -10,6 +10,7 @@ from pyspark.sql.types import StringType, StructField, StructType
 from sparkml_infer.columns.outputs import Field
 from sparkml_infer.scoring.heads import ResultColumn
 from sparkml_infer.scoring.plan import REASON_FIELD, ScoringPlan, wire_name
+from sparkml_infer.spark.arrow_batches import warn_of_unbounded_batches
 from sparkml_infer.spark.names import Columns, scratch_name
 from sparkml_infer.spark.planning import make_plan
 from sparkml_infer.spark.request import ScoringRequest
@@ -21,7 +22,9 @@ from sparkml_infer.spark.transports import choose_transport
 def score_frame(frame: DataFrame, request: ScoringRequest) -> DataFrame:
     transport = choose_transport(request.transport)
     plan = make_plan(request, Columns.of(frame))
-    ship(plan.bundle, frame.sparkSession)
+    if plan.encoders:
+        warn_of_unbounded_batches(frame.sparkSession)
+    ship(plan.paths, frame.sparkSession)
 
     name = scratch_name()
     scored, results = transport(frame, plan, _result_type(plan), name), F.col(name)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pyspark.sql.types import StructField
 
-from sparkml_infer.errors import ModelError, SchemaError, listing
+from sparkml_infer.errors import SchemaError, listing
 from sparkml_infer.model.variables import ARGUMENT_PREFIX, Variable, find_variable, names_text
 from sparkml_infer.spark.names import Columns
 from sparkml_infer.spark.request import ScoringRequest
@@ -15,8 +15,6 @@ def match_columns(
     request: ScoringRequest, needed: Sequence[Variable], columns: Columns
 ) -> dict[Variable, list[StructField]]:
     """The columns of the inputs that the chosen outputs need, in the model's order."""
-    if not needed:
-        raise ModelError("The chosen outputs depend on no input, so they cannot score rows.")
     named = named_columns(request, needed)
     matched = {
         variable: [columns.get(name) for name in named.get(variable) or [_alike(variable, columns)]]
@@ -56,12 +54,12 @@ def named_columns(
 
 
 def _alike(variable: Variable, columns: Columns) -> str:
-    candidates = _candidates(variable, [field.name for field in columns.fields])
-    if len(candidates) == 1:
-        return candidates[0]
-    if candidates:
+    found = candidates(variable, columns)
+    if len(found) == 1:
+        return found[0]
+    if found:
         raise SchemaError(
-            f"The input {variable} fits the columns {listing(candidates)}. "
+            f"The input {variable} fits the columns {listing(found)}. "
             f"Rename all but one, or choose with inputs={{{variable.name!r}: column}}."
         )
     raise SchemaError(
@@ -70,8 +68,9 @@ def _alike(variable: Variable, columns: Columns) -> str:
     )
 
 
-def _candidates(variable: Variable, names: Sequence[str]) -> list[str]:
+def candidates(variable: Variable, columns: Columns) -> list[str]:
     """The names that are closest to the input's: equal, equal but for case, or once sanitised."""
+    names = [field.name for field in columns.fields]
     for spelling in (str, str.lower, _sanitised):
         if found := [name for name in names if spelling(name) == spelling(variable.name)]:
             return found

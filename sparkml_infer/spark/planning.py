@@ -1,30 +1,41 @@
 """From a request and a schema to the plan that the workers follow. Needs no SparkSession."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.columns.input_plan import InputPlan
+from sparkml_infer.errors import ModelError, ParamError, listing
+from sparkml_infer.images.encoder import ImageEncoder
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
-from sparkml_infer.model.options import CPU_PROVIDER
+from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.options import CONVERTED, CPU_PROVIDER
+from sparkml_infer.model.precision import convert
 from sparkml_infer.model.probe import Loading, probe
 from sparkml_infer.model.selection import Selection, select
-from sparkml_infer.model.variables import RowShape
 from sparkml_infer.scoring.plan import ScoringPlan
-from sparkml_infer.spark.binding import bind_inputs
+from sparkml_infer.spark.binding import Binding, bind
 from sparkml_infer.spark.names import Columns
-from sparkml_infer.spark.request import ScoringRequest
+from sparkml_infer.spark.request import Findings, ScoringRequest
 
 logger = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Study:
+    #: As rewritten by its head, if it was.
+    request: ScoringRequest
+    #: The part of the model that is run.
+    bundle: ModelBundle
+    binding: Binding
+    behaviour: Behaviour
+
+
 def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
     request.options.check(request.device)
-    selection = select_for(request)
-    bound = bind_inputs(request, selection.bundle.inputs, columns)
-    padded = any(each.plan.pad_value is not None and None in each.known_shape for each in bound)
-    behaviour = study(request, selection, [each.known_shape for each in bound], padded=padded)
+    studied = study(request, columns, checks=True)
+    request, binding, behaviour = studied.request, studied.binding, studied.behaviour
+    _check_params_apply(request, binding)
     batch_size = behaviour.fixed_batch_size or request.batch_size
     for layout in behaviour.outputs.values():
         _check_is_per_row(layout, behaviour, batch_size)
@@ -33,17 +44,13 @@ def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
     results = [column.name for head in heads for column in head.columns]
     columns.check_free([*results, request.error_column] if request.error_column else results)
 
-    inputs = [
-        replace(each.plan, table_size=behaviour.table_sizes.get(each.plan.variable.name))
-        for each in bound
-    ]
-    if padded and batch_size != 1 and not _padding_can_be_undone(behaviour):
-        inputs = [replace(p, pad_value=None) if None in p.row_shape else p for p in inputs]
+    precision = request.options.precision
     return ScoringPlan(
-        bundle=selection.bundle,
+        bundle=convert(studied.bundle, precision) if precision in CONVERTED else studied.bundle,
         device=request.device,
         options=request.options,
-        inputs=tuple(inputs),
+        inputs=_input_plans(binding, behaviour, batch_size),
+        encoders=binding.encoders,
         heads=tuple(heads),
         batch_size=batch_size,
         fewest_rows=behaviour.fixed_batch_size or (2 if behaviour.fails_on_one_row else 1),
@@ -58,9 +65,20 @@ def select_for(request: ScoringRequest) -> Selection:
     return select(request.bundle, wanted, request.locale)
 
 
-def study(
-    request: ScoringRequest, selection: Selection, row_shapes: Sequence[RowShape], *, padded: bool
-) -> Behaviour:
+def study(request: ScoringRequest, columns: Columns | None, *, checks: bool) -> Study:
+    selection = select_for(request)
+    binding = bind(request, selection.bundle, columns, checks=checks)
+    rewrite = request.heads[0].rewrite
+    behaviour = _probe(request, selection, binding)
+    if rewrite is not None:
+        found = Findings([each.plan for each in binding.inputs], behaviour.outputs)
+        return study(rewrite(request, found), columns, checks=checks)
+    if binding.text:
+        behaviour = binding.text.refine(behaviour)
+    return Study(request, selection.bundle, binding, behaviour)
+
+
+def _probe(request: ScoringRequest, selection: Selection, binding: Binding) -> Behaviour:
     options = request.options
     libraries = tuple(path for path in options.custom_ops if Path(path).is_file())
     loading = Loading(
@@ -69,13 +87,42 @@ def study(
         or bool(set(options.providers) - {CPU_PROVIDER}),
         on_gpu=options.settle(request.device).kind == "cuda",
     )
+    shapes = tuple(each.known_shape for each in binding.inputs)
     stated = tuple(sorted(request.output_shapes.items()))
-    behaviour = probe(selection.bundle, tuple(row_shapes), stated, loading, padded=padded)
+    # A request that is rewritten is probed again, and warned about then.
+    padded, warns = _pads_dynamic_axis(binding), request.heads[0].rewrite is None
+    behaviour = probe(selection.bundle, shapes, stated, loading, padded=padded, warns=warns)
     layouts = {
         name: replace(layout, map_keys=selection.map_keys.get(name))
         for name, layout in behaviour.outputs.items()
     }
     return replace(behaviour, outputs=layouts)
+
+
+def _pads_dynamic_axis(binding: Binding) -> bool:
+    return any(b.plan.pad_value is not None and None in b.known_shape for b in binding.inputs)
+
+
+def _input_plans(
+    binding: Binding, behaviour: Behaviour, batch_size: int | None
+) -> tuple[InputPlan, ...]:
+    plans = [
+        replace(each.plan, table_size=behaviour.table_sizes.get(each.plan.variable.name))
+        for each in binding.inputs
+    ]
+    if batch_size == 1 or not _pads_dynamic_axis(binding):
+        return tuple(plans)
+    if (binding.text is None or binding.text.may_be_padded()) and _padding_can_be_undone(behaviour):
+        return tuple(plans)
+    return tuple(replace(p, pad_value=None) if None in p.row_shape else p for p in plans)
+
+
+def _check_params_apply(request: ScoringRequest, binding: Binding) -> None:
+    if request.max_length is not None and binding.text is None:
+        raise ParamError("maxLength is set, but no string column feeds token ids. Unset it.")
+    has_images = any(isinstance(encoder, ImageEncoder) for encoder in binding.encoders)
+    if request.image_config is not None and not has_images:
+        raise ParamError("imageConfig is set, but no column of images feeds an input. Unset it.")
 
 
 def _check_is_per_row(layout: OutputLayout, behaviour: Behaviour, batch_size: int | None) -> None:

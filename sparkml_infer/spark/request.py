@@ -1,12 +1,16 @@
 """What a stage asks for, before it has met a DataFrame."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from sparkml_infer.columns.input_plan import Value
+from sparkml_infer.columns.encoders import Limits
+from sparkml_infer.columns.input_plan import InputPlan, Value
 from sparkml_infer.model.behaviour import OutputLayout
 from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.devices import Device
 from sparkml_infer.model.options import RuntimeOptions
 from sparkml_infer.model.variables import RowShape
@@ -16,11 +20,21 @@ OneOrEach: TypeAlias = Value | Mapping[str, Value] | None
 
 
 @dataclass(frozen=True)
+class Findings:
+    """What binding and probing a request showed."""
+
+    inputs: Sequence[InputPlan]
+    layouts: Mapping[str, OutputLayout]
+
+
+@dataclass(frozen=True)
 class HeadRequest:
     #: The outputs or inner tensors that the head reads.
     tensors: Sequence[str]
     #: Makes the head, once their layouts are known.
     make: Callable[[Mapping[str, OutputLayout]], Head]
+    #: For a first head that extends the graph: gives the request that replaces this one.
+    rewrite: Callable[[ScoringRequest, Findings], ScoringRequest] | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,11 @@ class ScoringRequest:
     inputs: Mapping[str, Sequence[str]]
     #: The columns that the model was trained on, in order, if it says.
     signature: Sequence[str] | None
+    #: Those beside the model, with the user's tokenizer in place of its own.
+    configs: Configs
+    max_length: int | None
+    image_config: Mapping[str, Any] | None
+    limits: Limits
     heads: Sequence[HeadRequest]
     output_shapes: Mapping[str, RowShape]
     batch_size: int | None

@@ -1,6 +1,7 @@
 """Getting a model's files to the executors: once each, and never inside a task."""
 
 import threading
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -14,10 +15,10 @@ _lock = threading.Lock()
 _shipped: WeakKeyDictionary[SparkContext, set[str]] = WeakKeyDictionary()
 
 
-def ship(bundle: ModelBundle, spark: SparkSession) -> None:
+def ship(paths: Iterable[Path], spark: SparkSession) -> None:
     with _lock:
         shipped = _shipped.setdefault(spark.sparkContext, set())
-        for path in bundle.paths:
+        for path in paths:
             if path.name not in shipped:
                 spark.sparkContext.addFile(path.as_uri())
                 shipped.add(path.name)

@@ -1,5 +1,6 @@
 """The constructor arguments that every stage takes, for editors and type checkers."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
@@ -23,10 +24,15 @@ class StageArguments(TypedDict, total=False):
     handleInvalid: str | None
     errorCol: str | None
     device: str | Device | None
+    precision: str | None
     transport: str | None
     numThreads: int | None
     sessionOptions: Mapping[str, Any] | None
     providers: Sequence[str] | None
     providerOptions: Mapping[str, Mapping[str, Any]] | None
+    tokenizer: Any
+    maxLength: int | None
+    imageConfig: Mapping[str, Any] | str | os.PathLike[str] | None
+    limits: Mapping[str, int] | None
     locale: str | None
     customOps: Sequence[str] | None

@@ -9,10 +9,13 @@ from pyspark.ml.param import Param
 from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import DataFrame
 
+from sparkml_infer.columns.encoders import Limits
 from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.devices import Device
 from sparkml_infer.model.options import RuntimeOptions
 from sparkml_infer.sources.pinning import pin_model
+from sparkml_infer.sources.preprocessors import pin_image_config, pin_tokenizer
 from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.spark.frames import score_frame
 from sparkml_infer.spark.names import Columns
@@ -85,6 +88,12 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
     device, getDevice, setDevice = declare(
         "device", check.device, "'auto', 'cpu', 'cuda' or 'cuda:N'.", default="auto"
     )
+    precision, getPrecision, setPrecision = declare(
+        "precision",
+        check.one_of("model", "int8", "tf32", "fp16"),
+        "'model', or a faster and less exact one: 'int8' on a CPU, 'tf32' or 'fp16' on a GPU.",
+        default="model",
+    )
     transport, getTransport, setTransport = declare(
         "transport",
         check.one_of("auto", *TRANSPORT_MODULES),
@@ -106,6 +115,18 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
         "providerOptions",
         check.dict_of(check.dict_of(check.scalar)),
         "{provider: {option: value}}.",
+    )
+    tokenizer, getTokenizer, setTokenizer = declare(
+        "tokenizer", pin_tokenizer, "a tokenizer.json, its folder or URI; else the model's own."
+    )
+    maxLength, getMaxLength, setMaxLength = declare(
+        "maxLength", check.positive, "the most tokens in a row; from the model's configs if unset."
+    )
+    imageConfig, getImageConfig, setImageConfig = declare(
+        "imageConfig", pin_image_config, "a dict or preprocessor_config.json; else the model's own."
+    )
+    limits, getLimits, setLimits = declare(
+        "limits", check.limits, "{'textCharacters' or 'imagePixels': the most in one value}."
     )
     locale, getLocale, setLocale = declare(
         "locale", check.name, "the locale of string operators, in place of the model's."
@@ -209,6 +230,7 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
                 tuple(self.getProviders() or ()),
                 self.getProviderOptions() or {},
                 tuple(self.getCustomOps() or ()),
+                self.getPrecision(),
             ),
             locale=self.getLocale(),
             input_columns=[self.getInputCol()] if self.getInputCol() else self.getInputCols(),
@@ -217,6 +239,12 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
                 for key, columns in (self.getInputs() or {}).items()
             },
             signature=model.signature,
+            configs=self._configs(model),
+            max_length=self.getMaxLength(),
+            image_config=self.getImageConfig(),
+            limits=Limits(
+                **{check.LIMIT_FIELDS[k]: v for k, v in (self.getLimits() or {}).items()}
+            ),
             heads=[*self._own_heads(model), *asked],
             output_shapes={
                 tensor_name(bundle, key): tuple(shape)
@@ -230,6 +258,10 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
             error_column=self.getErrorCol(),
             transport=self.getTransport(),
         )
+
+    def _configs(self, model: ModelReference) -> Configs:
+        files, tokenizer = dict(model.companions), self.getTokenizer()
+        return Configs(files | dict(tokenizer.companions if tokenizer else {}))
 
     def _require_at_most_one(self, *names: str) -> None:
         given = [name for name in names if self.isSet(name) and self.getOrDefault(name) is not None]

@@ -1,17 +1,15 @@
 """Deciding what a classifier's outputs mean, from its graph, its config and the Params."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from sparkml_infer.errors import ModelError, ParamError, listing
+from sparkml_infer.model import configs
 from sparkml_infer.model.behaviour import OutputLayout
 from sparkml_infer.model.classifiers import ClassifierGraph
 from sparkml_infer.model.dtypes import STRING
 from sparkml_infer.model.variables import Label
 from sparkml_infer.scoring.classifier_head import Classes, ClassifierHead
-from sparkml_infer.sources.pinning import CONFIG
 from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.stages.outputs import values_per_row
 
@@ -32,15 +30,13 @@ class ClassifierSettings:
 
 
 def read_config(model: ModelReference) -> ClassifierConfig:
-    if CONFIG not in model.companions:
-        return ClassifierConfig(None, None)
+    config = configs.Configs(model.companions).read(configs.MODEL)
     try:
-        config: Any = json.loads(model.companions[CONFIG].read_bytes())
         labels = config.get("id2label") or {}
         classes = tuple(str(labels[str(index)]) for index in range(len(labels)))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError) as error:
         raise ModelError(
-            f"The {CONFIG} beside {model.origin} is not JSON with an id2label numbered from 0 "
+            f"The {configs.MODEL} beside {model.origin} has no id2label numbered from 0 "
             f"({error!r}). Correct or remove it."
         ) from None
     return ClassifierConfig(classes or None, config.get("problem_type"))
@@ -125,7 +121,9 @@ def _classes(
     """`count` is the number of classes, if the outputs show it."""
     source, shown = "classes", given
     if shown is None:
-        source, shown = ("the graph", own) if own else (f"id2label in {CONFIG}", config.classes)
+        source, shown = (
+            ("the graph", own) if own else (f"id2label in {configs.MODEL}", config.classes)
+        )
     count = count or len(own or shown or ())
     if not count:
         return None

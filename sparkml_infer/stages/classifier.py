@@ -13,7 +13,7 @@ from sparkml_infer.stages import converters as check
 from sparkml_infer.stages.arguments import StageArguments
 from sparkml_infer.stages.classes import ClassifierSettings, make_head, read_config
 from sparkml_infer.stages.params import declare
-from sparkml_infer.stages.predictor import OnnxPredictor
+from sparkml_infer.stages.task import OnnxPredictor
 
 
 class OnnxClassifier(OnnxPredictor):

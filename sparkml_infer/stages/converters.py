@@ -14,6 +14,8 @@ from sparkml_infer.model.devices import Device
 
 Converter: TypeAlias = Callable[[Any], Any]
 
+LIMIT_FIELDS = {"textCharacters": "text_characters", "imagePixels": "image_pixels"}
+
 
 class Expected(Exception):
     """Says what the value should have been. The Param adds its own name."""
@@ -88,6 +90,13 @@ def positive(value: object) -> int:
 
 def device(value: Any) -> str:
     return str(Device.parse(value))
+
+
+def limits(value: object) -> dict[str, int]:
+    given = _dict_of(positive, value)
+    if not set(given) <= set(LIMIT_FIELDS):
+        raise Expected(f"a dict with keys among {listing(LIMIT_FIELDS)}")
+    return given
 
 
 def one_of(*choices: str) -> Converter:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from sparkml_infer.errors import ModelError
 from sparkml_infer.model import cuda
+from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.devices import Device
-from sparkml_infer.model.variables import Variable, row_shape, type_text
+from sparkml_infer.model.variables import Variable, type_text
 from sparkml_infer.scoring.heads import Head
 from sparkml_infer.sources.reference import ModelReference
-from sparkml_infer.spark.matching import match_columns, named_columns
+from sparkml_infer.spark.binding import Binding
 from sparkml_infer.spark.names import Columns
 from sparkml_infer.spark.planning import select_for, study
 from sparkml_infer.spark.request import ScoringRequest
@@ -48,33 +49,34 @@ class Description:
 def describe(
     model: ModelReference, request: ScoringRequest, columns: Columns | None
 ) -> Description:
-    bundle, selection = model.bundle, select_for(request)
+    bundle = model.bundle
     facts = [
         ("Model", str(model)),
         ("Size", f"{bundle.size:,} bytes"),
         ("Opsets", ", ".join(f"{domain} {version}" for domain, version in bundle.opsets)),
         ("Device", _device_text(request.options.settle(request.device))),
     ]
-    needed = selection.bundle.inputs
+    run = select_for(request).bundle
+    declared = {variable.name: variable for variable in (*run.outputs, *bundle.outputs)}
     heads: list[Head] = []
     try:
-        shapes = [(None,) if (shape := row_shape(v)) is None else shape for v in needed]
-        layouts = study(request, selection, shapes, padded=False).outputs
-        heads = [wanted.make(layouts) for wanted in request.heads]
+        studied = study(request, columns, checks=False)
+        run, binding = studied.bundle, studied.binding
+        heads = [wanted.make(studied.behaviour.outputs) for wanted in studied.request.heads]
     except ModelError as error:  # A model that cannot score is the one most worth looking at.
         facts.append(("Error", str(error)))
+        binding = None
+    if binding and binding.text:
+        facts.append(("Text", f"at most {binding.text.encoder.max_length} tokens"))
 
-    rows = _input_rows(request, needed, columns)
-    declared = {
-        variable.name: variable for variable in (*selection.bundle.outputs, *bundle.outputs)
-    }
-    for head in heads:
+    rows = _input_rows(bundle, run, binding)
+    for head, wanted in zip(heads, request.heads, strict=False):
         for column in head.columns:
-            sources = [declared[layout.name] for layout in head.layouts]
+            sources = [declared[name] for name in wanted.tensors]
             spark_type = column_type(column, head.fields).simpleString()
             names, types = (", ".join(map(of, sources)) for of in (lambda v: v.name, type_text))
             rows.append(("output", names, types, spark_type, column.name))
-    used = {layout.name for head in heads for layout in head.layouts}
+    used = {name for head in request.heads for name in head.tensors} if heads else set()
     rows += [
         _row("output", v, _UNUSED if heads else "") for v in bundle.outputs if v.name not in used
     ]
@@ -82,15 +84,12 @@ def describe(
 
 
 def _input_rows(
-    request: ScoringRequest, needed: Sequence[Variable], columns: Columns | None
+    whole: ModelBundle, run: ModelBundle, binding: Binding | None
 ) -> list[tuple[str, ...]]:
-    bound = named_columns(request, needed)
-    if columns is not None:
-        matched = match_columns(request, needed, columns)
-        bound = {variable: [field.name for field in matched[variable]] for variable in matched}
+    plans = [each.plan for each in binding.inputs] if binding else []
+    sources = {p.variable: ", ".join(c.name for c in p.columns) or "(by name)" for p in plans}
     return [
-        _row("input", v, ", ".join(bound.get(v, ["(by name)"])) if v in needed else _UNUSED)
-        for v in request.bundle.inputs
+        _row("input", v, sources.get(v, "") if v in run.inputs else _UNUSED) for v in whole.inputs
     ]
 
 

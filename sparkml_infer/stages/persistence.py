@@ -14,10 +14,9 @@ from pyspark.ml.util import MLReader, MLWriter
 
 import sparkml_infer
 from sparkml_infer.errors import PersistenceError
-from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.sources.uris import Uri
 from sparkml_infer.spark.storage import HadoopPath, java_reason
-from sparkml_infer.stages.saved_model import read_model, write_model
+from sparkml_infer.stages.saved_model import read_files, write_files
 
 FORMAT_VERSION = 1
 
@@ -52,10 +51,9 @@ class StageWriter(MLWriter):
     def _write_locally(self, folder: Path) -> None:
         stage = self._stage
         params = {param.name: value for param, value in stage._paramMap.items()}
-        model, entry = params.pop("model", None), None
-        if model is not None:
-            (folder / "model").mkdir()
-            entry = write_model(model, folder / "model" / "part-00000.parquet")
+        model, tokenizer = params.pop("model", None), params.pop("tokenizer", None)
+        (folder / "model").mkdir()
+        entries = write_files(model, tokenizer, folder / "model" / "part-00000.parquet")
         metadata = {
             "class": class_path(type(stage)),
             "timestamp": round(time.time() * 1000),
@@ -64,7 +62,7 @@ class StageWriter(MLWriter):
             "paramMap": params,
             "defaultParamMap": {param.name: v for param, v in stage._defaultParamMap.items()},
             "formatVersion": FORMAT_VERSION,
-            "model": entry,
+            **entries,
         }
         (folder / "metadata").mkdir()
         (folder / "metadata" / "part-00000").write_text(json.dumps(metadata) + "\n")
@@ -100,15 +98,18 @@ class StageReader(MLReader[Any]):
                 f"it has format version {metadata['formatVersion']}, which is newer than this "
                 f"release's {FORMAT_VERSION}. Upgrade sparkml_infer."
             )
-        model: ModelReference | None = None
-        if metadata["model"] is not None:
-            model = read_model(
-                metadata["model"], _download_parts(source, "model", scratch), scratch
-            )
+        pinned = read_files(metadata, _download_parts(source, "model", scratch), scratch)
         stage = self._class()._resetUid(metadata["uid"])
-        defaults = {k: v for k, v in metadata["defaultParamMap"].items() if k != "model"}
-        stage._restore(defaults, {**metadata["paramMap"], "model": model})
+        stage._restore(_plain(metadata["defaultParamMap"]), _plain(metadata["paramMap"]) | pinned)
         return stage
+
+
+def _plain(params: dict[str, Any]) -> dict[str, Any]:
+    """Setting one of these to a text would read whatever address it names."""
+    for name in ("model", "tokenizer", "imageConfig"):
+        if isinstance(params.get(name), str):
+            raise ValueError(f"{name} is an address in place of its content")
+    return params
 
 
 def _download_parts(source: HadoopPath, folder: str, scratch: Path) -> list[Path]:

@@ -13,7 +13,7 @@ from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.spark.request import HeadRequest
 from sparkml_infer.stages.arguments import StageArguments
 from sparkml_infer.stages.outputs import values_per_row
-from sparkml_infer.stages.predictor import OnnxPredictor
+from sparkml_infer.stages.task import OnnxPredictor
 
 
 class OnnxRegressor(OnnxPredictor):

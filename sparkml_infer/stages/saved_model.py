@@ -1,11 +1,10 @@
-"""The model's files inside a saved stage. docs/saving.md describes the format.
+"""The model and tokenizer files inside a saved stage. docs/saving.md describes the format.
 
 They are rows of Parquet, not plain files, so that any Spark can read and write them in pieces.
 """
 
-import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,60 +13,85 @@ import pyarrow.parquet as pq
 
 from sparkml_infer.model import store
 from sparkml_infer.model.bundling import bundle_file
-from sparkml_infer.sources.reference import ModelReference, make_reference
+from sparkml_infer.sources.reference import (
+    ModelReference,
+    TokenizerReference,
+    make_reference,
+    make_tokenizer_reference,
+)
 
 _PIECE_BYTES = 4 << 20
 _SCHEMA = pa.schema([("file", pa.string()), ("offset", pa.int64()), ("bytes", pa.binary())])
 _STORED_NAME = re.compile(r"[0-9a-f]{64}\.[a-z]+")
 
 
-def write_model(model: ModelReference, target: Path) -> dict[str, Any]:
-    """Write the files to one Parquet file, and return their entry for the metadata."""
-    paths = dict.fromkeys([*model.bundle.paths, *model.companions.values()])
+def write_files(
+    model: ModelReference | None, tokenizer: TokenizerReference | None, target: Path
+) -> dict[str, Any]:
+    """Write the files to one Parquet file, and return their entries for the metadata."""
+    entries: dict[str, Any] = {"model": None, "tokenizer": None}
+    paths: list[Path] = []
+    if model is not None:
+        paths += [*model.bundle.paths, *model.companions.values()]
+        graph = {"graph": model.bundle.graph_path.name, "signature": model.signature}
+        entries["model"] = _entry(model, paths) | graph
+    if tokenizer is not None:
+        paths += tokenizer.companions.values()
+        entries["tokenizer"] = _entry(tokenizer, tokenizer.companions.values())
     with pq.ParquetWriter(target, _SCHEMA, compression="none", write_statistics=False) as writer:
-        for path in paths:
+        for path in dict.fromkeys(paths):
             with path.open("rb") as file:
                 for offset in range(0, path.stat().st_size, _PIECE_BYTES):
                     piece = [[path.name], [offset], [file.read(_PIECE_BYTES)]]
                     writer.write_table(pa.table(piece, _SCHEMA))
+    return entries
+
+
+def _entry(pinned: ModelReference | TokenizerReference, paths: Iterable[Path]) -> dict[str, Any]:
     return {
-        "origin": model.origin,
-        "graph": model.bundle.graph_path.name,
+        "origin": pinned.origin,
         "files": {path.name: path.stat().st_size for path in paths},
-        "companions": {name: path.name for name, path in model.companions.items()},
-        "signature": model.signature,
+        "companions": {name: path.name for name, path in pinned.companions.items()},
     }
 
 
-def read_model(entry: Mapping[str, Any], parts: list[Path], scratch: Path) -> ModelReference:
-    """Pin the model that `entry` describes. Raises ValueError or KeyError if it is damaged."""
-    if not all(map(_STORED_NAME.fullmatch, entry["files"])):
+def read_files(metadata: Mapping[str, Any], parts: list[Path], scratch: Path) -> dict[str, Any]:
+    """Pin the Params that `metadata` describes. Raises ValueError or KeyError if it is damaged."""
+    model, tokenizer = metadata["model"], metadata.get("tokenizer")
+    sizes = {n: size for entry in (model, tokenizer) if entry for n, size in entry["files"].items()}
+    files = _join_pieces(sizes, parts, scratch)
+
+    def companions(entry: Mapping[str, Any]) -> dict[str, Path]:
+        return {name: files[stored] for name, stored in entry["companions"].items()}
+
+    pinned: dict[str, Any] = {}
+    if model is not None:
+        origin = model["origin"]
+        bundle = bundle_file(files[model["graph"]].read_bytes(), origin, files.__getitem__)
+        pinned["model"] = make_reference(origin, bundle, companions(model), model["signature"])
+    if tokenizer is not None:
+        pinned["tokenizer"] = make_tokenizer_reference(tokenizer["origin"], companions(tokenizer))
+    return pinned
+
+
+def _join_pieces(sizes: Mapping[str, int], parts: list[Path], scratch: Path) -> dict[str, Path]:
+    """The stored copy of each file."""
+    if not all(map(_STORED_NAME.fullmatch, sizes)):
         raise ValueError("a file is not named by its hash")
-    files = {name: scratch / name for name in entry["files"]}
+    files = {name: scratch / name for name in sizes}
     for path in files.values():
         path.touch()
     for part in parts:
         with pq.ParquetFile(part) as table:
             for group in range(table.num_row_groups):
                 for piece in table.read_row_group(group).to_pylist():
-                    if not 0 <= piece["offset"] < entry["files"][piece["file"]]:
+                    if not 0 <= piece["offset"] < sizes[piece["file"]]:
                         raise ValueError(f"a piece lies outside {piece['file']}")
                     with files[piece["file"]].open("r+b") as file:
                         file.seek(piece["offset"])
                         file.write(piece["bytes"])
-    for path in files.values():
-        if _sha256(path) != path.stem:
-            raise ValueError(f"the content of {path.name} does not match its hash")
-    bundle = bundle_file(files[entry["graph"]].read_bytes(), entry["origin"], files.__getitem__)
-    companions = {
-        name: store.put_file(files[stored], files[stored].suffix)
-        for name, stored in entry["companions"].items()
-    }
-    return make_reference(entry["origin"], bundle, companions, entry["signature"])
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    for chunk in store.chunks(path):
-        digest.update(chunk)
-    return digest.hexdigest()
+    stored = {name: store.put_file(path, path.suffix) for name, path in files.items()}
+    for name, path in stored.items():
+        if path.name != name:
+            raise ValueError(f"the content of {name} does not match its hash")
+    return stored

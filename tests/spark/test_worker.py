@@ -9,7 +9,7 @@ from tests.support.tables import FLOAT, plan_of, schema_of
 def test_worker_keeps_one_session_with_the_tasks_threads(spark):
     stage = OnnxTransformer(model=models.scale(7.0, "[N]"), device="cpu")
     plan = plan_of(stage, schema_of({"x": (FLOAT, [])}))
-    ship(plan.bundle, spark)
+    ship(plan.paths, spark)
 
     def observe(_):
         import os

@@ -6,8 +6,8 @@ import pickle
 import pytest
 from pyspark.ml import Model, PipelineModel
 
-from sparkml_infer import OnnxClassifier, OnnxRegressor, OnnxTransformer, ParamError
-from tests.support import models
+from sparkml_infer import OnnxClassifier, OnnxEmbedder, OnnxRegressor, OnnxTransformer, ParamError
+from tests.support import models, texts
 from tests.support.tables import FLOAT, NAN, array, frame_of, same
 
 VALUES = {
@@ -30,6 +30,12 @@ VALUES = {
     "sessionOptions": {"enable_mem_pattern": False},
     "providers": ["CPUExecutionProvider"],
     "providerOptions": {"CPUExecutionProvider": {"use_arena": 0}},
+    "precision": "fp16",
+    "maxLength": 9,
+    "imageConfig": {"size": {"shortest_edge": 8}, "image_mean": [0.5]},
+    "limits": {"imagePixels": 5},
+    "pooling": "cls",
+    "normalize": False,
     "locale": "C",
     "customOps": ["/opt/ops.so"],
     "predictionCol": "p",
@@ -45,14 +51,15 @@ VALUES = {
 }
 
 
-@pytest.fixture(params=[OnnxTransformer, OnnxClassifier, OnnxRegressor])
+@pytest.fixture(params=[OnnxTransformer, OnnxClassifier, OnnxRegressor, OnnxEmbedder])
 def kind(request):
     return request.param
 
 
 @pytest.fixture
-def values(kind):
-    every = {**VALUES, "model": kind(model=models.logits(2)).getModel()}
+def values(kind, tmp_path):
+    pinned = kind(model=models.logits(2), tokenizer=texts.save_tokenizer(tmp_path))
+    every = {**VALUES, "model": pinned.getModel(), "tokenizer": pinned.getTokenizer()}
     return {param.name: every[param.name] for param in kind().params}
 
 

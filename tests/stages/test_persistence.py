@@ -13,6 +13,7 @@ from pyspark.ml.linalg import Vectors
 
 from sparkml_infer import (
     OnnxClassifier,
+    OnnxEmbedder,
     OnnxRegressor,
     OnnxTransformer,
     ParamError,
@@ -20,7 +21,7 @@ from sparkml_infer import (
 )
 from sparkml_infer.spark.storage import HadoopPath
 from sparkml_infer.stages import persistence
-from tests.support import models
+from tests.support import models, texts
 from tests.support.tables import FLOAT, array, frame_of
 
 FIXTURES = Path(__file__).parent / "saved"
@@ -77,6 +78,9 @@ def test_stages_saved_by_every_format_and_spark_still_load(spark, folder):
         kind: kind.load(folder / kind.__name__).transform(frame).collect()[0][1:]
         for kind in (OnnxTransformer, OnnxClassifier, OnnxRegressor)
     }
+    embedder = OnnxEmbedder.load(folder / "OnnxEmbedder")
+    (row,) = embedder.transform(spark.sql("select 'a b c' text")).collect()
+    assert row.embedding == texts.TABLE[texts.ids_of("a b")].max(axis=0).tolist()
     assert rows[OnnxTransformer] == ([2, 6], None)
     assert rows[OnnxClassifier] == (Vectors.dense(1, 3), 1, "yes")
     assert rows[OnnxRegressor] == (4,)
@@ -106,7 +110,7 @@ def test_failed_save_keeps_the_earlier_one(saved, frame, monkeypatch, failing):
 
     monkeypatch.setattr(HadoopPath, "_rename", flaky_rename)
     if failing == "writing":
-        monkeypatch.setattr(persistence, "write_model", fail)
+        monkeypatch.setattr(persistence, "write_files", fail)
     with pytest.raises(PersistenceError, match="disk full"):
         OnnxTransformer(model=models.scale(3.0)).write().overwrite().save(saved)
     assert result(OnnxTransformer.load(saved), frame) == [2, 2]
@@ -168,6 +172,14 @@ def test_cut_off_or_missing_part(saved, part):
         OnnxTransformer.load(saved)
     (saved / part).unlink()
     with pytest.raises(PersistenceError, match=r"damaged|no saved stage"):
+        OnnxTransformer.load(saved)
+
+
+@pytest.mark.parametrize("name", ["tokenizer", "imageConfig"])
+def test_saved_text_is_never_read_as_an_address(saved, tmp_path, name):
+    path = texts.save_tokenizer(tmp_path)
+    edit_metadata(saved, lambda metadata: metadata["paramMap"].update({name: str(path)}))
+    with pytest.raises(PersistenceError, match=f"damaged.*{name}"):
         OnnxTransformer.load(saved)
 
 

@@ -12,7 +12,7 @@ from sparkml_infer.spark.failures import worker_error
 from sparkml_infer.spark.names import Columns
 from sparkml_infer.spark.planning import make_plan
 
-BOOL, STRING, VECTOR = T.BooleanType(), T.StringType(), VectorUDT()
+BOOL, STRING, BINARY, VECTOR = T.BooleanType(), T.StringType(), T.BinaryType(), VectorUDT()
 BYTE, SHORT, INT, LONG = T.ByteType(), T.ShortType(), T.IntegerType(), T.LongType()
 FLOAT, DOUBLE = T.FloatType(), T.DoubleType()
 NAN = float("nan")

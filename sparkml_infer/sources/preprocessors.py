@@ -1,0 +1,56 @@
+"""Pinning a tokenizer or an image config that is given apart from the model."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sparkml_infer.errors import ModelError, ParamError
+from sparkml_infer.model import configs, store
+from sparkml_infer.sources.files import open_location
+from sparkml_infer.sources.reference import TokenizerReference, make_tokenizer_reference
+
+
+def pin_tokenizer(source: Any) -> TokenizerReference:
+    """From a tokenizer.json, its folder or repository, or a tokenizer that is in memory."""
+    if isinstance(source, TokenizerReference):
+        return source
+    in_memory = getattr(source, "backend_tokenizer", source)
+    if hasattr(in_memory, "to_str"):
+        stored = store.put_bytes(in_memory.to_str().encode(), ".json")
+        return make_tokenizer_reference("<Tokenizer>", {configs.TOKENIZER: stored})
+    if not isinstance(source, str | os.PathLike):
+        raise ParamError(
+            f"tokenizer must be a {configs.TOKENIZER}, its folder, a URI or a Tokenizer, not a "
+            f"{type(source).__name__}."
+        )
+    beside = (configs.TOKENIZER_SETTINGS, configs.SENTENCE_TEXT)
+    return make_tokenizer_reference(*_pin(os.fspath(source), configs.TOKENIZER, beside))
+
+
+def pin_image_config(source: Any) -> dict[str, Any]:
+    """The settings themselves, as plain JSON values."""
+    if isinstance(source, str | os.PathLike):
+        _, files = _pin(os.fspath(source), configs.PREPROCESSOR)
+        return configs.Configs(files).read(configs.PREPROCESSOR)
+    if isinstance(source, Mapping):
+        try:
+            return dict(json.loads(json.dumps(dict(source), default=lambda value: value.tolist())))
+        except (AttributeError, TypeError):
+            pass
+    raise ParamError(f"imageConfig must be a dict of JSON values, or a {configs.PREPROCESSOR}.")
+
+
+def _pin(location: str, name: str, beside: tuple[str, ...] = ()) -> tuple[str, dict[str, Path]]:
+    """The origin, and the file `name` with those `beside` it. `location` may be their folder."""
+    with open_location(location) as (files, path, origin):
+        if files.names(path) is not None:
+            path = path / name
+        found = {name: files.fetch(path)} | {n: files.fetch(path.parent / n) for n in beside}
+        if found[name] is None:
+            raise ModelError(
+                f"Cannot read {origin}: there is no file {path.name!r} there. In transformers, "
+                f"save_pretrained(folder) writes {name}."
+            )
+        return origin, {n: store.put_file(file, ".json") for n, file in found.items() if file}

@@ -1,0 +1,31 @@
+"""The size of the batches that Spark sends to Python."""
+
+import functools
+import logging
+
+from pyspark.sql import SparkSession
+
+logger = logging.getLogger(__name__)
+
+MAX_RECORDS = "spark.sql.execution.arrow.maxRecordsPerBatch"
+MAX_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
+
+_ARROW_BYTES = 2 << 30
+_LARGE_PHOTO_BYTES = 8 << 20
+
+
+def warn_of_unbounded_batches(spark: SparkSession) -> None:
+    """Spark 3.5 counts only rows. Past 2 GiB its JVM fails, with no word of the cause."""
+    rows = int(spark.conf.get(MAX_RECORDS) or 0)
+    if not (spark.conf.isModifiable(MAX_BYTES) or 0 < rows <= _ARROW_BYTES // _LARGE_PHOTO_BYTES):
+        _warn_once(rows)
+
+
+@functools.cache
+def _warn_once(rows: int) -> None:
+    logger.warning(
+        "This Spark does not limit the bytes that it sends to Python at once. With large texts or "
+        "images, lower %s from %d to about 100, or the job may run out of memory.",
+        MAX_RECORDS,
+        rows,
+    )

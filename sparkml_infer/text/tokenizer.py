@@ -1,0 +1,106 @@
+"""The `tokenizers` library, 0.x or 1.x, without the padding and truncation stored in its file."""
+
+import functools
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sparkml_infer.errors import ModelError, require
+from sparkml_infer.model import configs
+
+_SAMPLES = ("a b c", "d e")
+
+
+@dataclass(frozen=True)
+class Template:
+    """The special tokens that go around one text, or around and between two."""
+
+    #: One run of ids before each text, and one after the last.
+    specials: tuple[list[int], ...]
+    special_types: tuple[list[int], ...]
+    text_types: tuple[int, ...]
+
+    @property
+    def added(self) -> int:
+        return sum(map(len, self.specials))
+
+    def join(self, texts: Sequence[list[int]]) -> tuple[list[int], list[int]]:
+        """The ids and the type ids of a row."""
+        ids, types = list(self.specials[0]), list(self.special_types[0])
+        for position, text in enumerate(texts):
+            ids += text + self.specials[position + 1]
+            types += [self.text_types[position]] * len(text) + self.special_types[position + 1]
+        return ids, types
+
+
+class Tokenizer:
+    def __init__(self, path: Path) -> None:
+        self._library = require("tokenizers", "text", "Scoring text")
+        stored = configs.read_json(path, configs.TOKENIZER, dict)
+        self.stored_pad_id: int | None = (stored.get("padding") or {}).get("pad_id")
+        plain = {**stored, "padding": None, "truncation": None}
+        try:
+            loaded = self._library.Tokenizer.from_str(json.dumps(plain))
+            self._inner: Any = loaded.compile() if hasattr(loaded, "compile") else loaded
+        except Exception as error:  # 0.x raises a bare Exception.
+            raise ModelError(
+                f"tokenizers {self._library.__version__} cannot load {configs.TOKENIZER}: {error}. "
+                "Save the tokenizer again, or upgrade that library."
+            ) from None
+
+    def use_threads(self, count: int) -> None:
+        """Left alone, the library would take every core in every task."""
+        if hasattr(self._library, "set_max_threads"):
+            self._library.set_max_threads(count)
+        else:
+            os.environ.setdefault("RAYON_NUM_THREADS", str(count))
+
+    def id_of(self, token: str) -> int | None:
+        found: int | None = self._inner.token_to_id(token)
+        return found
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        """The ids of each text, without special tokens."""
+        # The fast form of later 0.x releases skips the offsets, which 1.x never works out.
+        encode = getattr(self._inner, "encode_batch_fast", self._inner.encode_batch)
+        return [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
+
+    def sample(self) -> list[int]:
+        ids: list[int] = self._inner.encode(_SAMPLES[0]).ids
+        return ids
+
+    def template(self, count: int) -> Template:
+        """Learnt from a sample, so that rows can be cut before they are joined.
+
+        The library's own truncation will not do: 0.x builds every pairing of the two texts'
+        leftovers, which takes gigabytes for long ones, and 1.x does not say when it has cut.
+        """
+        samples = _SAMPLES[:count]
+        pair = (samples,) if hasattr(self._library, "CompiledTokenizer") and count > 1 else samples
+        whole = self._inner.encode(*pair)
+        ids, types = whole.ids, whole.type_ids
+        edges = [0]
+        for sample in samples:
+            own = self._inner.encode(sample, add_special_tokens=False).ids
+            places = (at for at in range(edges[-1], len(ids)) if ids[at : at + len(own)] == own)
+            start = next(places, None)
+            if start is None or not own:
+                raise ModelError(
+                    f"The tokenizer does not keep {count} text(s) whole and in order. Tokenise "
+                    "them yourself, and give the ids as arrays."
+                )
+            edges += [start, start + len(own)]
+        gaps = list(map(slice, edges[::2], [*edges[1::2], len(ids)]))
+        return Template(
+            tuple(ids[gap] for gap in gaps),
+            tuple(types[gap] for gap in gaps),
+            tuple(types[start] for start in edges[1::2]),
+        )
+
+
+@functools.lru_cache(maxsize=8)
+def load_tokenizer(path: Path) -> Tokenizer:
+    return Tokenizer(path)
