@@ -11,9 +11,23 @@ import pyarrow
 import pyspark
 from pyspark.sql import SparkSession
 
+from benchmarks.images import Images
 from benchmarks.memory import report_memory
 from benchmarks.speed import report_speed
-from benchmarks.workloads import WORKLOADS, Mlp
+from benchmarks.tabular import Mlp, Trees
+from benchmarks.text import Text
+from benchmarks.workloads import Workload
+
+WORKLOADS: dict[str, Workload] = {
+    workload.name: workload
+    for workload in [
+        Mlp("wide-out", rows=200_000, width_in=32, width_out=128, keeps_input=True),
+        Mlp("wide-in", rows=400_000, width_in=384, width_out=10, keeps_input=False),
+        Trees(),
+        Text(),
+        Images(),
+    ]
+}
 
 
 def start_spark(*, reuse_workers: bool) -> SparkSession:
@@ -45,7 +59,7 @@ def main(names: tuple[str, ...], rounds: int, device: str, memory: bool) -> None
         with start_spark(reuse_workers=True) as spark:
             for workload in workloads:
                 report_speed(spark, workload, Path(folder), rounds, device)
-        if memory:
+        if memory and any(isinstance(each, Mlp) for each in workloads):
             print("\nPeak resident memory of a worker")
             with start_spark(reuse_workers=False) as spark:
                 for workload in (each for each in workloads if isinstance(each, Mlp)):

@@ -6,11 +6,8 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from benchmarks.workloads import Score, Workload
+from benchmarks.workloads import RawWorkload, Score, Workload
 from sparkml_infer.spark.transports.udf_call import COLUMNAR_INPUT
-
-#: Spark hands a UDF at most 10,000 rows at a time, so no larger size could differ.
-PEER_BATCH_SIZES = (256, 1024, 4096, 10_000)
 
 
 @dataclass(frozen=True)
@@ -19,21 +16,31 @@ class Contender:
     score: Score
     #: Session settings while it runs.
     settings: Mapping[str, str] = field(default_factory=dict)
+    #: False for a lower precision, whose results are compared by their cosine.
+    is_exact: bool = True
 
 
 def ours(workload: Workload, model: Path, device: str) -> list[Contender]:
     return [
-        Contender(f"transport={name}", workload.ours(model, transport=name, device=device))
-        for name in ("auto", "pandas", "map")
+        Contender(
+            ", ".join(f"{name}={value}" for name, value in params.items()),
+            workload.ours(model, device=device, **params),
+            is_exact="precision" not in params,
+        )
+        for params in workload.variants(device)
     ]
 
 
 def peers(spark: SparkSession, workload: Workload, model: Path, device: str) -> list[Contender]:
-    """The peer at each batch size, with the one setting known to speed it up, and without."""
+    """The peer at each batch size, with the one setting known to speed it up."""
     faster = {COLUMNAR_INPUT: "false"} if spark.conf.isModifiable(COLUMNAR_INPUT) else {}
     tuned = [
         Contender(f"peer, batch {size}", workload.peer(model, size, device), faster)
-        for size in PEER_BATCH_SIZES
+        for size in workload.peer_batch_sizes
     ]
+    if not faster or isinstance(
+        workload, RawWorkload
+    ):  # There the JVM's share is too small to show.
+        return tuned
     untuned = Contender("peer, batch 4096, default settings", workload.peer(model, 4096, device))
-    return [*tuned, untuned] if faster else tuned
+    return [*tuned, untuned]

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from benchmarks.speed import drain
-from benchmarks.workloads import Mlp
+from benchmarks.tabular import Mlp
 
 ROWS, GROWTH = 100_000, 10
 

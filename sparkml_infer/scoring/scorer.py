@@ -18,6 +18,7 @@ from sparkml_infer.scoring.feed import Feed
 from sparkml_infer.scoring.heads import Padding
 from sparkml_infer.scoring.loading import load_feeds
 from sparkml_infer.scoring.plan import REASON_FIELD, ScoringPlan, wire_name
+from sparkml_infer.text.encoder import BATCH_TOKENS, WORKING_BYTES_PER_TOKEN
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,11 @@ class Scorer:
         self._model = cached_model(plan.bundle, plan.device, plan.options)
         self._layouts = {layout.name: layout for head in plan.heads for layout in head.layouts}
         self._fields = plan.fields
+        kind = self._model.device.kind
+        has_tokens = any(each.holds_tokens for each in plan.inputs)
+        self._budget = (
+            BATCH_TOKENS[kind] * WORKING_BYTES_PER_TOKEN if has_tokens else BATCH_BYTES[kind]
+        )
 
     def score(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """The results for `batch`, a row for each row and in order, in one piece or several."""
@@ -45,7 +51,7 @@ class Scorer:
             logger.warning("%d of %d rows were truncated to maxLength.", truncated, len(batch))
 
     def _score_window(self, feed: Feed, window: range) -> pa.RecordBatch:
-        chosen = feed.choose_batches(window, BATCH_BYTES[self._model.device.kind])
+        chosen = feed.choose_batches(window, self._budget)
         batches = BatchStream.from_indices(chosen, feed.make_batch)
         runs = [run for batch in batches for run in self._run_or_halve(feed, batch)]
         scored = np.concatenate([np.empty(0, np.int64), *(rows for rows, _ in runs)])

@@ -20,8 +20,10 @@ from sparkml_infer.text.roles import IDS, MASK, POSITIONS, TYPES
 from sparkml_infer.text.tokenizer import Template, load_tokenizer
 from sparkml_infer.text.truncation import characters_read, tokenize
 
-#: With the scorer's byte budgets, a batch gets 512 tokens on a CPU and 16,384 on a GPU. Shape
-#: inference cannot size it, since it stops at the reshapes of attention.
+#: The tokens in a batch, padding included. A CPU is fastest while they stay in its cache.
+BATCH_TOKENS = {"cpu": 256, "cuda": 16_384}
+#: The least that a token counts for in a byte budget. Shape inference cannot tell, since it stops
+#: at the reshapes of attention.
 WORKING_BYTES_PER_TOKEN = 8 << 10
 
 # These make a bucket of up to 2,048 rows: enough to sort well, and several to an Arrow batch.

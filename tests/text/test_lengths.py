@@ -68,8 +68,8 @@ def batch_shape():
     return text_model("int64[N] y, int64[N] count", body, axes=[1])
 
 
-def test_rows_are_sorted_into_batches_of_512_tokens_and_put_back(run):
-    lengths = [250, 10, 256, 30, 300] + [32] * 14
+def test_rows_are_sorted_into_batches_of_256_tokens_and_put_back(run):
+    lengths = [120, 10, 128, 14, 300] + [16] * 14
     results = run(batch_shape(), ["a " * (length - 2) for length in lengths])
     assert results["count"] == lengths
     assert results["y"] == [2, 16, 2, 16, 1] + [16] * 14
