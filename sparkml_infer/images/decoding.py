@@ -2,11 +2,12 @@
 
 import contextlib
 import io
+import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from sparkml_infer.errors import InvalidRowError
 
@@ -14,6 +15,16 @@ from sparkml_infer.errors import InvalidRowError
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
 #: {OpenCV type: (Pillow mode, order of the bytes)}
 _SPARK_MODES = {0: ("L", "L"), 16: ("RGB", "BGR"), 24: ("RGBA", "BGRA")}
+_ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @contextlib.contextmanager
@@ -39,8 +50,8 @@ def from_file(data: bytes, most_pixels: int) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=formats)
         check_pixels(image.width, image.height, most_pixels)
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return _flattened(_eight_bit(_without_inks(image)))
+        shown, turn = _flattened(_eight_bit(_without_inks(image))), _turn_upright(image)
+        return shown if turn is None else shown.transpose(turn)
     except (InvalidRowError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -69,6 +80,16 @@ def from_struct(fields: Mapping[str, Any], most_pixels: int) -> Image.Image:
 
 def _past(most_pixels: int) -> str:
     return f"past limits['imagePixels'] of {most_pixels:,}."
+
+
+def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+    """Not ImageOps.exif_transpose, which writes the tags anew and fails on some cameras' own."""
+    if image.format == "TIFF":  # Pillow turns these as it loads them.
+        return None
+    try:
+        return _TURNS.get(image.getexif().get(_ORIENTATION_TAG, 1))
+    except (SyntaxError, ValueError, struct.error):  # A viewer ignores tags that it cannot read.
+        return None
 
 
 def _without_inks(image: Image.Image) -> Image.Image:

@@ -24,9 +24,6 @@ def load_feeds(batch: pa.RecordBatch, plan: ScoringPlan, device: Device) -> Iter
 
     row_bytes = np.sum([encoder.row_bytes(batch) for encoder in plan.encoders], axis=0)
     buckets = windows(row_bytes, BUCKET_BYTES, multiple=plan.batch_size or 1)
-    return StagedLoader(buckets, load) if overlaps(device, resources) else map(load, buckets)
-
-
-def overlaps(device: Device, resources: Resources) -> bool:
-    """With one CPU and no GPU, the model and the encoder would only take turns."""
-    return device.kind == "cuda" or resources.threads > 1
+    # On a CPU, decoding images beside the model only slows both.
+    overlaps = device.kind == "cuda" or plan.has_tokens
+    return StagedLoader(buckets, load) if overlaps else map(load, buckets)

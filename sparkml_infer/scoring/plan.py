@@ -39,6 +39,10 @@ class ScoringPlan:
     gives_reasons: bool
 
     @property
+    def has_tokens(self) -> bool:
+        return any(plan.holds_tokens for plan in self.inputs)
+
+    @property
     def paths(self) -> list[Path]:
         """The files that a worker needs."""
         names = [name for encoder in self.encoders for name in encoder.files]

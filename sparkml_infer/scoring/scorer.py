@@ -34,9 +34,8 @@ class Scorer:
         self._layouts = {layout.name: layout for head in plan.heads for layout in head.layouts}
         self._fields = plan.fields
         kind = self._model.device.kind
-        has_tokens = any(each.holds_tokens for each in plan.inputs)
         self._budget = (
-            BATCH_TOKENS[kind] * WORKING_BYTES_PER_TOKEN if has_tokens else BATCH_BYTES[kind]
+            BATCH_TOKENS[kind] * WORKING_BYTES_PER_TOKEN if plan.has_tokens else BATCH_BYTES[kind]
         )
 
     def score(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -14,6 +14,8 @@ from tests.support import models
 from tests.support.pictures import UNCHANGED, encoded, noise, pixels
 from tests.support.tables import BINARY
 
+pytestmark = pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+
 PICTURE, GREY = noise(4, 6), noise(4, 6, 1)
 ORIENTATION = 0x0112
 
@@ -115,6 +117,12 @@ def test_exif_orientation(seen, format, orientation):
     exif[ORIENTATION] = orientation
     expected = UPRIGHT[orientation](seen(encoded(PICTURE, format)))
     assert np.array_equal(seen(encoded(PICTURE, format, exif=exif)), expected)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_damaged_exif_is_ignored(seen, format):
+    damaged = encoded(PICTURE, format, exif=b"Exif\0\0not a table of tags")
+    assert np.array_equal(seen(damaged), seen(encoded(PICTURE, format)))
 
 
 def test_first_frame_of_an_animation(seen):

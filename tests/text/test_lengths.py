@@ -1,9 +1,12 @@
 """How long rows may be, and how they are batched and padded."""
 
+import threading
+
 import numpy as np
 import pytest
 
-from sparkml_infer import ModelError, OnnxTransformer
+from sparkml_infer import LoadedModel, ModelError, OnnxTransformer
+from sparkml_infer.text.encoder import TextEncoder
 from tests.support import texts
 from tests.support.tables import STRING
 from tests.support.texts import PAD, TABLE, ids_of, text_model
@@ -131,6 +134,26 @@ def test_rows_of_many_buckets_keep_their_order(run, threads):
     lengths = np.random.default_rng(0).integers(0, 9, 5000).tolist()
     results = run(texts.masked_sum(), ["a " * n for n in lengths], numThreads=threads)
     assert results["logits"] == [[5 + 4 * n, 2 + n] for n in lengths]
+
+
+def test_next_bucket_is_tokenised_while_the_model_runs(run, monkeypatch):
+    encode, score = TextEncoder.encode, LoadedModel.run
+    encoded, waits = threading.Semaphore(0), []
+
+    def encode_and_tell(*arguments):
+        encoded.release()
+        return encode(*arguments)
+
+    def wait_for_two_buckets(*arguments):
+        while len(waits) < 2:
+            waits.append(encoded.acquire(timeout=30))
+        return score(*arguments)
+
+    run(texts.masked_sum(), [])  # The driver's trials run now, and not under the patch.
+    monkeypatch.setattr(TextEncoder, "encode", encode_and_tell)
+    monkeypatch.setattr(LoadedModel, "run", wait_for_two_buckets)
+    run(texts.masked_sum(), ["a"] * 3000)
+    assert waits == [True, True]
 
 
 def test_no_rows_and_only_nulls(run):
