@@ -3,7 +3,7 @@ VENV := .venv
 FLOOR := .venv-floor
 RUN := $(VENV)/bin/python scripts/with_java.py
 
-.PHONY: demo test test-floor test-install lint bench
+.PHONY: demo test test-floor test-tokenizers test-install lint bench
 
 demo: $(VENV)/.installed
 	@$(RUN) $(VENV)/bin/sparkml-infer demo
@@ -14,6 +14,12 @@ test: $(VENV)/.installed-dev
 # The same tests on the oldest supported versions.
 test-floor: $(FLOOR)/.installed
 	$(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/pytest $(ARGS)
+
+# transformers holds the main environment to tokenizers 0.x, so 1.x is put in front of it.
+test-tokenizers: $(VENV)/.installed-dev
+	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(VENV)/tokenizers 'tokenizers==1.*'
+	PYTHONPATH=$(VENV)/tokenizers $(RUN) $(VENV)/bin/pytest -m 'not spark' \
+		tests/text tests/stages/test_embedder.py
 
 test-install: $(VENV)/.installed
 	$(RUN) bash scripts/check_install.sh $(VENV)/bin/python

@@ -38,9 +38,8 @@ def peers(spark: SparkSession, workload: Workload, model: Path, device: str) -> 
         Contender(f"peer, batch {size}", workload.peer(model, size, device), faster)
         for size in workload.peer_batch_sizes
     ]
-    if not faster or isinstance(
-        workload, RawWorkload
-    ):  # There the JVM's share is too small to show.
+    # With text and images, the JVM's share is too small for the setting to show.
+    if not faster or isinstance(workload, RawWorkload):
         return tuned
     untuned = Contender("peer, batch 4096, default settings", workload.peer(model, 4096, device))
     return [*tuned, untuned]

@@ -12,7 +12,7 @@ from sparkml_infer.stages.transformer import OnnxTransformer
 
 
 @click.command()
-@click.option("--model", required=True, help="An ONNX file, its folder or a URI.")
+@click.option("--model", required=True, help="An ONNX file, its folder, a URI or hf://owner/repo.")
 @click.option("--input", "source", required=True, help="A Parquet file or folder.")
 @click.option("--output", "target", required=True, help="A new folder for the Parquet results.")
 @click.option(

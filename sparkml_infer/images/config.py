@@ -19,14 +19,8 @@ _KEYS = (
     *("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"),
     *("do_flip_channel_order", "data_format", "do_convert_rgb", "processor_class"),
 )
-_FILTERS = (
-    "nearest",
-    "lanczos",
-    "bilinear",
-    "bicubic",
-    "box",
-    "hamming",
-)  # As Pillow numbers them.
+# As Pillow numbers them.
+_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 _FORMATS = {"channels_first": False, "nchw": False, "channels_last": True, "nhwc": True}
 # From this size on, ConvNeXt's processor squashes a picture and does not crop it.
 _CROP_PCT_BELOW = 384

@@ -1,6 +1,5 @@
 """A string column, or a pair of them, as the token tensors of a model."""
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -17,7 +16,8 @@ from sparkml_infer.columns.input_plan import ColumnPlan, InputPlan
 from sparkml_infer.columns.ragged import ShapedRows, bounds_of, spans
 from sparkml_infer.errors import InvalidRowError
 from sparkml_infer.text.roles import IDS, MASK, POSITIONS, TYPES
-from sparkml_infer.text.tokenizer import Template, load_tokenizer
+from sparkml_infer.text.template import Template
+from sparkml_infer.text.tokenizer import load_tokenizer
 from sparkml_infer.text.truncation import characters_read, tokenize
 
 #: The tokens in a batch, padding included. A CPU is fastest while they stay in its cache.
@@ -71,11 +71,10 @@ class TextEncoder:
         tokenizer = load_tokenizer(resources.folder / self.tokenizer_file)
         tokenizer.use_threads(resources.threads)
         room = self.max_length - self.template.added
-        rows, truncated = tokenize(tokenizer, texts, room, self.keeps_end)
-        faults.truncated |= np.array(truncated, bool)
+        parts, truncated = tokenize(tokenizer, texts, room, self.keeps_end)
+        faults.truncated |= truncated
 
-        joined = [self.template.join(parts) for parts in rows]
-        lengths = np.array([len(ids) for ids, _ in joined], np.int64)
+        ids, types, lengths = self.template.join(parts)
         faults.mark_invalid(
             np.flatnonzero(lengths == 0),
             lambda _: (
@@ -83,8 +82,8 @@ class TextEncoder:
             ),
         )
         values = {
-            IDS: np.fromiter(itertools.chain.from_iterable(ids for ids, _ in joined), np.int64),
-            TYPES: np.fromiter(itertools.chain.from_iterable(t for _, t in joined), np.int64),
+            IDS: ids,
+            TYPES: types,
             MASK: np.ones(lengths.sum(), np.int64),
             POSITIONS: spans(np.zeros_like(lengths), lengths),
         }

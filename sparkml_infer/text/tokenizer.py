@@ -3,37 +3,14 @@
 import functools
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sparkml_infer.errors import ModelError, require
 from sparkml_infer.model import configs
+from sparkml_infer.text.template import Template
 
 _SAMPLES = ("a b c", "d e")
-
-
-@dataclass(frozen=True)
-class Template:
-    """The special tokens that go around one text, or around and between two."""
-
-    #: One run of ids before each text, and one after the last.
-    specials: tuple[list[int], ...]
-    special_types: tuple[list[int], ...]
-    text_types: tuple[int, ...]
-
-    @property
-    def added(self) -> int:
-        return sum(map(len, self.specials))
-
-    def join(self, texts: Sequence[list[int]]) -> tuple[list[int], list[int]]:
-        """The ids and the type ids of a row."""
-        ids, types = list(self.specials[0]), list(self.special_types[0])
-        for position, text in enumerate(texts):
-            ids += text + self.specials[position + 1]
-            types += [self.text_types[position]] * len(text) + self.special_types[position + 1]
-        return ids, types
 
 
 class Tokenizer:

@@ -1,7 +1,13 @@
 """Tokenising as much of each row as fits, with the result that transformers would give."""
 
+import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
+from sparkml_infer.batching.arrays import Indices, Mask
+from sparkml_infer.columns.ragged import bounds_of
+from sparkml_infer.text.template import Runs
 from sparkml_infer.text.tokenizer import Tokenizer
 
 # Tokenising a whole book for its first page would take longer than the model. So only the start
@@ -16,37 +22,45 @@ def characters_read(room: int) -> int:
 
 def tokenize(
     tokenizer: Tokenizer, columns: Sequence[list[str]], room: int, keeps_end: bool
-) -> tuple[list[list[list[int]]], list[bool]]:
-    """For each row the ids of its texts, `room` in all at most, and whether any were cut off."""
+) -> tuple[list[Runs], Mask]:
+    """The ids of each column, `room` to a row at most, and the rows that were cut."""
     encoded = [
-        tokenizer.encode(texts) if keeps_end else _starts(tokenizer, texts, room)
+        _as_runs(tokenizer.encode(texts) if keeps_end else _starts(tokenizer, texts, room))
         for texts in columns
     ]
-    rows, truncated = [], []
-    for row, parts in enumerate(zip(*encoded, strict=True)):
-        lengths = [len(part) for part in parts]
-        truncated.append(sum(lengths) > room)
-        if len(parts) == 2 and min(lengths) > room and room % 2:  # The longer gets the odd token.
-            lengths = [len(ids) for ids in tokenizer.encode([texts[row] for texts in columns])]
-        pairs = zip(parts, _shares(lengths, room), strict=True)
-        rows.append([ids[len(ids) - kept :] if keeps_end else ids[:kept] for ids, kept in pairs])
-    return rows, truncated
+    lengths = np.array([runs.lengths for runs in encoded])
+    if len(columns) == 2 and room % 2:  # The longer gets the odd token, so both are read whole.
+        for row in np.flatnonzero(lengths.min(axis=0) > room):
+            lengths[:, row] = list(map(len, tokenizer.encode([texts[row] for texts in columns])))
+    cut = [
+        Runs(runs.ids, runs.starts + (runs.lengths - kept) * keeps_end, kept)
+        for runs, kept in zip(encoded, _shares(lengths, room), strict=True)
+    ]
+    return cut, lengths.sum(axis=0) > room
+
+
+def _as_runs(rows: list[list[int]]) -> Runs:
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    bounds = bounds_of(lengths)
+    ids = np.fromiter(itertools.chain.from_iterable(rows), np.int64, bounds[-1])
+    return Runs(ids, bounds[:-1], lengths)
 
 
 def _starts(tokenizer: Tokenizer, texts: list[str], room: int) -> list[list[int]]:
-    encoded = tokenizer.encode([text[: characters_read(room)] for text in texts])
+    first_read = characters_read(room)
+    encoded = tokenizer.encode([text[:first_read] for text in texts])
     for row, text in enumerate(texts):
-        read = characters_read(room)
+        read = first_read
         while read < len(text) and len(encoded[row]) < room + _SPARE_TOKENS:
             read *= 4
             (encoded[row],) = tokenizer.encode([text[:read]])
     return encoded
 
 
-def _shares(lengths: list[int], room: int) -> list[int]:
+def _shares(lengths: Indices, room: int) -> Indices:
     """Of two texts, the longer is cut first."""
     if len(lengths) == 1:
-        return [min(lengths[0], room)]
-    shorter = min(*lengths, room // 2)
-    longer = min(max(lengths), room - shorter)
-    return [longer, shorter] if lengths[0] > lengths[1] else [shorter, longer]
+        return np.minimum(lengths, room)
+    shorter = np.minimum(lengths.min(axis=0), room // 2)
+    longer = np.minimum(lengths.max(axis=0), room - shorter)
+    return np.where(lengths[0] > lengths[1], [longer, shorter], [shorter, longer])

@@ -105,8 +105,9 @@ def test_truncation_equals_the_librarys(tmp_path_factory, first, second, max_len
     tokenizer = Tokenizer(texts.save_tokenizer(tmp_path_factory.getbasetemp()))
     columns = [[first]] if second is None else [[first], [second]]
     template = tokenizer.template(len(columns))
-    (parts,), _ = tokenize(tokenizer, columns, max_length - template.added, side == "Left")
-    assert template.join(parts) == library_truncation(first, second, max_length, side)
+    parts, _ = tokenize(tokenizer, columns, max_length - template.added, side == "Left")
+    ids, types, _ = template.join(parts)
+    assert (ids.tolist(), types.tolist()) == library_truncation(first, second, max_length, side)
 
 
 def test_long_text_gives_its_first_tokens_wherever_they_lie(score_alone, echo):
