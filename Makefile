@@ -3,13 +3,22 @@ VENV := .venv
 FLOOR := .venv-floor
 RUN := $(VENV)/bin/python scripts/with_java.py
 
-.PHONY: demo test test-floor test-tokenizers test-install lint bench
+.PHONY: demo test test-cluster test-connect test-floor test-tokenizers test-install lint bench
 
 demo: $(VENV)/.installed
 	@$(RUN) $(VENV)/bin/sparkml-infer demo
 
 test: $(VENV)/.installed-dev
 	$(RUN) $(VENV)/bin/pytest $(ARGS)
+
+# On separate executors that lack this package, then on ones that are assigned GPUs.
+test-cluster: $(VENV)/.installed-dev
+	$(RUN) $(VENV)/bin/pytest --spark=cluster -m spark tests/deployment $(ARGS)
+	$(RUN) $(VENV)/bin/pytest --spark=gpu-cluster -m spark tests/deployment $(ARGS)
+
+test-connect: $(VENV)/.installed-dev
+	$(RUN) $(VENV)/bin/pytest --spark=connect -m spark tests/deployment tests/stages \
+		tests/text tests/images tests/sources/test_locations.py $(ARGS)
 
 # The same tests on the oldest supported versions.
 test-floor: $(FLOOR)/.installed

@@ -11,11 +11,11 @@ from benchmarks.peer import peer_session
 from benchmarks.workloads import RawWorkload
 
 
-def bare_timer(workload: RawWorkload, model: Path, data: Path, device: str) -> Callable[[], float]:
+def bare_timer(workload: RawWorkload, model: Path, data: Path) -> Callable[[], float]:
     tasks = []
     for file in sorted(data.iterdir()):
-        graph, feeds = workload.ready_tensors(model, pq.read_table(file), device)
-        tasks.append((peer_session(graph, device), feeds))
+        graph, feeds = workload.ready_tensors(model, pq.read_table(file))
+        tasks.append((peer_session(graph, "cpu"), feeds))
 
     def run(task) -> None:
         session, feeds = task

@@ -21,11 +21,12 @@ class Contender:
 
 
 def ours(workload: Workload, model: Path, device: str) -> list[Contender]:
+    usual = {"precision": "tf32"} if device == "cuda" else {}  # As the peer has it.
     return [
         Contender(
             ", ".join(f"{name}={value}" for name, value in params.items()),
-            workload.ours(model, device=device, **params),
-            is_exact="precision" not in params,
+            workload.ours(model, device=device, **{**usual, **params}),
+            is_exact=not usual and "precision" not in params,
         )
         for params in workload.variants(device)
     ]
@@ -34,12 +35,13 @@ def ours(workload: Workload, model: Path, device: str) -> list[Contender]:
 def peers(spark: SparkSession, workload: Workload, model: Path, device: str) -> list[Contender]:
     """The peer at each batch size, with the one setting known to speed it up."""
     faster = {COLUMNAR_INPUT: "false"} if spark.conf.isModifiable(COLUMNAR_INPUT) else {}
+    is_exact = device == "cpu"
     tuned = [
-        Contender(f"peer, batch {size}", workload.peer(model, size, device), faster)
+        Contender(f"peer, batch {size}", workload.peer(model, size, device), faster, is_exact)
         for size in workload.peer_batch_sizes
     ]
     # With text and images, the JVM's share is too small for the setting to show.
     if not faster or isinstance(workload, RawWorkload):
         return tuned
-    untuned = Contender("peer, batch 4096, default settings", workload.peer(model, 4096, device))
-    return [*tuned, untuned]
+    untuned = workload.peer(model, 4096, device)
+    return [*tuned, Contender("peer, batch 4096, default settings", untuned, {}, is_exact)]

@@ -17,7 +17,6 @@ from sparkml_infer import OnnxTransformer
 from tests.support.pretrained import export_resnet, photos
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-BARE_ROWS = {"cpu": 1, "cuda": 64}
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,8 @@ class Images:
         udf = predict_batch_udf(make_predict, return_type=floats, batch_size=batch_size)
         return lambda frame: frame.withColumn("logits", udf("content")).drop("content")
 
-    def ready_tensors(self, model: Path, table: pa.Table, device: str) -> tuple[Path, Feeds]:
-        batches = table.to_batches(BARE_ROWS[device])
+    def ready_tensors(self, model: Path, table: pa.Table) -> tuple[Path, Feeds]:
+        batches = table.to_batches(1)
         return model / "model.onnx", [tensors(batch["content"].to_pylist()) for batch in batches]
 
     def numbers(self, scored: DataFrame) -> Column:

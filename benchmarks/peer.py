@@ -12,7 +12,7 @@ def peer_session(model: Path, device: str) -> onnxruntime.InferenceSession:
     provider = ("CPUExecutionProvider", {})
     if device == "cuda":
         onnxruntime.preload_dlls()
-        provider = ("CUDAExecutionProvider", {"use_tf32": 0})
+        provider = ("CUDAExecutionProvider", {"use_tf32": 1})
     session = onnxruntime.InferenceSession(model, options, [provider])
     assert provider[0] in session.get_providers()
     return session

@@ -19,20 +19,18 @@ def drain(frame: DataFrame) -> None:
     frame.write.format("noop").mode("overwrite").save()
 
 
-def report_speed(
-    spark: SparkSession, workload: Workload, folder: Path, rounds: int, device: str
-) -> None:
+def report_speed(spark: SparkSession, workload: Workload, folder: Path, rounds: int) -> None:
     model = workload.write_model(folder)
     data = write_data(workload, folder, files=spark.sparkContext.defaultParallelism)
     frame = spark.read.parquet(str(data))
-    rivals = peers(spark, workload, model, device)
-    own = ours(workload, model, device)
+    rivals = peers(spark, workload, model, "cpu")
+    own = ours(workload, model, "cpu")
     print(f"\n{workload.name}: {workload.rows:,} rows, median of {rounds}")
     compare_results([*rivals, *own], frame, workload)
 
     timers = {each.name: partial(time_once, each, frame) for each in [*rivals, *own]}
     if isinstance(workload, RawWorkload):
-        timers["bare runtime"] = bare_timer(workload, model, data, device)
+        timers["bare runtime"] = bare_timer(workload, model, data)
     seconds: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds):  # In turns, so that a slow spell of the machine hits all alike.
         for name, timer in timers.items():
@@ -53,13 +51,16 @@ def compare_results(contenders: list[Contender], frame: DataFrame, workload: Wor
     """This also warms up the JVM and the workers."""
     expected = sampled_results(contenders[0], frame, workload)
     for contender in contenders[1:]:
-        results = sampled_results(contender, frame, workload)
-        if contender.is_exact:
-            np.testing.assert_allclose(results, expected, rtol=1e-4, atol=1e-5)
-            continue
-        norms = np.linalg.norm(results, axis=1) * np.linalg.norm(expected, axis=1)
-        cosines = (results * expected).sum(axis=1) / norms
-        print(f"  {contender.name}: cosine {cosines.mean():.4f}, at worst {cosines.min():.4f}")
+        compare(contender, sampled_results(contender, frame, workload), expected)
+
+
+def compare(contender: Contender, results: np.ndarray, expected: np.ndarray) -> None:
+    if contender.is_exact:
+        np.testing.assert_allclose(results, expected, rtol=1e-4, atol=1e-5)
+        return
+    norms = np.linalg.norm(results, axis=1) * np.linalg.norm(expected, axis=1)
+    cosines = (results * expected).sum(axis=1) / norms
+    print(f"  {contender.name}: cosine {cosines.mean():.4f}, at worst {cosines.min():.4f}")
 
 
 def time_once(contender: Contender, frame: DataFrame) -> float:

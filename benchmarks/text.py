@@ -62,10 +62,10 @@ class Text:
         udf = predict_batch_udf(make_predict, return_type=floats, batch_size=batch_size)
         return lambda frame: frame.withColumn("embedding", udf("text"))
 
-    def ready_tensors(self, model: Path, table: pa.Table, device: str) -> tuple[Path, Feeds]:
+    def ready_tensors(self, model: Path, table: pa.Table) -> tuple[Path, Feeds]:
         tokenizer, texts = load(model), np.array(table["text"].to_pylist(), object)
         lengths = tensors(tokenizer, texts.tolist())["attention_mask"].sum(axis=1)
-        batches = split_by_budget(np.argsort(lengths), lengths, lambda n: n, BATCH_TOKENS[device])
+        batches = split_by_budget(np.argsort(lengths), lengths, lambda n: n, BATCH_TOKENS["cpu"])
         feeds = [tensors(tokenizer, texts[rows].tolist()) for rows in batches]
         return model / "onnx/model.onnx", feeds
 

@@ -40,8 +40,8 @@ class Workload(Protocol):
 class RawWorkload(Workload, Protocol):
     """Its rows are text or images, and the model takes most of the time."""
 
-    def ready_tensors(self, model: Path, table: pa.Table, device: str) -> tuple[Path, Feeds]:
-        """The graph, and the batches that the runtime is fastest on."""
+    def ready_tensors(self, model: Path, table: pa.Table) -> tuple[Path, Feeds]:
+        """The graph, and the batches that the runtime is fastest with on a CPU."""
 
 
 def write_data(workload: Workload, folder: Path, files: int) -> Path:

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from sparkml_infer.cli.java import is_usable, java_version, require_java
 from sparkml_infer.errors import SparkMLInferError
+from sparkml_infer.spark.java import is_usable, java_version, require_java
 
 OWN_JAVA = Path(__file__).resolve().parent.parent / ".java"
 OWN_JAVA_HOME = OWN_JAVA / "lib" / "jvm"

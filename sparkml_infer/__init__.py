@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sparkml_infer.batching.data_batch import DataDesc as DataDesc
     from sparkml_infer.batching.staging import StagedLoader as StagedLoader
     from sparkml_infer.batching.stream import BatchStream as BatchStream
+    from sparkml_infer.diagnosis.doctor import doctor as doctor
     from sparkml_infer.errors import DeviceError as DeviceError
     from sparkml_infer.errors import InvalidRowError as InvalidRowError
     from sparkml_infer.errors import ModelError as ModelError
@@ -39,6 +40,7 @@ _NAMES_BY_MODULE = {
     "batching.data_batch": ["DataBatch", "DataDesc"],
     "batching.staging": ["StagedLoader"],
     "batching.stream": ["BatchStream"],
+    "diagnosis.doctor": ["doctor"],
     "errors": [
         "DeviceError",
         "InvalidRowError",

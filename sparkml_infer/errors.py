@@ -27,6 +27,10 @@ class DeviceError(SparkMLInferError):
     """The device or its libraries are missing or have failed. Never the fault of a row."""
 
 
+class OutOfMemoryError(DeviceError):
+    """The device is sound, and may manage a smaller batch."""
+
+
 class SchemaError(SparkMLInferError):
     """The DataFrame's columns do not fit the model."""
 

@@ -3,11 +3,11 @@ import sys
 import uuid
 
 import pytest
-from pyspark.sql import SparkSession
 
 from sparkml_infer import OnnxTransformer
-from sparkml_infer.model import cuda
+from sparkml_infer.model import nvidia
 from sparkml_infer.spark.transports import HAS_ARROW_UDF
+from tests.support.sessions import KINDS
 from tests.support.tables import score_with_spark, score_without_spark
 
 os.environ.update(
@@ -26,33 +26,30 @@ TRANSPORTS = [
 ]
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--spark", choices=KINDS, default="local", help="The kind of Spark to test on."
+    )
+
+
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if "spark" in item.fixturenames:
             item.add_marker(pytest.mark.spark)
-    unwanted = {"slow"} if cuda.gpu_count() else {"slow", "gpu"}
+    unwanted = {"slow"} if nvidia.gpu_count() else {"slow", "gpu"}
     unwanted = {mark for mark in unwanted if mark not in config.getoption("markexpr")}
     dropped = {item for item in items if any(map(item.get_closest_marker, unwanted))}
+    for item in items:
+        if any(config.option.spark not in mark.args for mark in item.iter_markers("only_on")):
+            dropped.add(item)
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    session = (
-        SparkSession.builder.master("local[2]")
-        .config("spark.ui.enabled", "false")
-        .config("spark.ui.showConsoleProgress", "false")
-        .config("spark.sql.shuffle.partitions", "2")
-        .config("spark.sql.adaptive.enabled", "false")
-        .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))
-        # The jobs are tiny, so the optimising compiler would cost more than it saves.
-        .config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1")
-        .getOrCreate()
-    )
-    session.sparkContext.setLogLevel("OFF")
-    yield session
-    session.stop()
+def spark(request, tmp_path_factory):
+    with KINDS[request.config.option.spark](tmp_path_factory.mktemp("spark")) as session:
+        yield session
 
 
 @pytest.fixture(params=TRANSPORTS)

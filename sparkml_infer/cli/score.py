@@ -4,10 +4,10 @@ import click
 from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
-from sparkml_infer.cli.options import device_option
+from sparkml_infer.cli.options import device_option, staging_option
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.errors import ParamError
-from sparkml_infer.spark.storage import HadoopPath
+from sparkml_infer.spark.storage import spark_path
 from sparkml_infer.stages.transformer import OnnxTransformer
 
 
@@ -25,6 +25,7 @@ from sparkml_infer.stages.transformer import OnnxTransformer
 )
 @click.option("--batch-size", type=int, help="Rows in a run. Default: automatic.")
 @device_option
+@staging_option
 def score(
     model: str,
     source: str,
@@ -34,6 +35,7 @@ def score(
     error_col: str | None,
     batch_size: int | None,
     device: str,
+    staging_dir: str | None,
 ) -> None:
     """Score a Parquet data set, and write it with the results appended."""
     spark = start_spark()
@@ -44,6 +46,7 @@ def score(
         errorCol=error_col,
         batchSize=batch_size,
         device=device,
+        stagingDir=staging_dir,
     )
     # Without merging, Spark takes one file's schema and drops the columns that only others have.
     frame = spark.read.option("mergeSchema", "true").parquet(source)
@@ -53,7 +56,7 @@ def score(
 
 def _write_new(frame: DataFrame, target: str) -> int:
     """Write to a folder that does not exist yet, and leave none behind on failure."""
-    folder = HadoopPath(frame.sparkSession, target)
+    folder = spark_path(frame.sparkSession, target)
     if folder.exists():
         raise ParamError(f"The output {target} already exists. Choose another, or remove it.")
     counted = Observation()

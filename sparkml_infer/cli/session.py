@@ -6,15 +6,15 @@ import warnings
 
 from pyspark.sql import SparkSession
 
-from sparkml_infer.cli.java import require_java
+from sparkml_infer.spark.java import require_java
 
 
 def start_spark() -> SparkSession:
-    """Under spark-submit, the session that it set up. Otherwise a local one on loopback."""
+    """That of spark-submit or SPARK_REMOTE. Otherwise a local one on loopback."""
     # We hand Spark Arrow-backed columns only, and test with pandas 3.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     builder = SparkSession.builder.appName("sparkml-infer")
-    if "PYSPARK_GATEWAY_PORT" in os.environ:
+    if {"PYSPARK_GATEWAY_PORT", "SPARK_REMOTE"} & set(os.environ):
         return builder.getOrCreate()
     require_java()
     os.environ["PYSPARK_PYTHON"] = sys.executable

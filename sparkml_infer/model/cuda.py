@@ -1,15 +1,17 @@
 """Finding out why CUDA cannot be used. The runtime lists it as available either way."""
 
 import contextlib
-import ctypes
 import functools
+import importlib
 import io
-import sys
 from importlib import metadata
 
 import onnxruntime
 
+from sparkml_infer.model import nvidia
+
 CUDA_PROVIDER = "CUDAExecutionProvider"
+TENSORRT_PROVIDER = "TensorrtExecutionProvider"
 
 
 def obstacle(index: int) -> str | None:
@@ -19,13 +21,13 @@ def obstacle(index: int) -> str | None:
             "the installed ONNX Runtime is built without CUDA. "
             "Run `pip uninstall onnxruntime`, then `pip install onnxruntime-gpu`."
         )
-    if gpu_count() == 0:
+    if nvidia.gpu_count() == 0:
         return _with_conflict(
             "no NVIDIA driver or no GPU is visible to CUDA. "
             "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
         )
-    if index >= gpu_count():
-        return f"only {gpu_count()} GPU(s) are visible to CUDA, numbered from 0."
+    if index >= nvidia.gpu_count():
+        return f"only {nvidia.gpu_count()} GPU(s) are visible to CUDA, numbered from 0."
     return None
 
 
@@ -38,23 +40,18 @@ def missing_libraries() -> str:
 
 
 @functools.cache
-def gpu_count() -> int:
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int(0)
-    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    return 0 if failed else count.value
-
-
-@functools.cache
 def preload_libraries() -> str:
     """Load NVIDIA's libraries from their pip packages. Returns the runtime's complaints."""
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         if hasattr(onnxruntime, "preload_dlls"):  # From 1.21.
             onnxruntime.preload_dlls()
     return " ".join(printed.getvalue().split())
+
+
+def preload_tensorrt() -> None:
+    """Its pip package loads the libraries when imported. Without that, the system's are used."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("tensorrt_libs")
 
 
 def wheel_conflict() -> str | None:

@@ -1,6 +1,6 @@
 """A model on a device, ready to run batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,15 @@ from sparkml_infer.model.variables import (
 class LoadedModel:
     """What `load_model` returns. `device` is where it runs, so never "auto"."""
 
-    def __init__(self, bundle: ModelBundle, device: Device, options: RuntimeOptions) -> None:
+    def __init__(
+        self,
+        bundle: ModelBundle,
+        device: Device,
+        options: RuntimeOptions,
+        make_room: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._bundle = bundle
-        self._session, self.device = open_session(bundle, device, options)
+        self._session, self.device = open_session(bundle, device, options, make_room)
 
     def __repr__(self) -> str:
         return (

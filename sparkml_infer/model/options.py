@@ -9,16 +9,19 @@ from typing import Any
 import onnxruntime
 
 from sparkml_infer.errors import ParamError, listing
-from sparkml_infer.model.cuda import CUDA_PROVIDER
+from sparkml_infer.model import nvidia
+from sparkml_infer.model.cuda import CUDA_PROVIDER, TENSORRT_PROVIDER
 from sparkml_infer.model.devices import CPU, Device
 
 CPU_PROVIDER = "CPUExecutionProvider"
-GPU_PROVIDERS = (CUDA_PROVIDER, "TensorrtExecutionProvider")
+GPU_PROVIDERS = (CUDA_PROVIDER, TENSORRT_PROVIDER)
 #: The precisions for which the graph is converted.
 CONVERTED = ("int8", "fp16")
 GPU_PRECISIONS = ("tf32", "fp16")
 _UNFIT_DEVICE = {"int8": "cuda", **dict.fromkeys(GPU_PRECISIONS, "cpu")}
 _FATAL_ONLY = 4
+# What CUDA and its libraries take in each process, outside the runtime's arena.
+_CONTEXT_BYTES = 768 << 20
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,16 @@ class RuntimeOptions:
     #: Libraries of custom operators.
     custom_ops: tuple[str, ...] = ()
     precision: str = "model"
+    #: The GPU for a device that names none.
+    default_gpu: int = 0
+    #: The part of the GPU's memory that the session may take.
+    gpu_share: float = 1.0
 
     def cache_key(self) -> str:
         per_provider = sorted((k, sorted(v.items())) for k, v in self.provider_options.items())
         settings = sorted(self.session_options.items())
         others = (self.num_threads, self.providers, self.custom_ops, self.precision)
-        return repr((settings, per_provider, others))
+        return repr((settings, per_provider, others, self.default_gpu, self.gpu_share))
 
     def check(self, device: Device) -> None:
         """Raise now what making a session would raise later, on a worker."""
@@ -79,8 +86,17 @@ class RuntimeOptions:
             if name == CUDA_PROVIDER:
                 # The runtime's default is to round float32 to 10 bits.
                 chosen[name]["use_tf32"] = int(self.precision in GPU_PRECISIONS)
+                if limit := self._memory_limit(device):
+                    chosen[name]["gpu_mem_limit"] = limit
+            if name == TENSORRT_PROVIDER and self.precision == "fp16":
+                chosen[name]["trt_fp16_enable"] = True
             chosen[name].update(self.provider_options.get(name, {}))
         return chosen
+
+    def _memory_limit(self, gpu: Device) -> int | None:
+        whole = nvidia.memory(gpu.index or 0) if self.gpu_share < 1 else None
+        share = int((whole or 0) * self.gpu_share)
+        return max(share - _CONTEXT_BYTES, share // 2) or None
 
     def for_session(self) -> onnxruntime.SessionOptions:
         options = onnxruntime.SessionOptions()

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,12 +21,14 @@ logger = logging.getLogger(__name__)
 
 # Convolutions are left alone: quantised this way, they run slower than in float.
 _QUANTISED = ["MatMul", "Attention", "LSTM"]
+# The tools write a file of a fixed name beside the graph.
+_lock = threading.Lock()
 
 
 @functools.lru_cache(maxsize=128)
 def convert(bundle: ModelBundle, precision: str) -> ModelBundle:
     """The same inputs and outputs, computed in "int8" or "fp16"."""
-    with tempfile.TemporaryDirectory() as scratch, _root_logger_untouched():
+    with _lock, tempfile.TemporaryDirectory() as scratch, _root_logger_untouched():
         target = Path(scratch, "converted.onnx")
         try:
             (_to_int8 if precision == "int8" else _to_fp16)(bundle, target)

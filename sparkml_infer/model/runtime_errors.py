@@ -6,6 +6,7 @@ from sparkml_infer.errors import (
     DeviceError,
     InvalidRowError,
     ModelError,
+    OutOfMemoryError,
     SparkMLInferError,
     UnknownOperatorError,
 )
@@ -13,11 +14,16 @@ from sparkml_infer.errors import (
 # Not just "cuda": a bad value's message holds the source path of the kernel that refused it.
 _DEVICE_FAULT = re.compile(
     r"(CUDA|CUBLAS|CUDNN|CUDNN_FE|CUFFT|CURAND|NCCL) (failure|error)|cudaError|TensorRT EP"
-    r"|Failed to allocate|Available memory of|bad_alloc|bad allocation|out of memory"
     r"|Failed to load|cannot open shared object|is unavailable",
     re.IGNORECASE,
 )
+_NO_MEMORY = re.compile(
+    r"Failed to allocate|Available memory of|bad_alloc|bad allocation|out of memory"
+    r"|ALLOC_FAILED|ALLOCATION_FAILED|cudaErrorMemoryAllocation",
+    re.IGNORECASE,
+)
 _REFUSED_VALUES = {"InvalidArgument", "Fail", "RuntimeException"}
+_FREE_UP = "Run fewer tasks on it at once, or use a smaller model or input."
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|\S+\.(cc|h|cu|cuh):\d+ (\w+ )?([^()]{0,200}\(.*?\)( const)?( \[with .*?\])? )?"
@@ -29,12 +35,12 @@ def reason(error: Exception) -> str:
     return " ".join(_NOISE.sub("", str(error)).split())
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)) is not None
+
+
 def _is_device_fault(error: Exception) -> bool:
-    return (
-        isinstance(error, MemoryError)
-        or type(error).__name__ == "EPFail"
-        or _DEVICE_FAULT.search(str(error)) is not None
-    )
+    return type(error).__name__ == "EPFail" or _DEVICE_FAULT.search(str(error)) is not None
 
 
 def load_failure(error: Exception, device: object) -> SparkMLInferError:
@@ -46,6 +52,8 @@ def load_failure(error: Exception, device: object) -> SparkMLInferError:
             "(`locale-gen en_US.UTF-8`) on the driver and every worker, or set the Param "
             f"locale='C.UTF-8'. ({text})"
         )
+    if _is_out_of_memory(error):
+        return OutOfMemoryError(f"Cannot use {device}: the model does not fit. {_FREE_UP} ({text})")
     if _is_device_fault(error):
         return DeviceError(f"Cannot use {device}: {text}")
     if "not a registered function/op" in text or "No Op registered" in text:
@@ -58,11 +66,12 @@ def load_failure(error: Exception, device: object) -> SparkMLInferError:
 
 def run_failure(error: Exception, device: object) -> SparkMLInferError:
     """Our error for a failed run. Only an InvalidRowError may be blamed on the rows."""
-    if _is_device_fault(error):
-        return DeviceError(
-            f"The device {device} failed, or ran out of memory (then lower batchSize): "
-            f"{reason(error)}"
+    if _is_out_of_memory(error):
+        return OutOfMemoryError(
+            f"The device {device} ran out of memory. {_FREE_UP} ({reason(error)})"
         )
+    if _is_device_fault(error):
+        return DeviceError(f"The device {device} failed: {reason(error)}")
     if type(error).__name__ in _REFUSED_VALUES:
         return InvalidRowError(f"The model refused its input: {reason(error)}")
     return ModelError(f"The model cannot run on {device}: {reason(error)}")

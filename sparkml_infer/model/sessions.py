@@ -1,11 +1,12 @@
 """Making a runtime session on the device that was asked for, and on no other."""
 
 import logging
+from collections.abc import Callable
 
 import onnxruntime
 
-from sparkml_infer.errors import DeviceError, ModelError, listing
-from sparkml_infer.model import cuda
+from sparkml_infer.errors import DeviceError, ModelError, OutOfMemoryError, listing
+from sparkml_infer.model import cuda, nvidia
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.devices import CPU, Device
 from sparkml_infer.model.options import GPU_PROVIDERS, RuntimeOptions
@@ -17,21 +18,21 @@ RECORD_ASSIGNMENT = "session.record_ep_graph_assignment_info"
 
 
 def open_session(
-    bundle: ModelBundle, device: Device, options: RuntimeOptions
+    bundle: ModelBundle, device: Device, options: RuntimeOptions, make_room: Callable[[], bool]
 ) -> tuple[onnxruntime.InferenceSession, Device]:
-    """A new session, and the device that it is on."""
+    """A new session, and the device that it is on. `make_room` says if it freed any memory."""
     _refuse_faulty_runtime(bundle)
     device = options.settle(device)
     if device.kind == "cpu":
         return _create(bundle, CPU, options), CPU
-    gpu = Device("cuda", device.index or 0)
+    gpu = Device("cuda", options.default_gpu if device.index is None else device.index)
     try:
-        session = _create_on_gpu(bundle, gpu, options)
+        session = _create_on_gpu(bundle, gpu, options, make_room)
     except DeviceError as error:
         if device.kind == "cuda":
             raise
         # A GPU that sits idle is worth a warning. Having none is not.
-        level = logging.WARNING if cuda.gpu_count() else logging.INFO
+        level = logging.WARNING if nvidia.gpu_count() else logging.INFO
         logger.log(level, "Device auto chose cpu. %s", error)
         if options.precision == "fp16":
             logger.warning("On a CPU, precision='fp16' loses accuracy and gains no speed.")
@@ -51,12 +52,19 @@ def _refuse_faulty_runtime(bundle: ModelBundle) -> None:
 
 
 def _create_on_gpu(
-    bundle: ModelBundle, gpu: Device, options: RuntimeOptions
+    bundle: ModelBundle, gpu: Device, options: RuntimeOptions, make_room: Callable[[], bool]
 ) -> onnxruntime.InferenceSession:
     if obstacle := cuda.obstacle(gpu.index or 0):
         raise DeviceError(f"Cannot use {gpu}: {obstacle}")
     cuda.preload_libraries()
-    session = _create(bundle, gpu, options)
+    if cuda.TENSORRT_PROVIDER in options.providers:
+        cuda.preload_tensorrt()
+    try:
+        session = _create(bundle, gpu, options)
+    except OutOfMemoryError:
+        if not make_room():
+            raise
+        session = _create(bundle, gpu, options)
     _warn_of_work_left_on_cpu(session, gpu)
     return session
 

@@ -1,6 +1,7 @@
 """The one scorer: Arrow batches in, Arrow batches out."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -11,8 +12,8 @@ from sparkml_infer.batching.arrays import Array, Indices
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.batching.stream import BatchStream
 from sparkml_infer.columns.outputs import Nested, to_column
-from sparkml_infer.errors import InvalidRowError, listing
-from sparkml_infer.model.cache import cached_model
+from sparkml_infer.errors import InvalidRowError, OutOfMemoryError, listing
+from sparkml_infer.model.cache import cached_model, release
 from sparkml_infer.model.options import CONVERTED
 from sparkml_infer.scoring.feed import Feed
 from sparkml_infer.scoring.heads import Padding
@@ -37,6 +38,8 @@ class Scorer:
         self._budget = (
             BATCH_TOKENS[kind] * WORKING_BYTES_PER_TOKEN if plan.has_tokens else BATCH_BYTES[kind]
         )
+        #: The most input values in a run, once a larger one has run out of memory.
+        self._most_values = math.inf
 
     def score(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """The results for `batch`, a row for each row and in order, in one piece or several."""
@@ -67,22 +70,34 @@ class Scorer:
     def _run_or_halve(
         self, feed: Feed, batch: DataBatch
     ) -> Iterator[tuple[Indices, dict[str, Nested]]]:
-        """If the model refuses a batch, halve it until the rows at fault stand alone."""
+        """Halve a batch until it fits the memory, or until the rows at fault stand alone."""
         assert batch.index is not None
         rows = batch.index[: batch.size - batch.pad]
+        values, can_shrink = sum(a.size for a in batch.data), len(rows) > self._plan.fewest_rows
+        results = None
         try:
-            results = self._run(batch, partial(feed.padding, rows))
+            if values <= self._most_values or not can_shrink:
+                results = self._run(batch, partial(feed.padding, rows))
         except InvalidRowError as error:
-            reason = f"{error} (from column {listing(self._plan.columns)})"
-        else:
+            if len(rows) == 1:
+                reason = f"{error} (from column {listing(self._plan.columns)})"
+                feed.faults.mark_invalid(rows, lambda _: reason)
+        except OutOfMemoryError:
+            if release(lambda model: model is not self._model):
+                logger.warning("Out of memory, so this worker's other models were unloaded.")
+                yield from self._run_or_halve(feed, batch)
+                return
+            if not can_shrink:
+                raise
+            logger.warning("Out of memory with %d rows, so batches are halved.", len(rows))
+            self._most_values = values // len(rows) * math.ceil(len(rows) / 2)
+        if results is not None:
             yield rows, results
-            return
-        if len(rows) == 1:
-            feed.faults.mark_invalid(rows, lambda _: reason)
+        elif len(rows) == 1:
             self._raise_if_asked(feed)
-            return
-        for half in np.array_split(rows, 2):
-            yield from self._run_or_halve(feed, feed.make_batch(half))
+        else:
+            for half in np.array_split(rows, 2):
+                yield from self._run_or_halve(feed, feed.make_batch(half))
 
     def _run(self, batch: DataBatch, padding: Padding) -> dict[str, Nested]:
         self._check_finite(batch.data, "input")

@@ -18,7 +18,7 @@ from sparkml_infer.sources.uris import Uri
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-    from sparkml_infer.spark.storage import HadoopPath
+    from sparkml_infer.spark.storage import SparkPath
 
 
 class Files(Protocol):
@@ -58,34 +58,28 @@ def open_location(location: str) -> Iterator[tuple[Files, PurePath, str]]:
             raise ModelError(f"Cannot read the model {uri or location}: {error}") from None
         return
 
-    from py4j.protocol import Py4JJavaError
-    from pyspark.errors import PySparkException
-
-    from sparkml_infer.spark.storage import java_reason
-
     with tempfile.TemporaryDirectory() as scratch:
         try:
             yield _remote_files(uri, Path(scratch)), PurePosixPath(uri.path or "/"), str(uri)
-        except (OSError, pa.ArrowException, Py4JJavaError, PySparkException) as error:
+        except (OSError, pa.ArrowException) as error:
             # From None, since the first error may quote a secret.
-            reason = uri.scrub(java_reason(error))
+            reason = uri.scrub(str(error))
             raise ModelError(f"Cannot read the model {uri}: {reason}") from None
 
 
 def _remote_files(uri: Uri, scratch: Path) -> Files:
-    from pyspark import SparkContext
-    from pyspark.sql import SparkSession
+    from sparkml_infer.spark.sessions import running_session
+    from sparkml_infer.spark.storage import spark_path
 
-    from sparkml_infer.spark.storage import has_connector
-
-    spark = SparkSession.builder.getOrCreate() if SparkContext._active_spark_context else None
-    if spark is not None and has_connector(spark, uri.scheme):
-        return HadoopFiles(spark, uri, scratch)
+    spark = running_session()
+    if spark is not None and spark_path(spark, uri.with_secrets(uri.path or "/")).has_connector():
+        return ConnectorFiles(spark, uri, scratch)
     if uri.scheme in ("s3", "s3a"):  # PySpark from pip has no S3 connector.
         return S3Files(uri, scratch)
     problem = "Start a SparkSession first" if spark is None else "Add its connector to Spark"
     raise ModelError(
-        f"Cannot read the model {uri}: {uri.scheme}: is read through Spark. {problem}."
+        f"Cannot read the model {uri}: {uri.scheme}: is read through Spark. {problem}, or "
+        "download the model."
     )
 
 
@@ -97,7 +91,7 @@ class LocalFiles:
         return Path(path) if Path(path).is_file() else None
 
 
-class HadoopFiles:
+class ConnectorFiles:
     def __init__(self, spark: "SparkSession", uri: Uri, scratch: Path) -> None:
         self._spark, self._uri, self._scratch = spark, uri, scratch
         self._is_web = uri.scheme in ("http", "https")
@@ -113,10 +107,10 @@ class HadoopFiles:
         self._at(path).download(target)
         return target
 
-    def _at(self, path: PurePath) -> "HadoopPath":
-        from sparkml_infer.spark.storage import HadoopPath
+    def _at(self, path: PurePath) -> "SparkPath":
+        from sparkml_infer.spark.storage import spark_path
 
-        return HadoopPath(self._spark, self._uri.with_secrets(str(path), query=self._is_web))
+        return spark_path(self._spark, self._uri.with_secrets(str(path), query=self._is_web))
 
 
 class S3Files:

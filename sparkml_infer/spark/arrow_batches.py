@@ -5,19 +5,23 @@ import logging
 
 from pyspark.sql import SparkSession
 
+from sparkml_infer.spark.sessions import is_at_least, setting
+
 logger = logging.getLogger(__name__)
 
 MAX_RECORDS = "spark.sql.execution.arrow.maxRecordsPerBatch"
 MAX_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
 
+_USUAL_RECORDS = 10_000
 _ARROW_BYTES = 2 << 30
 _LARGE_PHOTO_BYTES = 8 << 20
 
 
 def warn_of_unbounded_batches(spark: SparkSession) -> None:
     """Spark 3.5 counts only rows. Past 2 GiB its JVM fails, with no word of the cause."""
-    rows = int(spark.conf.get(MAX_RECORDS) or 0)
-    if not (spark.conf.isModifiable(MAX_BYTES) or 0 < rows <= _ARROW_BYTES // _LARGE_PHOTO_BYTES):
+    rows = int(setting(spark, MAX_RECORDS) or _USUAL_RECORDS)
+    counts_bytes = is_at_least(spark, 4, 0) or spark.conf.isModifiable(MAX_BYTES)
+    if not (counts_bytes or 0 < rows <= _ARROW_BYTES // _LARGE_PHOTO_BYTES):
         _warn_once(rows)
 
 

@@ -11,23 +11,23 @@ from sparkml_infer.columns.outputs import Field
 from sparkml_infer.scoring.heads import ResultColumn
 from sparkml_infer.scoring.plan import REASON_FIELD, ScoringPlan, wire_name
 from sparkml_infer.spark.arrow_batches import warn_of_unbounded_batches
+from sparkml_infer.spark.job import Job
 from sparkml_infer.spark.names import Columns, scratch_name
 from sparkml_infer.spark.planning import make_plan
 from sparkml_infer.spark.request import ScoringRequest
 from sparkml_infer.spark.schemas import column_type, field_type
-from sparkml_infer.spark.shipping import ship
 from sparkml_infer.spark.transports import choose_transport
 
 
 def score_frame(frame: DataFrame, request: ScoringRequest) -> DataFrame:
-    transport = choose_transport(request.transport)
+    transport = choose_transport(request.transport, frame.sparkSession)
     plan = make_plan(request, Columns.of(frame))
     if plan.encoders:
         warn_of_unbounded_batches(frame.sparkSession)
-    ship(plan.paths, frame.sparkSession)
+    job = Job.shipped(plan, frame.sparkSession, request.staging_dir)
 
     name = scratch_name()
-    scored, results = transport(frame, plan, _result_type(plan), name), F.col(name)
+    scored, results = transport(frame, job, _result_type(plan), name), F.col(name)
     if request.handle_invalid == "skip":
         scored = scored.where(results[REASON_FIELD].isNull())
     finished = [

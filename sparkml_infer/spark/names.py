@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
 from sparkml_infer.errors import SchemaError, listing
+from sparkml_infer.spark.sessions import setting
 
 
 def quoted(name: str) -> str:
@@ -35,8 +36,8 @@ class Columns:
 
     @classmethod
     def of(cls, frame: DataFrame) -> "Columns":
-        setting = frame.sparkSession.conf.get("spark.sql.caseSensitive")
-        return cls(frame.schema, case_sensitive=str(setting).lower() == "true")
+        sensitive = setting(frame.sparkSession, "spark.sql.caseSensitive")
+        return cls(frame.schema, case_sensitive=str(sensitive).lower() == "true")
 
     def __contains__(self, name: str) -> bool:
         return self._fold(name) in self._by_name

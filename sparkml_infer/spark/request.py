@@ -62,3 +62,4 @@ class ScoringRequest:
     handle_invalid: str
     error_column: str | None
     transport: str
+    staging_dir: str | None

@@ -1,29 +1,60 @@
-"""Getting a model's files to the executors: once each, and never inside a task."""
+"""Getting this package and a model's files to the executors: once each, and never inside a task."""
 
+import functools
 import threading
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from pyspark import SparkContext, SparkFiles
+from pyspark import cloudpickle
 from pyspark.sql import SparkSession
 
-from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model import store
+from sparkml_infer.spark import bootstrap, package
+from sparkml_infer.spark.sessions import is_connect
+from sparkml_infer.spark.staging import stage
+
+cloudpickle.register_pickle_by_value(bootstrap)
 
 _lock = threading.Lock()
-_shipped: WeakKeyDictionary[SparkContext, set[str]] = WeakKeyDictionary()
+_shipped: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
 
 
-def ship(paths: Iterable[Path], spark: SparkSession) -> None:
+@dataclass(frozen=True)
+class Shipment:
+    archive: str
+    files: Sequence[str]
+    staging_dir: str | None
+
+    def carry(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, fit for a worker that lacks this package. It is first given the folder."""
+        pickled = cloudpickle.dumps(function)
+        return functools.partial(bootstrap.run, self.archive, self.files, self.staging_dir, pickled)
+
+
+def ship(paths: Sequence[Path], spark: SparkSession, staging_dir: str | None = None) -> Shipment:
+    everything = [_stored_archive(), *paths]
     with _lock:
-        shipped = _shipped.setdefault(spark.sparkContext, set())
-        for path in paths:
-            if path.name not in shipped:
+        if staging_dir is None:
+            _send(everything, spark)
+        else:
+            stage(everything, Path(staging_dir))
+    return Shipment(_stored_archive().name, [path.name for path in paths], staging_dir)
+
+
+def _send(paths: Sequence[Path], spark: SparkSession) -> None:
+    shipped = _shipped.setdefault(spark if is_connect(spark) else spark.sparkContext, set())
+    for path in paths:
+        if path.name not in shipped:
+            if is_connect(spark):
+                spark.addArtifact(path.as_uri(), file=True)
+            else:
                 spark.sparkContext.addFile(path.as_uri())
-                shipped.add(path.name)
+            shipped.add(path.name)
 
 
-def received(bundle: ModelBundle) -> ModelBundle:
-    """The bundle as it lies on this worker."""
-    return replace(bundle, folder=Path(SparkFiles.getRootDirectory()))
+@functools.cache
+def _stored_archive() -> Path:
+    return store.put_bytes(package.archive(), ".zip")

@@ -36,3 +36,4 @@ class StageArguments(TypedDict, total=False):
     limits: Mapping[str, int] | None
     locale: str | None
     customOps: Sequence[str] | None
+    stagingDir: str | os.PathLike[str] | None

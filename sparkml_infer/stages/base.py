@@ -10,7 +10,7 @@ from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import DataFrame
 
 from sparkml_infer.columns.encoders import Limits
-from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.errors import ModelError, ParamError, listing
 from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.devices import Device
 from sparkml_infer.model.options import RuntimeOptions
@@ -134,6 +134,9 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
     customOps, getCustomOps, setCustomOps = declare(
         "customOps", check.paths, "libraries of custom operators, as paths on the workers."
     )
+    stagingDir, getStagingDir, setStagingDir = declare(
+        "stagingDir", check.folder, "a folder that driver and workers share, for the model's files."
+    )
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
@@ -217,6 +220,11 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
             )
         self._require_at_most_one("inputCol", "inputCols", "inputs")
         bundle = model.bundle
+        if not bundle.graph_path.exists():
+            raise ModelError(
+                f"The stage's copy of the model {model} is gone, or is on the machine that pickled "
+                "the stage. Set model again, or move the stage with save() and load()."
+            )
         asked = [
             output_request(bundle, key, column, self.getOutputFormat())
             for key, column in (self.getOutputs() or {}).items()
@@ -257,6 +265,7 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
             handle_invalid=self.getHandleInvalid(),
             error_column=self.getErrorCol(),
             transport=self.getTransport(),
+            staging_dir=self.getStagingDir(),
         )
 
     def _configs(self, model: ModelReference) -> Configs:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from sparkml_infer.columns.input_plan import Value
 from sparkml_infer.errors import listing
 from sparkml_infer.model.devices import Device
+from sparkml_infer.sources.uris import Uri
 
 Converter: TypeAlias = Callable[[Any], Any]
 
@@ -34,6 +36,13 @@ def name_or_empty(value: object) -> str:
 def paths(value: Any) -> list[str]:
     listed = value if isinstance(value, list | tuple) else [value]
     return names([os.fspath(path) if isinstance(path, os.PathLike) else path for path in listed])
+
+
+def folder(value: object) -> str:
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(path, str) or not path or Uri.parse(path):
+        raise Expected("a plain path, such as /Volumes/catalog/schema/volume or /dbfs/folder")
+    return str(Path(path).expanduser().absolute())
 
 
 def labels(value: Any) -> list[Value]:

@@ -8,26 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 from pyspark.ml.util import MLReader, MLWriter
 
-import sparkml_infer
 from sparkml_infer.errors import PersistenceError
 from sparkml_infer.sources.uris import Uri
-from sparkml_infer.spark.storage import HadoopPath, java_reason
+from sparkml_infer.spark.storage import SparkPath, spark_path
 from sparkml_infer.stages.saved_model import read_files, write_files
 
 FORMAT_VERSION = 1
 
-_STORAGE_ERRORS = (OSError, Py4JJavaError, PySparkException)
+_PACKAGE = "sparkml_infer"
 _SIGNS_OF_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, pa.ArrowException)
 
 
 def class_path(stage_class: type) -> str:
     """The public name of our own classes, so that their files can move."""
-    is_ours = stage_class.__module__.startswith(f"{sparkml_infer.__name__}.")
-    return f"{sparkml_infer.__name__ if is_ours else stage_class.__module__}.{stage_class.__name__}"
+    is_ours = stage_class.__module__.startswith(f"{_PACKAGE}.")
+    return f"{_PACKAGE if is_ours else stage_class.__module__}.{stage_class.__name__}"
 
 
 class StageWriter(MLWriter):
@@ -39,21 +36,21 @@ class StageWriter(MLWriter):
         """Unlike Spark's writers, this keeps what it overwrites until it has succeeded."""
         path = os.fspath(path)
         try:
-            target = HadoopPath(self.sparkSession, path)
+            target = spark_path(self.sparkSession, path)
             if target.exists() and not self.shouldOverwrite:
                 raise OSError("it already exists. Use write().overwrite().save(path).")
             with tempfile.TemporaryDirectory() as scratch:
                 self._write_locally(Path(scratch))
                 target.replace_with(Path(scratch))
-        except _STORAGE_ERRORS as error:
-            raise _failure("Cannot save the stage to", path, java_reason(error)) from None
+        except OSError as error:
+            raise _failure("Cannot save the stage to", path, str(error)) from None
 
     def _write_locally(self, folder: Path) -> None:
         stage = self._stage
         params = {param.name: value for param, value in stage._paramMap.items()}
         model, tokenizer = params.pop("model", None), params.pop("tokenizer", None)
         (folder / "model").mkdir()
-        entries = write_files(model, tokenizer, folder / "model" / "part-00000.parquet")
+        entries = write_files(model, tokenizer, folder / "model")
         metadata = {
             "class": class_path(type(stage)),
             "timestamp": round(time.time() * 1000),
@@ -77,16 +74,16 @@ class StageReader(MLReader[Any]):
         path = os.fspath(path)
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                return self._read(HadoopPath(self.sparkSession, path), Path(scratch))
+                return self._read(spark_path(self.sparkSession, path), Path(scratch))
         except PersistenceError as error:
             reason = str(error)
         except _SIGNS_OF_DAMAGE as error:
             reason = f"it is damaged ({error}). Restore or save it again."
-        except _STORAGE_ERRORS as error:
-            reason = f"it is damaged or cannot be read ({java_reason(error)})."
+        except OSError as error:
+            reason = f"it is damaged or cannot be read ({error})."
         raise _failure("Cannot load the stage from", path, reason)
 
-    def _read(self, source: HadoopPath, scratch: Path) -> Any:
+    def _read(self, source: SparkPath, scratch: Path) -> Any:
         parts = _download_parts(source, "metadata", scratch)
         if not parts:
             raise PersistenceError("there is no saved stage there.")
@@ -112,7 +109,7 @@ def _plain(params: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
-def _download_parts(source: HadoopPath, folder: str, scratch: Path) -> list[Path]:
+def _download_parts(source: SparkPath, folder: str, scratch: Path) -> list[Path]:
     names = [name for name in (source / folder).names() or [] if name.startswith("part-")]
     local = [scratch / f"{folder}-{number}" for number in range(len(names))]
     for name, target in zip(names, local, strict=True):

@@ -3,8 +3,9 @@
 They are rows of Parquet, not plain files, so that any Spark can read and write them in pieces.
 """
 
+import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,16 @@ from sparkml_infer.sources.reference import (
 )
 
 _PIECE_BYTES = 4 << 20
+# Spark Connect moves a part in one go, through the server's heap.
+_PIECES_IN_A_PART = 4
 _SCHEMA = pa.schema([("file", pa.string()), ("offset", pa.int64()), ("bytes", pa.binary())])
 _STORED_NAME = re.compile(r"[0-9a-f]{64}\.[a-z]+")
 
 
 def write_files(
-    model: ModelReference | None, tokenizer: TokenizerReference | None, target: Path
+    model: ModelReference | None, tokenizer: TokenizerReference | None, folder: Path
 ) -> dict[str, Any]:
-    """Write the files to one Parquet file, and return their entries for the metadata."""
+    """Write the files as Parquet, and return their entries for the metadata."""
     entries: dict[str, Any] = {"model": None, "tokenizer": None}
     paths: list[Path] = []
     if model is not None:
@@ -38,13 +41,21 @@ def write_files(
     if tokenizer is not None:
         paths += tokenizer.companions.values()
         entries["tokenizer"] = _entry(tokenizer, tokenizer.companions.values())
-    with pq.ParquetWriter(target, _SCHEMA, compression="none", write_statistics=False) as writer:
-        for path in dict.fromkeys(paths):
-            with path.open("rb") as file:
-                for offset in range(0, path.stat().st_size, _PIECE_BYTES):
-                    piece = [[path.name], [offset], [file.read(_PIECE_BYTES)]]
-                    writer.write_table(pa.table(piece, _SCHEMA))
+    pieces = _pieces(dict.fromkeys(paths))
+    for number in itertools.count():
+        part = list(itertools.islice(pieces, _PIECES_IN_A_PART))
+        if number and not part:
+            break
+        table, target = pa.Table.from_pylist(part, _SCHEMA), folder / f"part-{number:05}.parquet"
+        pq.write_table(table, target, compression="none", write_statistics=False)
     return entries
+
+
+def _pieces(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
+    for path in paths:
+        with path.open("rb") as file:
+            for offset in range(0, path.stat().st_size, _PIECE_BYTES):
+                yield {"file": path.name, "offset": offset, "bytes": file.read(_PIECE_BYTES)}
 
 
 def _entry(pinned: ModelReference | TokenizerReference, paths: Iterable[Path]) -> dict[str, Any]:
@@ -85,6 +96,8 @@ def _join_pieces(sizes: Mapping[str, int], parts: list[Path], scratch: Path) -> 
         with pq.ParquetFile(part) as table:
             for group in range(table.num_row_groups):
                 for piece in table.read_row_group(group).to_pylist():
+                    if piece["file"] not in sizes:  # Left by an overwrite that was interrupted.
+                        continue
                     if not 0 <= piece["offset"] < sizes[piece["file"]]:
                         raise ValueError(f"a piece lies outside {piece['file']}")
                     with files[piece["file"]].open("r+b") as file:

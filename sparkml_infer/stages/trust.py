@@ -15,6 +15,7 @@ def risky_params(params: Mapping[str, Any]) -> frozenset[str]:
     per_provider = (params.get("providerOptions") or {}).values()
     risky = {
         "customOps": bool(params.get("customOps")),
+        "stagingDir": bool(params.get("stagingDir")),
         "sessionOptions": _has_risky_option(params.get("sessionOptions") or {}),
         "providerOptions": any(map(_has_risky_option, per_provider)),
     }

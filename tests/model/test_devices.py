@@ -6,12 +6,12 @@ import onnxruntime
 import pytest
 
 from sparkml_infer import DataBatch, Device, DeviceError, ParamError, load_model
-from sparkml_infer.model import cuda, sessions
+from sparkml_infer.model import cuda, nvidia, sessions
 from sparkml_infer.model.options import RuntimeOptions
 from tests.support import models
 from tests.support.tables import FLOAT
 
-no_gpu = pytest.mark.skipif(cuda.gpu_count() > 0, reason="needs a machine without a GPU")
+no_gpu = pytest.mark.skipif(nvidia.gpu_count() > 0, reason="needs a machine without a GPU")
 gpu_wheel = pytest.mark.skipif(
     cuda.CUDA_PROVIDER not in onnxruntime.get_available_providers(), reason="needs the GPU wheel"
 )
@@ -45,7 +45,7 @@ def test_cuda_without_a_gpu_is_an_error():
 @no_gpu
 @gpu_wheel
 def test_runtimes_own_fallback_to_the_cpu_is_caught(monkeypatch, caplog):
-    monkeypatch.setattr(cuda, "gpu_count", lambda: 1)
+    monkeypatch.setattr(nvidia, "gpu_count", lambda: 1)
     with pytest.raises(DeviceError, match=r"Cannot use cuda:0: .*(CUDA libraries|CUDA failure)"):
         load_model(models.scale(12.0), "cuda")
     assert load_model(models.scale(12.0), "auto").device == Device("cpu")

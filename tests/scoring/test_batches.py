@@ -1,12 +1,13 @@
 """Which rows run together, and what padding does to them."""
 
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
 from pyspark.ml.linalg import Vectors
 
-from sparkml_infer import DeviceError, InvalidRowError
+from sparkml_infer import DeviceError, InvalidRowError, load_model
 from sparkml_infer.scoring.scorer import BATCH_BYTES
 from tests.support import models
 from tests.support.tables import FLOAT, LONG, VECTOR, array
@@ -120,6 +121,42 @@ def test_bad_row_that_fills_a_fixed_batch_fails_alone(score_alone):
         info.type.tensor_type.shape.dim[0].dim_value = 4
     results = score_alone(model, {"x": (LONG, [0, 1, 2, 0, 1, 9])}, handleInvalid="keep")
     assert results == {"y": [10, 20, 30, 10, 20, None]}
+
+
+def greedy(most_rows):
+    """Tells each row how many ran with it, and asks for petabytes if there are too many."""
+    body = """rows = Shape<end=1>(x) over = Greater(rows, most) size = Where(over, huge, one)
+        big = ConstantOfShape(size) zero = ReduceSum(big) whole = Cast<to=7>(zero)
+        count = Add(rows, whole) counts = Expand(count, rows) y = Add(x, counts)"""
+    signature = "(int64[N] x) => (int64[N] y)"
+    return models.model(signature, body, most=[most_rows], huge=[2**50], one=[1])
+
+
+@pytest.mark.parametrize("batch_size", [None, 20])
+def test_batch_is_halved_until_it_fits_the_memory(score_alone, device, batch_size, caplog):
+    columns = {"x": (LONG, list(range(0, 4000, 100)))}
+    results = score_alone(greedy(6), columns, errorCol="why", batchSize=batch_size, device=device)
+    assert results == {"y": list(range(5, 4005, 100)), "why": [None] * 40}
+    # Later batches are not tried at a size that has failed.
+    assert caplog.text.count("are halved") == (2 if batch_size else 3)
+
+
+def test_other_models_make_room_first(score_alone, caplog):
+    other = weakref.ref(load_model(models.scale(41.0), "cpu"))
+    assert score_alone(greedy(4), {"x": (LONG, [0] * 8)}) == {"y": [4] * 8}
+    assert other() is None
+    assert caplog.text.index("unloaded") < caplog.text.index("halved")
+
+
+@pytest.mark.gpu
+def test_batch_past_the_memory_cap_gives_the_cpus_values(score_alone, caplog):
+    body = "wide = MatMul(x, w) y = ReduceMax<axes=[1]>(wide)"
+    weights = np.random.default_rng(0).random((1, 1 << 18), np.float32)
+    model = models.model("(float[N,1] x) => (float[N,1] y)", body, w=weights)
+    columns, cap = {"x": (FLOAT, [float(n) for n in range(512)])}, {"gpu_mem_limit": 64 << 20}
+    options = {"batchSize": 512, "providerOptions": {"CUDAExecutionProvider": cap}}
+    assert score_alone(model, columns, device="cuda", **options) == score_alone(model, columns)
+    assert "are halved" in caplog.text
 
 
 def test_running_out_of_memory_is_no_fault_of_a_row(score_alone):

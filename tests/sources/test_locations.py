@@ -94,6 +94,13 @@ def test_file_system_that_only_spark_reads(mounted):
         load_model(f"{uri}/absent.onnx")
 
 
+def test_large_model_on_such_a_file_system(mounted):
+    folder, uri = mounted
+    onnx.save(models.large_table(40), folder / "model.onnx")
+    pinned = OnnxTransformer(model=f"{uri}/model.onnx").getModel().bundle
+    assert pinned.graph_path.read_bytes() == (folder / "model.onnx").read_bytes()
+
+
 def test_scheme_without_a_connector(spark):
     with pytest.raises(ModelError, match="Add its connector"):
         load_model("madeup://host/model.onnx")
@@ -105,6 +112,7 @@ def assert_fails_without(secret, source):
     assert secret not in "".join(traceback.format_exception(ModelError, failure.value, None))
 
 
+@pytest.mark.only_on("local")
 def test_web_address_loses_its_query(spark, tmp_path):
     onnx.save(models.scale(6.0), tmp_path / "model.onnx")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)

@@ -69,10 +69,14 @@ def test_model_travels_once_and_outside_the_task(spark, table):
     assert len(pickle.dumps(plan_of(stages[0], table.schema))) < 5000
 
 
-def test_auto_is_arrow_where_it_exists_and_else_pandas(monkeypatch):
+def test_auto_is_arrow_where_it_exists_and_else_pandas(spark, monkeypatch):
     if transports.HAS_ARROW_UDF:
-        assert transports.choose_transport("auto") is transports.choose_transport("arrow")
+        assert transports.choose_transport("auto", spark) is transports.choose_transport(
+            "arrow", spark
+        )
     monkeypatch.setattr(transports, "HAS_ARROW_UDF", False)
-    assert transports.choose_transport("auto") is transports.choose_transport("pandas")
+    assert transports.choose_transport("auto", spark) is transports.choose_transport(
+        "pandas", spark
+    )
     with pytest.raises(ParamError, match=r"needs Spark 4\.1"):
-        transports.choose_transport("arrow")
+        transports.choose_transport("arrow", spark)

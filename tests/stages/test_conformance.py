@@ -38,6 +38,7 @@ VALUES = {
     "normalize": False,
     "locale": "C",
     "customOps": ["/opt/ops.so"],
+    "stagingDir": "/shared/models",
     "predictionCol": "p",
     "modelOutput": "y",
     "probabilityCol": "",
@@ -107,7 +108,8 @@ def test_round_trip_keeps_every_param_and_the_bytes(spark, kind, values, tmp_pat
     assert_has(loaded, values)
     assert loaded.uid == stage.uid
     assert loaded.getModel().bundle.graph_path.read_bytes() == models.logits(2).SerializeToString()
-    metadata = json.loads((tmp_path / "stage" / "metadata" / "part-00000").read_text())
+    (part,) = (tmp_path / "stage" / "metadata").glob("part-00000*")
+    metadata = json.loads(part.read_text())
     assert (metadata["class"], metadata["formatVersion"]) == (f"sparkml_infer.{kind.__name__}", 1)
 
 

@@ -1,8 +1,5 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,9 +16,11 @@ from sparkml_infer import (
     ParamError,
     PersistenceError,
 )
-from sparkml_infer.spark.storage import HadoopPath
+from sparkml_infer.spark.connect_path import ConnectPath
+from sparkml_infer.spark.hadoop_path import HadoopPath
 from sparkml_infer.stages import persistence
 from tests.support import models, texts
+from tests.support.sessions import in_new_process
 from tests.support.tables import FLOAT, array, frame_of
 
 FIXTURES = Path(__file__).parent / "saved"
@@ -40,21 +39,6 @@ def saved(spark, tmp_path):
 
 def result(stage, frame):
     return stage.transform(frame).collect()[0].y
-
-
-def in_new_process(code, *arguments):
-    start = """if True:
-        import sys
-        from pyspark.ml import PipelineModel
-        from pyspark.sql import SparkSession
-        from sparkml_infer import *
-        builder = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false")
-        spark = builder.config("spark.driver.memory", "1g").getOrCreate()
-    """
-    command = [sys.executable, "-c", start + code, *map(str, arguments)]
-    finished = subprocess.run(command, capture_output=True, text=True, env=os.environ)
-    assert finished.returncode == 0, finished.stderr[-3000:]
-    return finished.stdout.strip()
 
 
 def test_pipeline_loads_in_a_new_process_without_its_source(spark, tmp_path):
@@ -98,6 +82,7 @@ def test_existing_folder_needs_overwrite(saved, frame):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+@pytest.mark.only_on("local")
 @pytest.mark.parametrize("failing", ["writing", "moving aside", "moving in"])
 def test_failed_save_keeps_the_earlier_one(saved, frame, monkeypatch, failing):
     steps, rename = iter(["moving aside", "moving in", "moving back"]), HadoopPath._rename
@@ -115,6 +100,43 @@ def test_failed_save_keeps_the_earlier_one(saved, frame, monkeypatch, failing):
         OnnxTransformer(model=models.scale(3.0)).write().overwrite().save(saved)
     assert result(OnnxTransformer.load(saved), frame) == [2, 2]
     assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.only_on("connect")
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_save_that_stops_half_way_keeps_the_earlier_one(saved, frame, monkeypatch, is_killed):
+    before, append = sorted(saved.rglob("part-*")), ConnectPath._append
+
+    def append_one(path, part):
+        if "00001" in part.name:
+            raise KeyboardInterrupt if is_killed else OSError("disk full")
+        append(path, part)
+
+    monkeypatch.setattr(ConnectPath, "_append", append_one)
+    with pytest.raises(KeyboardInterrupt if is_killed else PersistenceError):
+        OnnxTransformer(model=models.large_table(20)).write().overwrite().save(saved)
+    assert result(OnnxTransformer.load(saved), frame) == [2, 2]
+    assert (sorted(saved.rglob("part-*")) == before) != is_killed
+
+
+@pytest.mark.parametrize("earlier", ["file", "folder", "stage"])
+def test_overwriting_leaves_nothing_of_what_was_there(frame, tmp_path, earlier):
+    path = tmp_path / "a [b] {c}%20*"
+    if earlier == "stage":
+        OnnxTransformer(model=models.scale(2.0)).save(path)
+    else:
+        file = path if earlier == "file" else path / "data" / "part-0"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("old")
+    OnnxTransformer(model=models.scale(3.0)).write().overwrite().save(path)
+    assert result(OnnxTransformer.load(path), frame) == [3, 3]
+    assert sorted(part.parent.name for part in path.rglob("part-*")) == ["metadata", "model"]
+
+
+def test_100_mb_model(spark, tmp_path):
+    OnnxTransformer(model=models.large_table(100)).save(tmp_path / "stage")
+    loaded = OnnxTransformer.load(tmp_path / "stage")
+    assert result(loaded, spark.sql("select 24999999L x")) == 24_999_999
 
 
 def test_loaded_pipeline_is_saved_over_its_own_folder(frame, tmp_path):
@@ -145,14 +167,14 @@ def drop_checksums(folder):
 
 def edit_metadata(folder, change):
     drop_checksums(folder)
-    path = folder / "metadata" / "part-00000"
+    (path,) = folder.glob("metadata/part-*")
     metadata = json.loads(path.read_text())
     change(metadata)
     path.write_text(json.dumps(metadata))
 
 
 def test_changed_weights_are_caught_by_the_hash(saved):
-    path = saved / "model" / "part-00000.parquet"
+    (path,) = saved.glob("model/part-*")
     (piece,) = pq.read_table(path).to_pylist()
     pq.write_table(
         pa.Table.from_pylist([{**piece, "bytes": models.scale(4.0).SerializeToString()}]), path
@@ -164,13 +186,14 @@ def test_changed_weights_are_caught_by_the_hash(saved):
         OnnxTransformer.load(saved)
 
 
-@pytest.mark.parametrize("part", ["model/part-00000.parquet", "metadata/part-00000"])
+@pytest.mark.parametrize("part", ["model", "metadata"])
 def test_cut_off_or_missing_part(saved, part):
     drop_checksums(saved)
-    (saved / part).write_bytes((saved / part).read_bytes()[:100])
+    (path,) = saved.glob(f"{part}/part-*")
+    path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(PersistenceError, match="damaged"):
         OnnxTransformer.load(saved)
-    (saved / part).unlink()
+    path.unlink()
     with pytest.raises(PersistenceError, match=r"damaged|no saved stage"):
         OnnxTransformer.load(saved)
 
@@ -207,6 +230,7 @@ def test_saved_file_name_cannot_leave_the_folder(saved, tmp_path):
     ("name", "value"),
     [
         ("customOps", ["/tmp/ops.so"]),
+        ("stagingDir", "/tmp/out"),
         ("sessionOptions", {"enable_profiling": True}),
         ("sessionOptions", {"session.some_later_option": "/tmp/out"}),
         ("providerOptions", {"CUDAExecutionProvider": {"trt_engine_cache_path": "OUT"}}),
@@ -243,13 +267,10 @@ def test_harmless_options_need_no_confirming(frame, tmp_path):
 
 
 @pytest.mark.slow
-def test_800_mb_model_with_a_1_gb_heap(tmp_path):
+def test_800_mb_model_with_a_1_gb_heap(spark, tmp_path):
     code = """
-        import numpy as np
         from tests.support import models
-        table = np.arange(200_000_000, dtype=np.int32)
-        model = models.model("(int64[N] x) => (int32[N] y)", "y = Gather(table, x)", table=table)
-        OnnxTransformer(model=model).save(sys.argv[1])
+        OnnxTransformer(model=models.large_table(800)).save(sys.argv[1])
     """
     in_new_process(code, tmp_path / "stage")
     code = """

@@ -22,7 +22,7 @@ from sparkml_infer import (
     variable_to_array_schema,
     variable_to_schema,
 )
-from sparkml_infer.model import cuda
+from sparkml_infer.model import nvidia
 from tests.support import models
 from tests.support.tables import DOUBLE, FLOAT, array, collect, frame_of
 
@@ -112,7 +112,7 @@ def test_case_sensitive_session_tells_names_apart(spark):
 
 
 def test_missing_gpu_fails_the_job_whatever_handle_invalid_says(spark, transport):
-    missing = f"cuda:{cuda.gpu_count()}"
+    missing = f"cuda:{nvidia.gpu_count()}"
     stage = OnnxTransformer(
         model=models.identity(), device=missing, errorCol="why", transport=transport
     )
@@ -156,6 +156,7 @@ def test_model_param_is_a_small_reference():
         ({"inputs": {"x": 1}}, "inputs must be a dict from names"),
         ({"handleInvalid": "ignore"}, "one of 'error', 'keep', 'skip'"),
         ({"device": "gpu"}, "'cuda:N', not 'gpu'"),
+        ({"stagingDir": "s3://bucket/folder"}, "stagingDir must be a plain path"),
         ({"fillNulls": [0]}, "fillNulls must be a number"),
     ],
 )
@@ -165,6 +166,7 @@ def test_bad_param_is_refused_when_set(params, message):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("local")
 def test_100_000_sparse_vectors_of_size_100_000(spark):
     size = 100_000  # 40 GB if dense.
     rows = spark.sparkContext.range(size, numSlices=2)

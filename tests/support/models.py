@@ -84,6 +84,12 @@ def logits(width, last="Identity"):
     )
 
 
+def large_table(megabytes, start=0):
+    """Adds `start` to an index, by way of a table of that size."""
+    table = np.arange(start, start + megabytes * 250_000, dtype=np.int32)
+    return model("(int64[N] x) => (int32[N] y)", "y = Gather(table, x)", table=table)
+
+
 def save_with_external_weights(folder, factor):
     folder.mkdir(parents=True)
     path = folder / "model.onnx"

@@ -11,6 +11,7 @@ from sparkml_infer.scoring.scorer import Scorer
 from sparkml_infer.spark.failures import worker_error
 from sparkml_infer.spark.names import Columns
 from sparkml_infer.spark.planning import make_plan
+from sparkml_infer.spark.sessions import is_connect
 
 BOOL, STRING, BINARY, VECTOR = T.BooleanType(), T.StringType(), T.BinaryType(), VectorUDT()
 BYTE, SHORT, INT, LONG = T.ByteType(), T.ShortType(), T.IntegerType(), T.LongType()
@@ -30,6 +31,8 @@ def schema_of(columns):
 def frame_of(spark, **columns):
     """One partition, so that the rows meet in one batch."""
     rows = list(zip(*(values for _, values in columns.values()), strict=True))
+    if is_connect(spark):
+        return spark.createDataFrame(rows, schema_of(columns)).coalesce(1)
     return spark.createDataFrame(spark.sparkContext.parallelize(rows, 1), schema_of(columns))
 
 

@@ -6,18 +6,16 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField, StructType
 
-from sparkml_infer.scoring.plan import ScoringPlan
+from sparkml_infer.spark.job import Job
 from sparkml_infer.spark.worker import TaskScorer
 
 
-def append_results(
-    frame: DataFrame, plan: ScoringPlan, result_type: StructType, name: str
-) -> DataFrame:
+def append_results(frame: DataFrame, job: Job, result_type: StructType, name: str) -> DataFrame:
     names = frame.columns
-    positions = [names.index(column) for column in plan.columns]
+    positions = [names.index(column) for column in job.plan.columns]
 
-    def score_onnx(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        scorer = TaskScorer(plan)
+    @job.on_worker
+    def score(scorer: TaskScorer, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             done = 0
             for results in scorer.score([batch.column(position) for position in positions]):
@@ -25,6 +23,9 @@ def append_results(
                 done += len(results)
                 schema = passed.schema.append(pa.field(name, results.type))
                 yield pa.RecordBatch.from_arrays([*passed.columns, results], schema=schema)
+
+    def score_onnx(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return score(batches)
 
     # mapInArrow looks columns up by name, which fails on dots and on duplicates.
     plain = frame.toDF(*(f"column{position}" for position in range(len(names))))

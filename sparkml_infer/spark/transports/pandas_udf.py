@@ -1,6 +1,6 @@
 """The iterator pandas UDF transport, on every Spark."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.types import StructType
 
-from sparkml_infer.scoring.plan import ScoringPlan
+from sparkml_infer.spark.job import Job
 from sparkml_infer.spark.transports.packing import pack
 from sparkml_infer.spark.transports.pandas_wire import encode
 from sparkml_infer.spark.transports.udf_call import append_once, arguments
@@ -27,22 +27,26 @@ class FinishedColumn(pd.arrays.ArrowExtensionArray):  # type: ignore[misc]
         return self
 
 
-def append_results(
-    frame: DataFrame, plan: ScoringPlan, result_type: StructType, name: str
-) -> DataFrame:
-    sent, packing = pack(frame, plan.columns)
+def append_results(frame: DataFrame, job: Job, result_type: StructType, name: str) -> DataFrame:
+    sent, packing = pack(frame, job.plan.columns)
     encoded = [encode(column, data_type) for column, data_type in sent]
     decoders = [decoder for _, decoder in encoded]
 
-    def score_onnx(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
-        scorer = TaskScorer(plan)
+    @job.on_worker
+    def score(
+        scorer: TaskScorer, batches: Iterable[tuple[pd.Series, ...]]
+    ) -> Iterator[pd.DataFrame]:
         for batch in batches:
             received = iter(arguments(batch))
             for results in scorer.score(packing.unpack([decode(received) for decode in decoders])):
                 yield _to_pandas(results)
 
+    def score_onnx(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
+        return score(batches)
+
     udf = pandas_udf(score_onnx, result_type)  # type: ignore[call-overload]
-    return append_once(frame, plan, udf(*(part for parts, _ in encoded for part in parts)), name)
+    call = udf(*(part for parts, _ in encoded for part in parts))
+    return append_once(frame, job.plan, call, name)
 
 
 def _to_pandas(results: pa.StructArray) -> pd.DataFrame:

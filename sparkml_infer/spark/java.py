@@ -39,17 +39,24 @@ def is_usable(version: int | None) -> bool:
     return version is not None and version >= oldest
 
 
-def require_java() -> None:
+def fault() -> tuple[str, str] | None:
+    """What is wrong with this machine's Java, and the fix."""
     home = os.environ.get("JAVA_HOME")
     version = java_version(home)
-    if not is_usable(version):
-        place = f"JAVA_HOME ({home})" if home else "the PATH"
-        found = "no Java" if version is None else f"Java {version}"
-        raise SparkMLInferError(
-            f"Spark needs Java 17 or later, and {place} has {found}. "
-            f"{'Correct or unset JAVA_HOME, or install' if home else 'Install'} it with:\n\n"
-            f"    {install_command()}"
-        )
+    if is_usable(version):
+        return None
+    place = f"JAVA_HOME ({home})" if home else "the PATH"
+    found = "no Java" if version is None else f"Java {version}"
+    return (
+        f"Spark needs Java 17 or later, and {place} has {found}.",
+        f"{'Correct or unset JAVA_HOME, or install' if home else 'Install'} it with:\n\n"
+        f"    {install_command()}",
+    )
+
+
+def require_java() -> None:
+    if found := fault():
+        raise SparkMLInferError(" ".join(found))
 
 
 def install_command() -> str:

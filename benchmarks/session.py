@@ -1,0 +1,24 @@
+"""The local Spark that contenders run in."""
+
+import os
+import sys
+
+from pyspark.sql import SparkSession
+
+
+def start_spark(tasks: int, *, reuse_workers: bool = True) -> SparkSession:
+    """`tasks` run at once, and share the cores."""
+    os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
+    task_cpus = max((os.cpu_count() or 1) // tasks, 1)
+    spark = (
+        SparkSession.builder.master(f"local[{tasks * task_cpus}]")
+        .config("spark.task.cpus", task_cpus)
+        .config("spark.default.parallelism", tasks)
+        .config("spark.driver.memory", "4g")
+        .config("spark.ui.enabled", "false")
+        .config("spark.ui.showConsoleProgress", "false")
+        .config("spark.python.worker.reuse", reuse_workers)
+        .getOrCreate()
+    )
+    spark.sparkContext.setLogLevel("ERROR")
+    return spark

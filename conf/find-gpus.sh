@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# A discovery script for Spark: prints the GPUs that this process may use.
+set -euo pipefail
+
+# nvidia-smi ignores CUDA_VISIBLE_DEVICES, so that comes first.
+listed=${CUDA_VISIBLE_DEVICES-$(nvidia-smi --query-gpu=index --format=csv,noheader)}
+quoted=
+for address in ${listed//,/ }; do
+  quoted+="${quoted:+, }\"$address\""
+done
+echo "{\"name\": \"gpu\", \"addresses\": [$quoted]}"

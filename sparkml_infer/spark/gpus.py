@@ -1,0 +1,66 @@
+"""Which GPU a task uses: the one that Spark assigned it, or else its worker's turn."""
+
+import functools
+import itertools
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from sparkml_infer.errors import DeviceError
+from sparkml_infer.model import nvidia
+
+RESOURCE = "gpu"
+TASK_AMOUNT = f"spark.task.resource.{RESOURCE}.amount"
+EXECUTOR_AMOUNT = f"spark.executor.resource.{RESOURCE}.amount"
+
+
+def assigned_address() -> str | None:
+    from pyspark import TaskContext
+
+    task = TaskContext.get()
+    assigned = (task.resources() or {}).get(RESOURCE) if task else None
+    return str(assigned.addresses[0]) if assigned and assigned.addresses else None
+
+
+def index_of(address: str) -> int:
+    """CUDA's number for one of Spark's addresses, which are a discovery script's own words."""
+    # nvidia-smi, which discovery scripts ask, counts in this order. CUDA puts the fastest first.
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    limited = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = [entry.strip() for entry in (limited or "").split(",") if entry.strip()]
+    if address in visible:
+        return visible.index(address)
+    if address.isdecimal() and (limited is None or int(address) < len(visible)):
+        return int(address)
+    if address in nvidia.uuids():
+        return nvidia.uuids().index(address)
+    raise DeviceError(
+        f"Cannot find the GPU {address!r} among those that CUDA sees, with CUDA_VISIBLE_DEVICES="
+        f"{limited!r}. Make the discovery script and that variable agree."
+    )
+
+
+def index_by_turn() -> int:
+    """A worker stays on one GPU, since each that it touches costs memory there."""
+    count = nvidia.gpu_count()
+    return _worker_number() % count if count > 1 else 0
+
+
+@functools.cache
+def _worker_number() -> int:
+    """The lowest that no live worker on this machine has. Its lock ends with the process."""
+    if sys.platform == "win32":
+        return os.getpid() // 4
+    import fcntl
+
+    for number in itertools.count():
+        path = Path(tempfile.gettempdir(), f"sparkml_infer-{os.getuid()}-worker-{number}.lock")
+        file = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(file)
+        else:
+            break
+    return number

@@ -1,0 +1,31 @@
+"""Each notebook runs in a real Jupyter kernel."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+
+pytestmark = [pytest.mark.spark, pytest.mark.only_on("local")]
+
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("tabular", r"curve: 0\.99.*Same as scikit-learn: True"),
+        pytest.param("text", r"The worker on.*Closest: I cannot sign in", marks=pytest.mark.hub),
+        pytest.param("images", r"china\.jpg\| *palace.*no image", marks=pytest.mark.hub),
+    ],
+)
+def test_notebook_runs(name, shown, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setenv("PYSPARK_SUBMIT_ARGS", "--conf spark.ui.enabled=false pyspark-shell")
+    notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
+    nbformat.validate(notebook)
+    nbclient.execute(notebook, cwd=str(tmp_path))
+    outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
+    text = "".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
+    assert re.search(shown, text, re.DOTALL), text[-3000:]

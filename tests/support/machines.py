@@ -1,0 +1,50 @@
+"""Making this machine look like a worker: another Python, or one with GPUs."""
+
+import os
+import shutil
+import subprocess
+import venv
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+ARROW_PACKAGES = ("numpy", "pandas", "pyarrow", "python-dateutil", "six", "pytz", "setuptools")
+WORKER_PACKAGES = (*ARROW_PACKAGES, "onnxruntime", "onnxruntime-gpu", "pillow", "tokenizers")
+GPU_BYTES = 16 << 30
+
+_DRIVER = """
+#include <string.h>
+int cuInit(unsigned flags) { return 0; }
+int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
+int cuDeviceGetCount(int *count) { *count = 2; return 0; }
+int cuDeviceGet(int *device, int index) { *device = index; return index > 1; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 16UL << 30; return device > 1; }
+int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, 0xa0 + device, 16); return 0; }
+"""
+
+
+def python_with(folder, packages):
+    """An environment that holds only those of `packages` that this one has, as links."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/python*/site-packages")
+    for package in (found for name in packages for found in metadata.distributions(name=name)):
+        for name in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            if not (site / name).exists():
+                (site / name).symlink_to(package.locate_file(name))
+    return str(folder / "bin" / "python")
+
+
+def pretend_gpus(folder):
+    """The variables under which a driver and nvidia-smi tell of two GPUs, that nothing runs on."""
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    library = ["cc", "-shared", "-fPIC", "-x", "c", "-o", folder / "libcuda.so.1", "-"]
+    subprocess.run(library, input=_DRIVER, text=True, check=True)
+    tool = Path(folder, "nvidia-smi")
+    tool.write_text("#!/bin/sh\necho 0; echo 1\n")
+    tool.chmod(0o755)
+    return {
+        name: os.pathsep.join(filter(None, [str(folder), os.environ.get(name)]))
+        for name in ("LD_LIBRARY_PATH", "PATH")
+    }

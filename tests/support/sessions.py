@@ -1,0 +1,122 @@
+"""The kinds of Spark that tests run on. All listen on loopback and have 1 GB heaps."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pyspark
+from pyspark.sql import SparkSession
+
+from tests.support.machines import WORKER_PACKAGES, pretend_gpus, python_with
+
+CONF = Path(__file__).parents[2] / "conf"
+SPARK_SUBMIT = Path(pyspark.__file__).parent / "bin" / "spark-submit"
+# The jobs are tiny, so the optimising compiler would cost more than it saves.
+QUICK_JVM = "-XX:TieredStopAtLevel=1"
+
+
+def settings(folder):
+    return {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+        "spark.driver.extraJavaOptions": QUICK_JVM,
+        "spark.executor.extraJavaOptions": QUICK_JVM,
+    }
+
+
+@contextlib.contextmanager
+def classic(master, folder, more=None):
+    builder = SparkSession.builder.master(master).config(map=settings(folder) | (more or {}))
+    with builder.getOrCreate() as session:
+        session.sparkContext.setLogLevel("OFF")
+        yield session
+
+
+def local(folder):
+    return classic("local[2]", folder)
+
+
+def cluster(folder):
+    """Two executor processes, whose Python has the runtime and not this package."""
+    os.environ["PYSPARK_PYTHON"] = python_with(folder / "python", WORKER_PACKAGES)
+    return classic("local-cluster[2,1,1024]", folder)
+
+
+def gpu_cluster(folder):
+    """Two executors on one machine with a pretended GPU each, and two tasks to a GPU."""
+    os.environ.update(pretend_gpus(folder))
+    os.environ["PYSPARK_PYTHON"] = python_with(folder / "python", WORKER_PACKAGES)
+    more = {
+        "spark.worker.resource.gpu.amount": "2",
+        "spark.worker.resource.gpu.discoveryScript": str(CONF / "find-gpus.sh"),
+        "spark.executor.resource.gpu.amount": "1",
+        "spark.executor.cores": "2",
+        "spark.task.resource.gpu.amount": "0.5",
+    }
+    return classic("local-cluster[1,4,2048]", folder, more)
+
+
+@contextlib.contextmanager
+def connect(folder):
+    """A server in a process and folder of its own, whose Python lacks this package too."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    binding = {
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": port,
+    }
+    command = [
+        *(SPARK_SUBMIT, "--master", "local[2]", "--driver-memory", "1g"),
+        *(f"--conf={key}={value}" for key, value in (settings(folder) | binding).items()),
+        *("--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"),
+    ]
+    environment = os.environ | {
+        "PYSPARK_PYTHON": python_with(folder / "python", WORKER_PACKAGES),
+        "SPARK_HOME": str(SPARK_SUBMIT.parents[1]),
+    }
+    with (
+        (folder / "server.log").open("w") as log,
+        subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as server,
+    ):
+        try:
+            while not _listens(port):
+                assert server.poll() is None, (folder / "server.log").read_text()[-3000:]
+                time.sleep(0.2)
+            os.environ["SPARK_REMOTE"] = f"sc://127.0.0.1:{port}"
+            with SparkSession.builder.getOrCreate() as session:
+                yield session
+        finally:
+            server.terminate()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def in_new_process(code, *arguments):
+    """What `code` prints, given a `spark` of its own, or a new session of the Connect server."""
+    start = """if True:
+        import os, sys
+        from pyspark.ml import PipelineModel
+        from pyspark.sql import SparkSession
+        from sparkml_infer import *
+        builder = SparkSession.builder
+        if "SPARK_REMOTE" not in os.environ:
+            builder = builder.master("local[2]").config("spark.ui.enabled", "false")
+        spark = builder.getOrCreate()
+    """
+    command = [sys.executable, "-c", start + code, *map(str, arguments)]
+    finished = subprocess.run(command, capture_output=True, text=True, env=os.environ)
+    assert finished.returncode == 0, finished.stderr[-3000:]
+    return finished.stdout.strip()
+
+
+KINDS = {"local": local, "cluster": cluster, "gpu-cluster": gpu_cluster, "connect": connect}
