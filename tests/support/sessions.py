@@ -90,8 +90,9 @@ def connect(folder):
                 assert server.poll() is None, (folder / "server.log").read_text()[-3000:]
                 time.sleep(0.2)
             os.environ["SPARK_REMOTE"] = f"sc://127.0.0.1:{port}"
-            with SparkSession.builder.getOrCreate() as session:
-                yield session
+            session = SparkSession.builder.getOrCreate()
+            yield session
+            session.stop()
         finally:
             server.terminate()
 
