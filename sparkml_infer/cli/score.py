@@ -50,7 +50,9 @@ def score(
     )
     # Without merging, Spark takes one file's schema and drops the columns that only others have.
     frame = spark.read.option("mergeSchema", "true").parquet(source)
-    rows = _write_new(stage.transform(frame), target)
+    is_uniform = frame.schema == spark.read.parquet(source).schema
+    scored = stage.transformParquet(spark, source) if is_uniform else stage.transform(frame)
+    rows = _write_new(scored, target)
     click.echo(f"Wrote {rows:,} rows to {target}")
 
 

@@ -27,7 +27,12 @@ def score_frame(frame: DataFrame, request: ScoringRequest) -> DataFrame:
     job = Job.shipped(plan, frame.sparkSession, request.staging_dir)
 
     name = scratch_name()
-    scored, results = transport(frame, job, _result_type(plan), name), F.col(name)
+    return finish(transport(frame, job, result_type(plan), name), name, job, request)
+
+
+def finish(scored: DataFrame, name: str, job: Job, request: ScoringRequest) -> DataFrame:
+    """Replace the struct column `name`, as it came from the workers, with the result columns."""
+    plan, results = job.plan, F.col(name)
     if request.handle_invalid == "skip":
         scored = scored.where(results[REASON_FIELD].isNull())
     finished = [
@@ -40,7 +45,7 @@ def score_frame(frame: DataFrame, request: ScoringRequest) -> DataFrame:
     return scored.select("*", *finished).drop(name)
 
 
-def _result_type(plan: ScoringPlan) -> StructType:
+def result_type(plan: ScoringPlan) -> StructType:
     """Promising that no element is null spares the JVM a check of each."""
     fields = [StructField(name, field_type(f, nullable=False)) for name, f in plan.fields.items()]
     reason = [StructField(REASON_FIELD, StringType())] if plan.gives_reasons else []

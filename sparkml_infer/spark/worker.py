@@ -39,6 +39,16 @@ class TaskScorer:
         for results in self._scorer.score(pa.RecordBatch.from_arrays(columns, self._plan.columns)):
             yield pa.StructArray.from_arrays(results.columns, results.schema.names)
 
+    def score_beside(
+        self, passed: list[pa.Array], columns: list[pa.Array], names: list[str]
+    ) -> Iterator[pa.RecordBatch]:
+        """Batches of the `passed` columns, and then the results."""
+        done = 0
+        for results in self.score(columns):
+            beside = [array.slice(done, len(results)) for array in passed]
+            done += len(results)
+            yield pa.RecordBatch.from_arrays([*beside, results], names)
+
     @functools.cached_property
     def _scorer(self) -> Scorer:
         _log_to_executor()

@@ -1,13 +1,14 @@
 """What every stage shares: the model, its inputs, bad rows and the runtime."""
 
+import os
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from pyspark.ml import Model
 from pyspark.ml.param import Param
 from pyspark.ml.util import MLReadable, MLWritable
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from sparkml_infer.columns.encoders import Limits
 from sparkml_infer.errors import ModelError, ParamError, listing
@@ -19,6 +20,7 @@ from sparkml_infer.sources.preprocessors import pin_image_config, pin_tokenizer
 from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.spark.frames import score_frame
 from sparkml_infer.spark.names import Columns
+from sparkml_infer.spark.parquet.route import score_parquet
 from sparkml_infer.spark.request import HeadRequest, ScoringRequest
 from sparkml_infer.spark.transports import TRANSPORT_MODULES
 from sparkml_infer.stages import converters as check
@@ -188,6 +190,20 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
         """
         request = self._request()
         return describe(self.getModel(), request, None if dataset is None else Columns.of(dataset))
+
+    def transformParquet(
+        self,
+        spark: SparkSession,
+        path: str | os.PathLike[str],
+        keepCols: Sequence[str] | None = None,
+    ) -> DataFrame:
+        """`transform(spark.read.parquet(path))`, but faster, since workers read the files.
+
+        `keepCols` names the columns that stand before the results. By default all do.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise ParamError(f"path must be one file, folder or pattern, not {path!r}.")
+        return score_parquet(spark, os.fspath(path), check.kept_columns(keepCols), self._request())
 
     def write(self) -> StageWriter:
         return StageWriter(self)

@@ -17,12 +17,8 @@ def append_results(frame: DataFrame, job: Job, result_type: StructType, name: st
     @job.on_worker
     def score(scorer: TaskScorer, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            done = 0
-            for results in scorer.score([batch.column(position) for position in positions]):
-                passed = batch.slice(done, len(results))
-                done += len(results)
-                schema = passed.schema.append(pa.field(name, results.type))
-                yield pa.RecordBatch.from_arrays([*passed.columns, results], schema=schema)
+            inputs = [batch.column(position) for position in positions]
+            yield from scorer.score_beside(batch.columns, inputs, [*batch.schema.names, name])
 
     def score_onnx(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return score(batches)

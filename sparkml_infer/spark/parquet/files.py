@@ -1,0 +1,63 @@
+"""Opening with pyarrow a file that Spark has listed."""
+
+import functools
+import posixpath
+from urllib.parse import unquote, urlsplit
+
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from sparkml_infer.spark.parquet.layout import Obstacle
+
+_PYARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs", "abfss": "abfss"}
+_LOGS = {"_delta_log": "Delta table", "_spark_metadata": "stream's output"}
+#: For each column. Without a buffer, its whole part of a row group would be read at once.
+_BUFFER_BYTES = 256 << 10
+
+
+def open_parquet(uri: str, size: int) -> pq.ParquetFile:
+    files, path = _locate(uri)
+    source = files.open_input_file(path)
+    if source.size() != size:
+        raise Obstacle(f"it has {source.size():,} bytes for a worker and had {size:,} for Spark")
+    return pq.ParquetFile(
+        source,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap around outside 1677 to 2262.
+        page_checksum_verification=True,
+    )
+
+
+def table_folder(uri: str) -> str:
+    """The folder above any partition folders."""
+    folder = posixpath.dirname(uri)
+    while "=" in posixpath.basename(folder):
+        folder = posixpath.dirname(folder)
+    return folder
+
+
+def check_has_no_log(folder: str) -> None:
+    files, path = _locate(folder)
+    for name, kind in _LOGS.items():
+        if files.get_file_info(posixpath.join(path, name)).type != fs.FileType.NotFound:
+            raise Obstacle(f"it belongs to a {kind}, whose {name} says which files count")
+
+
+def _locate(uri: str) -> tuple[fs.FileSystem, str]:
+    scheme, host, quoted, *_ = urlsplit(uri)
+    path = unquote(quoted)
+    if scheme == "file":
+        return fs.LocalFileSystem(), path
+    if scheme == "dbfs":  # Databricks mounts it on every machine.
+        return fs.LocalFileSystem(), path if path.startswith("/Volumes/") else f"/dbfs{path}"
+    if scheme not in _PYARROW_SCHEMES:
+        raise Obstacle(f"pyarrow has no file system for {scheme}:")
+    files, root = _connect(f"{_PYARROW_SCHEMES[scheme]}://{host}/")
+    return files, root.rstrip("/") + path
+
+
+@functools.cache
+def _connect(root: str) -> tuple[fs.FileSystem, str]:
+    connected: tuple[fs.FileSystem, str] = fs.FileSystem.from_uri(root)
+    return connected

@@ -1,0 +1,53 @@
+"""What a file's footer says: its row groups, and whether pyarrow would read it as Spark does."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sparkml_infer.spark.parquet.arrow_types import reads_alike
+from sparkml_infer.spark.parquet.calendars import may_hold_legacy_dates
+from sparkml_infer.spark.parquet.layout import Obstacle, Wanted
+
+
+def checked_row_groups(
+    file: pq.ParquetFile, wanted: Wanted
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The rows of each row group, and the uncompressed bytes of its wanted columns."""
+    types = _checked_types(file.schema_arrow, wanted.stored)
+    footer = file.metadata
+    notes = footer.metadata or {}
+    groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+    sizes = [0] * len(groups)
+    for leaf, (name, *_) in enumerate(file.reader.column_paths):
+        if name not in types:
+            continue
+        chunks = [group.column(leaf) for group in groups]
+        if may_hold_legacy_dates(footer.schema.column(leaf), chunks, notes, wanted):
+            raise Obstacle(f"{name!r} may hold dates before 1900 in the legacy calendar")
+        if any(chunk.compression == "LZO" for chunk in chunks):
+            raise Obstacle(f"{name!r} is compressed with LZO")
+        if "fixed_size_list" in types[name] and any(map(_may_hold_null, chunks)):
+            raise Obstacle(f"pyarrow cannot read nulls in the fixed-size lists of {name!r}")
+        sizes = [n + chunk.total_uncompressed_size for n, chunk in zip(sizes, chunks, strict=True)]
+    return tuple(group.num_rows for group in groups), tuple(sizes)
+
+
+def _checked_types(found: pa.Schema, wanted: pa.Schema) -> dict[str, str]:
+    alike: dict[str, list[pa.Field]] = {}
+    for field in found:
+        alike.setdefault(field.name.lower(), []).append(field)
+    types = {}
+    for field in wanted:
+        candidates = alike.get(field.name.lower(), [])
+        if [each.name for each in candidates] != [field.name]:
+            raise Obstacle(f"the schemas differ, and it has no one column named {field.name!r}")
+        own = candidates[0].type
+        if not reads_alike(own, field.type):
+            raise Obstacle(f"the schemas differ: {field.name!r} is {own}, and {field.type} for Spark")
+        if own != field.type:
+            pa.nulls(1, own).cast(field.type)  # An older pyarrow may lack this cast.
+        types[field.name] = str(own)
+    return types
+
+
+def _may_hold_null(chunk: pq.ColumnChunkMetaData) -> bool:
+    return bool(chunk.num_values) and (chunk.statistics is None or chunk.statistics.null_count != 0)
