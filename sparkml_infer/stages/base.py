@@ -26,7 +26,7 @@ from sparkml_infer.spark.transports import TRANSPORT_MODULES
 from sparkml_infer.stages import converters as check
 from sparkml_infer.stages.description import Description, describe
 from sparkml_infer.stages.outputs import output_request, tensor_name
-from sparkml_infer.stages.params import declare, defaults
+from sparkml_infer.stages.params import checked, declare, defaults
 from sparkml_infer.stages.persistence import StageReader, StageWriter
 from sparkml_infer.stages.trust import risky_params
 
@@ -203,7 +203,8 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
         """
         if not isinstance(path, str | os.PathLike):
             raise ParamError(f"path must be one file, folder or pattern, not {path!r}.")
-        return score_parquet(spark, os.fspath(path), check.kept_columns(keepCols), self._request())
+        kept = None if keepCols is None else checked("keepCols", check.names_or_empty, keepCols)
+        return score_parquet(spark, os.fspath(path), kept, self._request())
 
     def write(self) -> StageWriter:
         return StageWriter(self)

@@ -74,6 +74,10 @@ def names(value: Any) -> list[str]:
     return [name(item) for item in listed]
 
 
+def names_or_empty(value: Any) -> list[str]:
+    return [] if isinstance(value, list | tuple) and not value else names(value)
+
+
 def name_or_names(value: object) -> str | list[str]:
     return name(value) if isinstance(value, str) else names(value)
 

@@ -33,6 +33,13 @@ def defaults(stage: Params) -> dict[str, object]:
     return {name: value for name, value in declared.items() if value is not None}
 
 
+def checked(name: str, convert: Converter, value: object) -> Any:
+    try:
+        return convert(value)
+    except Expected as expected:
+        raise ParamError(f"{name} must be {expected}, not {reprlib.repr(value)}.") from None
+
+
 class _Checked:
     """A class, not a closure, so that a stage can be pickled."""
 
@@ -42,9 +49,4 @@ class _Checked:
         self._convert = convert
 
     def __call__(self, value: object) -> Any:
-        try:
-            return self._convert(value)
-        except Expected as expected:
-            raise ParamError(
-                f"{self._name} must be {expected}, not {reprlib.repr(value)}."
-            ) from None
+        return checked(self._name, self._convert, value)

@@ -102,6 +102,18 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@contextlib.contextmanager
+def with_settings(spark, changed):
+    before = {key: spark.conf.get(key, None) for key in changed}
+    for key, value in changed.items():
+        spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        for key, value in before.items():
+            spark.conf.unset(key) if value is None else spark.conf.set(key, value)
+
+
 def in_new_process(code, *arguments):
     """What `code` prints, given a `spark` of its own, or a new session of the Connect server."""
     start = """if True:

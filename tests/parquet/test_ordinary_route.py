@@ -1,0 +1,120 @@
+"""Where equality cannot be promised, Spark reads the files, and the log says why."""
+
+import datetime as dt
+
+import pyarrow as pa
+import pytest
+from pyspark.errors import PySparkException
+
+from sparkml_infer.spark.parquet import survey
+from tests.support.parquet import compare_routes, copier, write
+from tests.support.sessions import with_settings
+
+
+@pytest.fixture
+def falls_back(spark, caplog):
+    def compare(path, why, **more):
+        rows = compare_routes(spark, path, direct=False, **more)
+        assert "takes the ordinary, slower route" in caplog.text
+        assert why in caplog.text
+        return rows
+
+    return compare
+
+
+def test_delta_table(spark, tmp_path, falls_back):
+    write(tmp_path / "p=1" / "a.parquet", {"x": [1]})
+    (tmp_path / "_delta_log").mkdir()
+    assert falls_back(tmp_path, "Delta table") == [(1, 1, 1)]
+    assert falls_back(tmp_path / "p=1", "Delta table", keep=[]) == [(1,)]
+
+
+def test_output_of_a_stream_leaves_out_uncommitted_files(spark, tmp_path, falls_back):
+    write(tmp_path / "in" / "a.parquet", {"x": [1]})
+    stream = spark.readStream.schema("x long").parquet(str(tmp_path / "in")).writeStream
+    stream = stream.option("checkpointLocation", str(tmp_path / "state"))
+    stream.trigger(availableNow=True).start(str(tmp_path / "out")).awaitTermination()
+    write(tmp_path / "out" / "uncommitted.parquet", {"x": [2]})
+    assert falls_back(tmp_path / "out", "stream's output") == [(1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [({"x": [2]}, None), ({"x": [2], "Z": [{"a": 3}]}, (3,)), ({"x": [2], "z": [{"b": 3}]}, None)],
+    ids=["missing", "other case", "other fields"],
+)
+def test_differing_schemas(spark, tmp_path, falls_back, other, expected):
+    write(tmp_path / "a.parquet", {"x": [1], "z": [{"a": 1}]})
+    write(tmp_path / "b.parquet", other)
+    rows = falls_back(tmp_path, "for the file b.parquet, the schemas differ")
+    assert (max(rows).z or (None,))[0] == (expected or (None,))[0]
+    assert len(compare_routes(spark, tmp_path, keep=["x"])) == 2
+
+
+@pytest.mark.parametrize("kind", ["date", "timestamp"])
+def test_legacy_dates(spark, tmp_path, falls_back, kind):
+    modes = {f"spark.sql.parquet.{k}RebaseModeInWrite": "LEGACY" for k in ("datetime", "int96")}
+    with with_settings(spark, modes):
+        spark.sql(f"select 1L x, {kind}'1000-01-01' t").write.parquet(str(tmp_path / "table"))
+    assert "1000-01-01" in falls_back(tmp_path / "table", "legacy calendar")[0].t
+
+
+def test_dates_of_other_writers_count_as_legacy_if_old_and_the_session_says_so(
+    spark, tmp_path, falls_back
+):
+    old = write(tmp_path / "old", {"x": [1], "t": [dt.date(1000, 1, 10)]})
+    new = write(tmp_path / "new", {"x": [1], "t": [dt.date(1950, 1, 10)]})
+    with with_settings(spark, {"spark.sql.parquet.datetimeRebaseModeInRead": "LEGACY"}):
+        assert "1000-01-05" in falls_back(old, "legacy calendar")[0].t
+        assert "1950-01-10" in compare_routes(spark, new)[0].t
+    with with_settings(spark, {"spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED"}):
+        assert "1000-01-10" in compare_routes(spark, old)[0].t
+
+
+def test_file_system_that_only_spark_opens(mounted, falls_back):
+    folder, uri = mounted
+    write(folder / "table" / "a.parquet", {"x": [1]})
+    assert falls_back(f"{uri}/table", "no file system for viewfs:") == [(1, 1)]
+
+
+def test_damaged_file_that_the_session_ignores(spark, tmp_path, falls_back):
+    write(tmp_path / "a.parquet", {"x": [1]})
+    (tmp_path / "b.parquet").write_text("not Parquet at all")
+    with with_settings(spark, {"spark.sql.files.ignoreCorruptFiles": True}):
+        assert falls_back(tmp_path, "ignoreCorruptFiles is set") == [(1, 1)]
+
+
+def test_damaged_file_fails_as_it_does_in_spark(spark, tmp_path):
+    write(tmp_path / "a.parquet", {"x": [1]})
+    (tmp_path / "b.parquet").write_text("not Parquet at all")
+    with pytest.raises(Exception, match=r"b\.parquet"):
+        copier().transformParquet(spark, tmp_path).collect()
+
+
+def test_type_that_only_spark_reads(spark, tmp_path, falls_back):
+    spark.sql("select 1L x, interval 2 days gap").write.parquet(str(tmp_path / "table"))
+    assert falls_back(tmp_path / "table", "only Spark reads")[0].gap == dt.timedelta(2)
+
+
+def test_bytes_that_the_session_reads_as_text(spark, tmp_path, falls_back):
+    path = write(tmp_path / "a.parquet", {"x": [1], "name": [b"Ada"]})
+    with with_settings(spark, {"spark.sql.parquet.binaryAsString": True}):
+        assert falls_back(path, "'name' is binary") == [(1, "Ada", 1)]
+
+
+def test_null_in_fixed_size_lists(tmp_path, falls_back):
+    pairs = pa.array([[1, None]], pa.list_(pa.int64(), 2))
+    path = write(tmp_path / "a.parquet", {"x": [1], "pair": pairs})
+    assert falls_back(path, "fixed-size lists") == [(1, [1, None], 1)]
+
+
+def test_too_many_files(tmp_path, falls_back, monkeypatch):
+    monkeypatch.setattr(survey, "MOST_FILES", 2)
+    for name in "abc":
+        write(tmp_path / name, {"x": [1]})
+    assert len(falls_back(tmp_path, "more than 2 files")) == 3
+
+
+def test_missing_path_fails_as_it_does_in_spark(spark, tmp_path):
+    with pytest.raises(PySparkException, match="PATH_NOT_FOUND"):
+        copier().transformParquet(spark, tmp_path / "absent")

@@ -1,0 +1,59 @@
+"""A task's reading, without Spark."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from sparkml_infer import SparkMLInferError
+from sparkml_infer.spark.parquet.files import open_parquet
+from sparkml_infer.spark.parquet.footers import checked_row_groups
+from sparkml_infer.spark.parquet.layout import DataFile, Piece, Wanted
+from sparkml_infer.spark.parquet.reading import BATCH_BYTES, PieceReader
+from tests.support.parquet import write
+
+
+def batches_of(uri, size, types, rows=None):
+    wanted = Wanted(pa.schema(types), pa.schema([]), trusts_dates=True, trusts_int96=True)
+    with open_parquet(uri, size) as file:
+        groups = checked_row_groups(file, wanted)
+    data = DataFile(uri, size, bytes(pa.record_batch([], []).serialize()), *groups)
+    return PieceReader(wanted).read([Piece(data, rows or range(sum(data.group_rows)))])
+
+
+def read(path, types, rows=None):
+    return batches_of(path.as_uri(), path.stat().st_size, types, rows)
+
+
+@pytest.mark.parametrize("rows", [range(1000), range(1), range(299, 301), range(650, 1000)])
+def test_any_stretch_of_rows(tmp_path, rows):
+    lists = [[row] * (row % 3) for row in range(1000)]
+    path = write(tmp_path / "a", {"x": lists}, row_group_size=300)
+    table = pa.Table.from_batches(read(path, {"x": pa.list_(pa.int64())}, rows))
+    assert table["x"].to_pylist() == lists[rows.start : rows.stop]
+
+
+def test_large_row_group_is_never_in_memory_whole(tmp_path):
+    values = np.random.default_rng(0).random((200_000, 64))
+    lists = pa.FixedSizeListArray.from_arrays(values.ravel(), 64).cast(pa.list_(pa.float64()))
+    path = write(tmp_path / "a", {"x": lists}, use_dictionary=False)
+    before = pa.total_allocated_bytes()
+    held = [pa.total_allocated_bytes() - before for _ in read(path, {"x": lists.type})]
+    assert max(held) < 4 * BATCH_BYTES < values.nbytes / 2
+
+
+def test_repeated_large_values_come_in_bounded_batches(tmp_path):
+    repeated = pa.DictionaryArray.from_arrays([0] * 2000, ["a" * 100_000])
+    path = write(tmp_path / "a", {"x": repeated}, store_schema=False)
+    batches = [(len(batch), batch.nbytes) for batch in read(path, {"x": pa.string()})]
+    assert sum(rows for rows, _ in batches) == 2000
+    assert BATCH_BYTES / 2 < max(size for _, size in batches) <= BATCH_BYTES
+
+
+def test_damaged_page_is_an_error_and_other_columns_are_not_read(tmp_path):
+    columns = {"x": [0x0102030405060708], "other": [1]}
+    options = {"write_statistics": False, "compression": "none", "write_page_checksum": True}
+    path = write(tmp_path / "a", columns, **options)
+    path.write_bytes(path.read_bytes().replace(bytes(range(8, 0, -1)), bytes(8)))
+    with pytest.raises(SparkMLInferError, match="damaged"):
+        list(read(path, {"x": pa.int64()}))
+    assert next(read(path, {"other": pa.int64()})).to_pydict() == {"other": [1]}
