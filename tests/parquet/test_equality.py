@@ -147,11 +147,6 @@ def test_names_with_dots_and_shared_beginnings(spark, tmp_path):
     assert compare_routes(spark, path, copier(inputCol="a.b"), keep=["a"]) == [((3, 4), 2)]
 
 
-def test_partitions_named_like_what_spark_knows_of_a_file(spark, tmp_path):
-    write(tmp_path / "length=7" / "path=a%20b" / "content=c" / "a.parquet", {"x": [1]})
-    assert compare_routes(spark, tmp_path) == [(1, 7, "a b", "c", 1)]
-
-
 def test_partition_that_is_null_throughout(spark, tmp_path):
     write(tmp_path / "p=__HIVE_DEFAULT_PARTITION__" / "a.parquet", {"x": [1]})
     assert compare_routes(spark, tmp_path) == [(1, None, 1)]

@@ -108,6 +108,12 @@ def test_null_in_fixed_size_lists(tmp_path, falls_back):
     assert falls_back(path, "fixed-size lists") == [(1, [1, None], 1)]
 
 
+@pytest.mark.parametrize("name", ["length", "Path"])
+def test_partition_named_as_a_property_of_files(tmp_path, falls_back, name):
+    write(tmp_path / f"{name}=7" / "a.parquet", {"x": [1], name: [9]})
+    assert falls_back(tmp_path, "") == [(1, 7, 1)]
+
+
 def test_too_many_files(tmp_path, falls_back, monkeypatch):
     monkeypatch.setattr(survey, "MOST_FILES", 2)
     for name in "abc":

@@ -48,7 +48,9 @@ def _arrow_type(data_type: T.DataType, name: str) -> pa.DataType:
         case T.ArrayType():
             return pa.list_(_arrow_type(data_type.elementType, name))
         case T.MapType():
-            return pa.map_(*(_arrow_type(t, name) for t in (data_type.keyType, data_type.valueType)))
+            return pa.map_(
+                *(_arrow_type(t, name) for t in (data_type.keyType, data_type.valueType))
+            )
         case T.DecimalType():
             return pa.decimal128(data_type.precision, data_type.scale)
     if data_type not in _PLAIN:

@@ -42,7 +42,9 @@ def _checked_types(found: pa.Schema, wanted: pa.Schema) -> dict[str, str]:
             raise Obstacle(f"the schemas differ, and it has no one column named {field.name!r}")
         own = candidates[0].type
         if not reads_alike(own, field.type):
-            raise Obstacle(f"the schemas differ: {field.name!r} is {own}, and {field.type} for Spark")
+            raise Obstacle(
+                f"the schemas differ: {field.name!r} is {own}, and {field.type} for Spark"
+            )
         if own != field.type:
             pa.nulls(1, own).cast(field.type)  # An older pyarrow may lack this cast.
         types[field.name] = str(own)

@@ -33,7 +33,8 @@ def split(files: Sequence[DataFile], slots: int, task_bytes: int) -> list[list[P
     cuts = np.linspace(0, total, count + 1)
     nearest = weight_edges[np.interp(cuts, weight_edges, range(len(row_edges))).round().astype(int)]
     cuts = np.where(abs(nearest - cuts) <= _SLACK * total / count, nearest, cuts)
-    return _pieces(files, np.unique(np.interp(cuts, weight_edges, row_edges).round()).astype(int))
+    row_cuts = np.interp(cuts, weight_edges, row_edges).round().astype(int)
+    return _pieces(files, np.unique(row_cuts).tolist())
 
 
 def _pieces(files: Sequence[DataFile], cuts: Sequence[int]) -> list[list[Piece]]:
@@ -43,7 +44,7 @@ def _pieces(files: Sequence[DataFile], cuts: Sequence[int]) -> list[list[Piece]]
     for file in files:
         start, end = offset, offset + sum(file.group_rows)
         while start < end:
-            stop = min(end, int(cuts[task + 1]))
+            stop = min(end, cuts[task + 1])
             tasks[task].append(Piece(file, range(start - offset, stop - offset)))
             start, task = stop, task + int(stop == cuts[task + 1])
         offset = end

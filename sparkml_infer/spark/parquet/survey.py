@@ -1,5 +1,6 @@
-"""Spark lists a data set's files, and workers try each, so that its credentials and mounts count."""
+"""Spark lists a data set's files, and workers try each with their own credentials and mounts."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkml_infer.spark.names import column, scratch_name
+from sparkml_infer.spark.names import column
 from sparkml_infer.spark.parquet.files import check_has_no_log, open_parquet, table_folder
 from sparkml_infer.spark.parquet.footers import checked_row_groups
 from sparkml_infer.spark.parquet.layout import DataFile, Obstacle, Wanted
@@ -16,7 +17,13 @@ from sparkml_infer.spark.shipping import Shipment
 #: Every task is sent the list.
 MOST_FILES = 100_000
 
-_FINDINGS = "uri string, size long, partition binary, rows array<long>, bytes array<long>, why string"
+#: A listing's own columns, which hide partitions of the same name.
+_OWN_COLUMNS = ("path", "modificationTime", "length", "content")
+_HIDDEN_PARTITION = re.compile(f"/({'|'.join(_OWN_COLUMNS)})=", re.IGNORECASE)
+
+_FINDINGS = (
+    "uri string, size long, partition binary, rows array<long>, bytes array<long>, why string"
+)
 _ARROW_FINDINGS = pa.schema(
     {
         "uri": pa.string(),
@@ -36,12 +43,11 @@ class Listing:
     """
 
     def __init__(self, spark: SparkSession, path: str) -> None:
-        # Its own columns are left out of the schema, or they would hide partitions named alike.
-        self._frame = spark.read.load(path, "binaryFile", f"{scratch_name()} int")
+        self._frame = spark.read.load(path, "binaryFile")
 
     @property
     def partition_names(self) -> list[str]:
-        return self._frame.columns[1:]
+        return self._frame.columns[len(_OWN_COLUMNS) :]
 
     def select(self, partitions: Sequence[str]) -> DataFrame:
         chosen = self._frame.select(
@@ -53,8 +59,8 @@ class Listing:
 def survey(listing: Listing, wanted: Wanted, shipment: Shipment, tasks: int) -> list[DataFile]:
     examine = shipment.carry(partial(_examine, wanted))
 
-    def survey_parquet(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
-        findings: Iterable[pa.RecordBatch] = examine(batches)
+    def survey_parquet(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        findings: Iterator[pa.RecordBatch] = examine(batches)
         return findings
 
     listed = listing.select(wanted.partitions.names).coalesce(tasks)
@@ -70,7 +76,9 @@ def survey(listing: Listing, wanted: Wanted, shipment: Shipment, tasks: int) -> 
     ]
 
 
-def _examine(wanted: Wanted, _: Path, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _examine(
+    wanted: Wanted, _: Path, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
     tables: set[str] = set()
     why = None
     for batch in batches:
@@ -81,6 +89,8 @@ def _examine(wanted: Wanted, _: Path, batches: Iterable[pa.RecordBatch]) -> Iter
             uri, size = (batch[position][row].as_py() for position in range(2))
             finding = {"uri": uri, "size": size}
             try:
+                if hidden := _HIDDEN_PARTITION.search(uri):
+                    raise Obstacle(f"a partition is named {hidden[1]!r}, as a file's property is")
                 with open_parquet(uri, size) as file:
                     finding["rows"], finding["bytes"] = checked_row_groups(file, wanted)
                 if (table := table_folder(uri)) not in tables:
@@ -96,5 +106,7 @@ def _examine(wanted: Wanted, _: Path, batches: Iterable[pa.RecordBatch]) -> Iter
 
 
 def _serialised(columns: Sequence[pa.Array], row: int, schema: pa.Schema) -> bytes:
-    values = [array.take([row]).cast(field.type) for array, field in zip(columns, schema, strict=True)]
+    values = [
+        array.take([row]).cast(field.type) for array, field in zip(columns, schema, strict=True)
+    ]
     return bytes(pa.RecordBatch.from_arrays(values, schema=schema).serialize())
