@@ -1,6 +1,5 @@
 import os
 import tempfile
-import warnings
 from pathlib import Path
 
 import click
@@ -9,72 +8,93 @@ import pandas
 import pyarrow
 import pyspark
 
+from benchmarks.chart import draw_chart
+from benchmarks.contenders import Race
 from benchmarks.gpu import report_gpu
 from benchmarks.images import Images
 from benchmarks.memory import report_memory
-from benchmarks.session import start_spark
-from benchmarks.speed import report_speed
-from benchmarks.tabular import Mlp, Trees
+from benchmarks.mlp import Mlp
+from benchmarks.scaling import report_driver_time, report_growth
+from benchmarks.session import CORES, start_spark
+from benchmarks.speed import report_cold, report_warm
+from benchmarks.tabular import Tabular
 from benchmarks.text import Text
-from benchmarks.workloads import Workload
+from benchmarks.trees import Trees
+from benchmarks.workloads import Workload, write_data
 
 WORKLOADS: dict[str, Workload] = {
     workload.name: workload
     for workload in [
-        Mlp("wide-out", rows=200_000, width_in=32, width_out=128, keeps_input=True),
-        Mlp("wide-in", rows=400_000, width_in=384, width_out=10, keeps_input=False),
-        Trees(),
+        Mlp("wide-out", rows=500_000, width_in=32, width_out=128),
+        Mlp("wide-in", rows=1_000_000, width_in=384, width_out=10, kept=("id",)),
+        Trees("trees", rows=1_000_000, kept=("id",)),
+        Trees("trees-kept", rows=1_000_000),
         Text(),
         Images(),
     ]
 }
-
-
 #: A GPU needs more rows to be timed, and its peer larger batches.
 ON_GPU: dict[str, Workload] = WORKLOADS | {
     "text": Text(rows=64_000, peer_batch_sizes=(32, 128, 256)),
     "images": Images(rows=3200, peer_batch_sizes=(8, 32, 128)),
 }
+PARTS = [*WORKLOADS, "growth", "driver", "memory"]
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--rounds", default=5, show_default=True, help="Timed runs of each contender.")
+@click.option("--cold/--no-cold", default=True, help="Also time first runs of the light models.")
+@click.option("--chart", type=Path, help="Draw the light models' speed into this file.")
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
 @click.option(
     "--tasks", multiple=True, default=(1, 4, 16), show_default=True, help="Tasks that share a GPU."
 )
-@click.option("--memory/--no-memory", default=True, help="On a CPU, also measure worker memory.")
 def main(
-    names: tuple[str, ...], rounds: int, device: str, tasks: tuple[int, ...], memory: bool
+    parts: tuple[str, ...],
+    rounds: int,
+    cold: bool,
+    chart: Path | None,
+    device: str,
+    tasks: tuple[int, ...],
 ) -> None:
-    """Run the named workloads, or all of them."""
-    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
-    workloads = [(ON_GPU if device == "cuda" else WORKLOADS)[name] for name in names or WORKLOADS]
+    """Run the named parts, or all of them. A GPU runs only the workloads."""
+    parts = parts or tuple(PARTS)
+    names = [name for name in parts if name in WORKLOADS]
     versions = (f"{m.__name__} {m.__version__}" for m in (pyspark, pyarrow, pandas, onnxruntime))
-    print(f"{device}, {os.cpu_count()} cores, {', '.join(versions)}")
+    print(f"{device}, {CORES} cores, {', '.join(versions)}")
+    if device == "cuda":
+        run_on_gpu([ON_GPU[name] for name in names], tasks, rounds)
+        return
+    seconds = {name: run_on_cpu(WORKLOADS[name], rounds, cold) for name in names}
+    if chart:
+        draw_chart({n: s for n, s in seconds.items() if isinstance(WORKLOADS[n], Tabular)}, chart)
+    with start_spark(CORES) as spark:
+        if "growth" in parts:
+            report_growth(spark, rounds)
+        if "driver" in parts:
+            report_driver_time(spark)
+    if "memory" in parts:
+        report_memory([WORKLOADS["wide-out"], WORKLOADS["wide-in"]])
+
+
+def run_on_cpu(workload: Workload, rounds: int, cold: bool) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        if device == "cpu":
-            report_cpu(workloads, Path(folder), rounds, memory)
-            return
-        os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # Or our workers would spread out.
-        for workload in workloads:
+        model, data = workload.write_model(Path(folder)), write_data(workload, Path(folder), CORES)
+        with start_spark(CORES) as spark:
+            seconds = report_warm(Race(spark, workload, model), data, rounds)
+        if cold and isinstance(workload, Tabular):
+            report_cold(workload, model, data, seconds)
+        return seconds
+
+
+def run_on_gpu(workloads: list[Workload], tasks: tuple[int, ...], rounds: int) -> None:
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # Or our workers would spread out.
+    for workload in workloads:
+        with tempfile.TemporaryDirectory() as folder:
             model = workload.write_model(Path(folder))
             for count in tasks:
                 report_gpu(workload, model, count, rounds)
-
-
-def report_cpu(workloads: list[Workload], folder: Path, rounds: int, memory: bool) -> None:
-    cores, mlps = os.cpu_count() or 1, [each for each in workloads if isinstance(each, Mlp)]
-    with start_spark(cores) as spark:
-        for workload in workloads:
-            report_speed(spark, workload, folder, rounds)
-    if memory and mlps:
-        print("\nPeak resident memory of a worker")
-        with start_spark(cores, reuse_workers=False) as spark:
-            for workload in mlps:
-                for transport in ("auto", "pandas"):
-                    report_memory(spark, workload, folder, transport)
 
 
 if __name__ == "__main__":

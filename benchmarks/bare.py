@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from benchmarks.peer import peer_session
-from benchmarks.workloads import RawWorkload
+from benchmarks.workloads import Workload
 
 
-def bare_timer(workload: RawWorkload, model: Path, data: Path) -> Callable[[], float]:
+def bare_timer(workload: Workload, model: Path, data: Path) -> Callable[[], float]:
     tasks = []
     for file in sorted(data.iterdir()):
         graph, feeds = workload.ready_tensors(model, pq.read_table(file))

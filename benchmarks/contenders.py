@@ -1,47 +1,120 @@
-"""The ways to score that are compared."""
+"""The ways to score that are compared. Each starts from a path, and gives the same columns."""
 
-from collections.abc import Mapping
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
-from benchmarks.workloads import RawWorkload, Score, Workload
+from benchmarks.tabular import Tabular
+from benchmarks.workloads import Score, Workload
+from sparkml_infer.spark.transports import HAS_ARROW_UDF
 from sparkml_infer.spark.transports.udf_call import COLUMNAR_INPUT
+
+AUTO, PARQUET, BY_HAND, MLFLOW = "transport=auto", "transformParquet", "Arrow UDF by hand", "MLflow"
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
-    score: Score
+    spark: SparkSession
+    #: Loads the model and builds the stage or UDF, which a cold run pays for.
+    prepare: Callable[[], Callable[[str], DataFrame]]
     #: Session settings while it runs.
     settings: Mapping[str, str] = field(default_factory=dict)
     #: False for a lower precision, whose results are compared by their cosine.
     is_exact: bool = True
 
+    @cached_property
+    def score(self) -> Callable[[str], DataFrame]:
+        return self.prepare()
 
-def ours(workload: Workload, model: Path, device: str) -> list[Contender]:
-    usual = {"precision": "tf32"} if device == "cuda" else {}  # As the peer has it.
-    return [
-        Contender(
-            ", ".join(f"{name}={value}" for name, value in params.items()),
-            workload.ours(model, device=device, **{**usual, **params}),
-            is_exact=not usual and "precision" not in params,
-        )
-        for params in workload.variants(device)
-    ]
+    def time_once(self, data: Path) -> float:
+        with self.configured():
+            start = time.perf_counter()
+            drain(self.score(str(data)))
+            return time.perf_counter() - start
+
+    @contextlib.contextmanager
+    def configured(self) -> Iterator[None]:
+        for key, value in self.settings.items():
+            self.spark.conf.set(key, value)
+        yield
+        for key in self.settings:
+            self.spark.conf.unset(key)
 
 
-def peers(spark: SparkSession, workload: Workload, model: Path, device: str) -> list[Contender]:
-    """The peer at each batch size, with the one setting known to speed it up."""
-    faster = {COLUMNAR_INPUT: "false"} if spark.conf.isModifiable(COLUMNAR_INPUT) else {}
-    is_exact = device == "cpu"
-    tuned = [
-        Contender(f"peer, batch {size}", workload.peer(model, size, device), faster, is_exact)
-        for size in workload.peer_batch_sizes
-    ]
-    # With text and images, the JVM's share is too small for the setting to show.
-    if not faster or isinstance(workload, RawWorkload):
-        return tuned
-    untuned = workload.peer(model, 4096, device)
-    return [*tuned, Contender("peer, batch 4096, default settings", untuned, {}, is_exact)]
+def drain(frame: DataFrame) -> None:
+    frame.write.format("noop").mode("overwrite").save()
+
+
+@dataclass(frozen=True)
+class Race:
+    """All who compete on one workload."""
+
+    spark: SparkSession
+    workload: Workload
+    model: Path
+    device: str = "cpu"
+
+    def ours(self) -> list[Contender]:
+        usual = {"precision": "tf32"} if self.device == "cuda" else {}  # As the peer has it.
+
+        def stage(params):
+            return self.workload.stage(self.model, device=self.device, **{**usual, **params})
+
+        def parquet():
+            return partial(stage({}).transformParquet, self.spark, keepCols=self.workload.kept)
+
+        made = [
+            self._reading(
+                ", ".join(f"{name}={value}" for name, value in params.items()),
+                lambda params=params: stage(params).transform,
+                is_exact=not usual and "precision" not in params,
+            )
+            for params in self.workload.variants(self.device)
+        ]
+        if isinstance(self.workload, Tabular):
+            made.append(Contender(PARQUET, self.spark, parquet, is_exact=not usual))
+        return made
+
+    def peers(self) -> list[Contender]:
+        """`predict_batch_udf` at each batch size."""
+        return [
+            self._reading(
+                f"peer, batch {size}",
+                partial(self.workload.peer, self.model, size, self.device),
+                settings=self._faster,
+                is_exact=self.device == "cpu",
+            )
+            for size in self.workload.peer_batch_sizes
+        ]
+
+    def others(self) -> list[Contender]:
+        """With text and images, the way across is too small a part for these to differ."""
+        workload, made = self.workload, []
+        if isinstance(workload, Tabular):
+            mlflow = partial(workload.mlflow, self.spark, self.model)
+            made.append(self._reading(MLFLOW, mlflow, settings=self._faster))
+            if HAS_ARROW_UDF:
+                by_hand = partial(workload.by_hand, self.model)
+                made.append(self._reading(BY_HAND, by_hand, settings=self._faster))
+        return made
+
+    def everyone(self) -> dict[str, Contender]:
+        return {each.name: each for each in [*self.peers(), *self.others(), *self.ours()]}
+
+    @property
+    def _faster(self) -> dict[str, str]:
+        """The one setting known to speed a plain UDF up. Our own runs do without it."""
+        return {COLUMNAR_INPUT: "false"} if self.spark.conf.isModifiable(COLUMNAR_INPUT) else {}
+
+    def _reading(self, name: str, prepare: Callable[[], Score], **more) -> Contender:
+        def read_and_score(score: Score, path: str) -> DataFrame:
+            frame, kept = self.spark.read.parquet(path), self.workload.kept
+            return score(frame).drop(*(set(frame.columns) - set(kept or frame.columns)))
+
+        return Contender(name, self.spark, lambda: partial(read_and_score, prepare()), **more)

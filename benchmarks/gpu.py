@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contenders import Contender, ours, peers
+from benchmarks.checks import compare, sampled_results
+from benchmarks.contenders import Contender, Race
 from benchmarks.session import start_spark
-from benchmarks.speed import compare, sampled_results, time_once
 from benchmarks.workloads import Workload, write_data
 
 
@@ -18,16 +18,17 @@ def report_gpu(workload: Workload, model: Path, tasks: int, rounds: int) -> None
     """Each contender gets new workers, since the sessions of all would not fit the GPU at once."""
     print(f"\n{workload.name}: {workload.rows:,} rows, {tasks} task(s), median of {rounds}")
     with start_spark(tasks) as spark:
-        rivals = len(peers(spark, workload, model, "cuda"))
+        race = Race(spark, workload, model, "cuda")
+        rivals, own = len(race.peers()), len(race.ours())
     runs, expected = [], None
     with tempfile.TemporaryDirectory() as folder:
         data = write_data(workload, Path(folder), files=tasks)
-        for position in range(rivals + len(workload.variants("cuda"))):
+        for position in range(rivals + own):
             with start_spark(tasks) as spark, ThreadPoolExecutor(1) as background:
-                every = [*peers(spark, workload, model, "cuda"), *ours(workload, model, "cuda")]
-                contender, frame = every[position], spark.read.parquet(str(data))
+                race = Race(spark, workload, model, "cuda")
+                contender = [*race.peers(), *race.ours()][position]
                 idle = peak = used_megabytes()
-                job = background.submit(measure, contender, frame, workload, rounds)
+                job = background.submit(measure, contender, data, workload, rounds)
                 while not wait([job], timeout=0.5).done:
                     peak = max(peak, used_megabytes())
                 results, seconds = job.result()
@@ -43,10 +44,10 @@ def report_gpu(workload: Workload, model: Path, tasks: int, rounds: int) -> None
 
 
 def measure(
-    contender: Contender, frame, workload: Workload, rounds: int
+    contender: Contender, data: Path, workload: Workload, rounds: int
 ) -> tuple[np.ndarray, float]:
-    results = sampled_results(contender, frame, workload)
-    return results, statistics.median(time_once(contender, frame) for _ in range(rounds))
+    results = sampled_results(contender, data, workload)
+    return results, statistics.median(contender.time_once(data) for _ in range(rounds))
 
 
 def used_megabytes() -> int:

@@ -24,6 +24,7 @@ class Images:
     name: str = "images"
     rows: int = 300
     peer_batch_sizes: tuple[int, ...] = (1, 8)
+    kept = ("id",)
 
     def variants(self, device: str) -> Variants:
         return [{"transport": "auto"}, {"transport": "pandas"}]
@@ -36,9 +37,8 @@ class Images:
         files = photos()
         return pa.table({"id": ids, "content": [files[row % len(files)] for row in ids]})
 
-    def ours(self, model: Path, **params: str) -> Score:
-        stage = OnnxTransformer(model=model, inputCol="content", **params)
-        return lambda frame: stage.transform(frame).drop("content")
+    def stage(self, model: Path, **params: str) -> OnnxTransformer:
+        return OnnxTransformer(model=model, inputCol="content", **params)
 
     def peer(self, model: Path, batch_size: int, device: str) -> Score:
         def make_predict():
@@ -47,7 +47,7 @@ class Images:
 
         floats = ArrayType(FloatType(), containsNull=False)
         udf = predict_batch_udf(make_predict, return_type=floats, batch_size=batch_size)
-        return lambda frame: frame.withColumn("logits", udf("content")).drop("content")
+        return lambda frame: frame.withColumn("logits", udf("content"))
 
     def ready_tensors(self, model: Path, table: pa.Table) -> tuple[Path, Feeds]:
         batches = table.to_batches(1)

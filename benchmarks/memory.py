@@ -1,32 +1,34 @@
 """Peak worker memory as the rows grow."""
 
 import contextlib
+import tempfile
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame
 
-from benchmarks.speed import drain
-from benchmarks.tabular import Mlp
+from benchmarks.contenders import Race, drain
+from benchmarks.session import CORES, start_spark
+from benchmarks.workloads import Workload, write_data
 
-ROWS, GROWTH = 100_000, 10
+ROWS = (100_000, 1_000_000)
 
 
-def report_memory(spark: SparkSession, workload: Mlp, folder: Path, transport: str) -> None:
-    """Needs a session that does not reuse workers, so that each run starts from nothing."""
-    score = workload.ours(workload.write_model(folder), transport=transport, device="cpu")
-    features = F.array_repeat(F.rand(0).cast("float"), workload.width_in).alias("x")
-    partitions = spark.sparkContext.defaultParallelism
-    small, large = (
-        peak_worker_bytes(score(spark.range(rows, numPartitions=partitions).select(features)))
-        for rows in (ROWS, ROWS * GROWTH)
-    )
-    print(
-        f"  {workload.name}, transport={transport}: {small / 2**20:.0f} MiB at {ROWS:,} rows, "
-        f"{large / 2**20:.0f} MiB at {GROWTH} times the rows ({large / small - 1:+.0%})"
-    )
+def report_memory(workloads: list[Workload]) -> None:
+    print(f"\nPeak resident MiB of a fresh worker, at {ROWS[0]:,} and {ROWS[1]:,} rows")
+    with start_spark(CORES, reuse_workers=False) as spark:
+        for workload in workloads:
+            peaks: dict[str, str] = {}
+            for rows in ROWS:
+                with tempfile.TemporaryDirectory() as folder:
+                    data = write_data(replace(workload, rows=rows), Path(folder), CORES)
+                    for each in Race(spark, workload, workload.write_model(Path(folder))).ours():
+                        peak = peak_worker_bytes(each.score(str(data)))
+                        peaks[each.name] = peaks.get(each.name, "") + f"{peak / 2**20:6.0f}"
+            for name, figures in peaks.items():
+                print(f"  {workload.name:<20}{name:<20}{figures}")
 
 
 def peak_worker_bytes(frame: DataFrame) -> int:

@@ -1,5 +1,6 @@
-"""The runtime session of the peer, set up as ours is."""
+"""The runtime session of the peers, set up as ours is."""
 
+import functools
 from pathlib import Path
 
 import onnxruntime
@@ -16,3 +17,6 @@ def peer_session(model: Path, device: str) -> onnxruntime.InferenceSession:
     session = onnxruntime.InferenceSession(model, options, [provider])
     assert provider[0] in session.get_providers()
     return session
+
+
+kept_session = functools.cache(peer_session)

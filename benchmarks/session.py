@@ -2,14 +2,18 @@
 
 import os
 import sys
+import warnings
 
 from pyspark.sql import SparkSession
+
+CORES = os.cpu_count() or 1
 
 
 def start_spark(tasks: int, *, reuse_workers: bool = True) -> SparkSession:
     """`tasks` run at once, and share the cores."""
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
-    task_cpus = max((os.cpu_count() or 1) // tasks, 1)
+    task_cpus = max(CORES // tasks, 1)
     spark = (
         SparkSession.builder.master(f"local[{tasks * task_cpus}]")
         .config("spark.task.cpus", task_cpus)

@@ -27,6 +27,7 @@ class Text:
     name: str = "text"
     rows: int = 2000
     peer_batch_sizes: tuple[int, ...] = (1, 4, 32)
+    kept = None
 
     def variants(self, device: str) -> Variants:
         lower = "int8" if device == "cpu" else "fp16"
@@ -42,9 +43,9 @@ class Text:
         chosen = np.resize(np.random.default_rng(0).permutation(len(prose)), len(ids))
         return pa.table({"id": ids, "text": [prose[at] for at in rng.permutation(chosen)]})
 
-    def ours(self, model: Path, **params: str) -> Score:
+    def stage(self, model: Path, **params: str) -> OnnxEmbedder:
         settings = {"inputCol": "text", "maxLength": MAX_LENGTH, "pooling": "mean", **params}
-        return OnnxEmbedder(model=model, **settings).transform
+        return OnnxEmbedder(model=model, **settings)
 
     def peer(self, model: Path, batch_size: int, device: str) -> Score:
         def make_predict():

@@ -90,3 +90,22 @@ def mounted(spark, tmp_path):
     name = uuid.uuid4().hex
     spark.conf.set(f"fs.viewfs.mounttable.{name}.link./mount", tmp_path.as_uri())
     return tmp_path, f"viewfs://{name}/mount"
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield f"127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture
+def s3_client(s3_server):
+    return pytest.importorskip("boto3").client(
+        "s3",
+        "us-east-1",
+        endpoint_url=f"http://{s3_server}",
+        aws_access_key_id="dummy-key",
+        aws_secret_access_key="dummy-secret",
+    )

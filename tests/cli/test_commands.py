@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
+from sparkml_infer.cli import score as score_command
 from sparkml_infer.cli.demo import DEMO_FILES
 from sparkml_infer.cli.main import main
 from tests.support import models
@@ -64,6 +65,14 @@ def test_columns_that_only_some_files_have_are_kept(score, tmp_path):
     pq.write_table(pa.table({"x": [[1, 2]]}), tmp_path / "in" / "0.parquet")
     assert score(x=[[3, 4]], note=["kept"]).exit_code == 0
     assert set(pq.read_table(tmp_path / "out")["note"].to_pylist()) == {None, "kept"}
+
+
+def test_workers_read_the_files_unless_their_schemas_differ(score, tmp_path, monkeypatch):
+    written = []
+    monkeypatch.setattr(score_command, "_write_new", lambda frame, _: written.append(frame) or 0)
+    score(x=[[1, 2]])
+    score(x=[[3, 4]], note=["more"])
+    assert [len(frame.inputFiles()) for frame in written] == [0, 2]
 
 
 def test_input_that_is_no_parquet(score, tmp_path):

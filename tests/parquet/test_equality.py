@@ -11,9 +11,9 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparkml_infer import InvalidRowError, OnnxClassifier, OnnxTransformer
-from tests.support import models
-from tests.support.parquet import compare_routes, copier, write
+from sparkml_infer import InvalidRowError, OnnxClassifier, OnnxEmbedder, OnnxTransformer
+from tests.support import models, pictures, texts
+from tests.support.parquet import READS_V2_NULLS, compare_routes, copier, write
 from tests.support.sessions import with_settings
 from tests.support.tables import FLOAT, LONG, NAN, VECTOR, array, frame_of
 
@@ -79,7 +79,7 @@ def test_random_tables(spark, tmp_path, seed):
         "compression": rng.choice(["none", "snappy", "gzip", "zstd", "lz4"]),
         "parquet.block.row.count.limit": rng.choice([50, 1000]),
         "parquet.block.size": rng.choice([1000, 1 << 20]),
-        "parquet.writer.version": rng.choice(["v1", "v2"]),
+        "parquet.writer.version": rng.choice(["v1", "v2" if READS_V2_NULLS else "v1"]),
         "maxRecordsPerFile": rng.choice([0, 300]),
     }
     settings = {
@@ -195,6 +195,17 @@ def test_single_large_file_is_shared_evenly(spark, tmp_path, group_rows):
     rows = scored.select("y", F.spark_partition_id().alias("task")).collect()
     assert [row.y for row in rows] == list(range(10_000))
     assert np.bincount([row.task for row in rows]).tolist() == [2500] * 4
+
+
+def test_texts_and_images(spark, tmp_path):
+    picture = pictures.noise(2, 3)
+    columns = {"text": ["a", "a a a", None], "file": [pictures.encoded(picture), b"junk", None]}
+    path = write(tmp_path / "a.parquet", columns)
+    embedder = OnnxEmbedder(model=texts.save(tmp_path / "model", texts.encoder()), inputCol="text")
+    assert [row.embedding is None for row in compare_routes(spark, path, embedder)] == [0, 0, 1]
+    settings = {"inputCol": "file", "imageConfig": pictures.UNCHANGED, "errorCol": "why"}
+    rows = compare_routes(spark, path, OnnxTransformer(model=pictures.pixels(), **settings))
+    assert [row.y for row in rows] == [picture.tolist(), None, None]
 
 
 def test_bad_rows(spark, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from pyspark.errors import PySparkException
 
 from sparkml_infer.spark.parquet import survey
-from tests.support.parquet import compare_routes, copier, write
+from tests.support.parquet import READS_V2_NULLS, compare_routes, copier, write
 from tests.support.sessions import with_settings
 
 
@@ -112,6 +112,13 @@ def test_null_in_fixed_size_lists(tmp_path, falls_back):
 def test_partition_named_as_a_property_of_files(tmp_path, falls_back, name):
     write(tmp_path / f"{name}=7" / "a.parquet", {"x": [1], name: [9]})
     assert falls_back(tmp_path, "") == [(1, 7, 1)]
+
+
+@pytest.mark.parametrize("empty", ["double(null)", "boolean(null)", "slice(array(1D), 1, 0)"])
+def test_version_2_page_without_values(spark, tmp_path, empty):
+    writer = spark.sql(f"select 1L x, {empty} z").write.option("parquet.writer.version", "v2")
+    writer.parquet(str(tmp_path / "table"))
+    assert not compare_routes(spark, tmp_path / "table", direct=READS_V2_NULLS)[0].z
 
 
 def test_too_many_files(tmp_path, falls_back, monkeypatch):

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 from sparkml_infer import SparkMLInferError
-from sparkml_infer.spark.parquet.files import open_parquet
+from sparkml_infer.spark.parquet.files import check_has_no_log, open_parquet, table_folder
 from sparkml_infer.spark.parquet.footers import checked_row_groups
-from sparkml_infer.spark.parquet.layout import DataFile, Piece, Wanted
+from sparkml_infer.spark.parquet.layout import DataFile, Obstacle, Piece, Wanted
 from sparkml_infer.spark.parquet.reading import BATCH_BYTES, PieceReader
 from tests.support.parquet import write
 
@@ -49,6 +49,7 @@ def test_repeated_large_values_come_in_bounded_batches(tmp_path):
     assert BATCH_BYTES / 2 < max(size for _, size in batches) <= BATCH_BYTES
 
 
+@pytest.mark.skipif(pa.cpp_version_info.major < 15, reason="needs page checksums")
 def test_damaged_page_is_an_error_and_other_columns_are_not_read(tmp_path):
     columns = {"x": [0x0102030405060708], "other": [1]}
     options = {"write_statistics": False, "compression": "none", "write_page_checksum": True}
@@ -57,3 +58,18 @@ def test_damaged_page_is_an_error_and_other_columns_are_not_read(tmp_path):
     with pytest.raises(SparkMLInferError, match="damaged"):
         list(read(path, {"x": pa.int64()}))
     assert next(read(path, {"other": pa.int64()})).to_pydict() == {"other": [1]}
+
+
+def test_s3(s3_server, s3_client, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{s3_server}")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy-key")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
+    path, uri = write(tmp_path / "a", {"x": [1, 2]}), "s3a://tables/t/p=a%20b/a"
+    s3_client.create_bucket(Bucket="tables")
+    s3_client.upload_file(str(path), "tables", "t/p=a b/a")
+    (batch,) = batches_of(uri, path.stat().st_size, {"x": pa.int64()})
+    assert batch.to_pydict() == {"x": [1, 2]}
+    check_has_no_log(table_folder(uri))
+    s3_client.put_object(Bucket="tables", Key="t/_delta_log/0.json")
+    with pytest.raises(Obstacle, match="Delta"):
+        check_has_no_log(table_folder(uri))

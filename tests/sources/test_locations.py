@@ -128,26 +128,11 @@ def test_web_address_loses_its_query(spark, tmp_path):
     assert factor_of(reference) == 6
 
 
-@pytest.fixture
-def s3_server():
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield f"127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
-
-
 @pytest.mark.parametrize("scheme", ["s3", "s3a"])
-def test_s3(s3_server, scheme, tmp_path):
-    client = pytest.importorskip("boto3").client(
-        "s3",
-        "us-east-1",
-        endpoint_url=f"http://{s3_server}",
-        aws_access_key_id="dummy-key",
-        aws_secret_access_key="dummy-secret",
-    )
-    client.create_bucket(Bucket="models")
+def test_s3(s3_server, s3_client, scheme, tmp_path):
+    s3_client.create_bucket(Bucket="models")
     for path in models.save_with_external_weights(tmp_path / "v1", 7).parent.iterdir():
-        client.upload_file(str(path), "models", f"v1/{path.name}")
+        s3_client.upload_file(str(path), "models", f"v1/{path.name}")
 
     def uri(key):
         query = f"scheme=http&endpoint_override={s3_server}&region=us-east-1"

@@ -9,6 +9,8 @@ from sparkml_infer.spark.names import column
 from tests.support import models
 from tests.support.tables import collect
 
+READS_V2_NULLS = pa.cpp_version_info.major >= 20
+
 
 def copier(**params):
     """Gives the int64 column x back as y."""

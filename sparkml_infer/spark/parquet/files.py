@@ -4,6 +4,7 @@ import functools
 import posixpath
 from urllib.parse import unquote, urlsplit
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
@@ -13,6 +14,7 @@ _PYARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs", "abfss"
 _LOGS = {"_delta_log": "Delta table", "_spark_metadata": "stream's output"}
 #: For each column. Without a buffer, its whole part of a row group would be read at once.
 _BUFFER_BYTES = 256 << 10
+_CHECKSUMS = {"page_checksum_verification": True} if pa.cpp_version_info.major >= 15 else {}
 
 
 def open_parquet(uri: str, size: int) -> pq.ParquetFile:
@@ -25,7 +27,7 @@ def open_parquet(uri: str, size: int) -> pq.ParquetFile:
         buffer_size=_BUFFER_BYTES,
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap around outside 1677 to 2262.
-        page_checksum_verification=True,
+        **_CHECKSUMS,
     )
 
 

@@ -25,6 +25,8 @@ def checked_row_groups(
             raise Obstacle(f"{name!r} may hold dates before 1900 in the legacy calendar")
         if any(chunk.compression == "LZO" for chunk in chunks):
             raise Obstacle(f"{name!r} is compressed with LZO")
+        if any(_may_hold_unreadable_page(chunk, footer.created_by) for chunk in chunks):
+            raise Obstacle(f"pyarrow before 20 cannot read version 2 pages of nulls in {name!r}")
         if "fixed_size_list" in types[name] and any(map(_may_hold_null, chunks)):
             raise Obstacle(f"pyarrow cannot read nulls in the fixed-size lists of {name!r}")
         sizes = [n + chunk.total_uncompressed_size for n, chunk in zip(sizes, chunks, strict=True)]
@@ -49,6 +51,14 @@ def _checked_types(found: pa.Schema, wanted: pa.Schema) -> dict[str, str]:
             pa.nulls(1, own).cast(field.type)  # An older pyarrow may lack this cast.
         types[field.name] = str(own)
     return types
+
+
+def _may_hold_unreadable_page(chunk: pq.ColumnChunkMetaData, writer: str) -> bool:
+    """Spark's writer lists an encoding for levels beside that for values only with version 1."""
+    if pa.cpp_version_info.major >= 20 or not writer.startswith("parquet-mr"):
+        return False
+    is_version_1 = len(chunk.encodings) > 1 and {"RLE", "BIT_PACKED"} & set(chunk.encodings)
+    return not is_version_1 and _may_hold_null(chunk)
 
 
 def _may_hold_null(chunk: pq.ColumnChunkMetaData) -> bool:

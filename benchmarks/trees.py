@@ -1,0 +1,106 @@
+"""Double columns into a binary LightGBM model, exported as usual: with a ZipMap."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pyarrow as pa
+from pyspark.ml.functions import array_to_vector, predict_batch_udf, vector_to_array
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DoubleType, StructType
+
+from benchmarks.peer import kept_session, peer_session
+from benchmarks.tabular import Tabular, as_lists, in_runs, mlflow_udf
+from benchmarks.workloads import Feeds, Score
+from sparkml_infer import OnnxClassifier
+
+RESULTS = StructType().add("prediction", "double")
+RESULTS.add("probability", ArrayType(DoubleType(), containsNull=False))
+WITHOUT_ZIP_MAP = "without-zipmap.onnx"
+
+
+@dataclass(frozen=True)
+class Trees(Tabular):
+    name: str
+    rows: int
+    kept: tuple[str, ...] | None = None
+    width: int = 30
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"c{index}" for index in range(self.width)]
+
+    def write_model(self, folder: Path) -> Path:
+        import lightgbm
+        import onnxmltools
+
+        features = np.random.default_rng(0).standard_normal((5000, self.width))
+        labels = (features[:, :10].sum(axis=1) + features[:, 10] * features[:, 11] > 0).astype(int)
+        trained = lightgbm.LGBMClassifier(n_estimators=100, verbose=-1).fit(features, labels)
+        inputs = [("x", onnxmltools.convert.common.data_types.FloatTensorType([None, self.width]))]
+        for name, zips in (("trees.onnx", True), (WITHOUT_ZIP_MAP, False)):
+            exported = onnxmltools.convert_lightgbm(trained, initial_types=inputs, zipmap=zips)
+            onnx.save(exported, folder / name)
+        return folder / "trees.onnx"
+
+    def table(self, ids: np.ndarray, rng: np.random.Generator) -> pa.Table:
+        features = {name: rng.standard_normal(len(ids)) for name in self.columns}
+        return pa.table({"id": ids} | features)
+
+    def stage(self, model: Path, **params: str) -> OnnxClassifier:
+        return OnnxClassifier(
+            model=model, inputCols=self.columns, rawPredictionCol="", predictedLabelCol="", **params
+        )
+
+    def peer(self, model: Path, batch_size: int, device: str) -> Score:
+        def make_predict():
+            session = peer_session(model, device)
+            return lambda x: predict(session, x)
+
+        udf = predict_batch_udf(make_predict, return_type=RESULTS, batch_size=batch_size)
+        return lambda frame: with_results(frame, udf(F.struct(*self.columns)))
+
+    def mlflow(self, spark: SparkSession, model: Path) -> Score:
+        def predict_frame(session, inputs):
+            results = predict(session, inputs.to_numpy())
+            return pd.DataFrame(results | {"probability": list(results["probability"])})
+
+        udf = mlflow_udf(spark, model, predict_frame, RESULTS)
+        return lambda frame: with_results(frame, udf(*self.columns))
+
+    def by_hand(self, model: Path) -> Score:
+        width = self.width
+
+        @F.arrow_udf(RESULTS)
+        def udf(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+            session = kept_session(model.with_name(WITHOUT_ZIP_MAP), "cpu")
+            for batch in batches:
+                for feed in in_runs(batch.flatten().to_numpy().reshape(-1, width)):
+                    labels, shares = (each.astype(np.float64) for each in session.run(None, feed))
+                    yield pa.StructArray.from_arrays([labels, as_lists(shares)], RESULTS.names)
+
+        floats = f"array({', '.join(f'float({name})' for name in self.columns)})"
+        return lambda frame: with_results(frame, udf(F.expr(floats)))
+
+    def ready_tensors(self, model: Path, table: pa.Table) -> tuple[Path, Feeds]:
+        features = np.column_stack([table[name] for name in self.columns]).astype(np.float32)
+        return model.with_name(WITHOUT_ZIP_MAP), in_runs(features)
+
+    def numbers(self, scored: DataFrame) -> Column:
+        return F.array_append(vector_to_array(scored.probability), scored.prediction)
+
+
+def predict(session, features: np.ndarray) -> dict[str, np.ndarray]:
+    labels, maps = session.run(None, {"x": features.astype(np.float32)})
+    probabilities = np.array([(row[0], row[1]) for row in maps])
+    return {"prediction": labels.astype(np.float64), "probability": probabilities}
+
+
+def with_results(frame: DataFrame, results: Column) -> DataFrame:
+    probability = array_to_vector(F.col("results.probability")).alias("probability")
+    scored = frame.withColumn("results", results)
+    return scored.select("*", probability, "results.prediction").drop("results")
