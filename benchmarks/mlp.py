@@ -84,7 +84,7 @@ class Mlp(Tabular):
 
         @F.arrow_udf(FLOATS)
         def udf(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            session = kept_session(model, "cpu")
+            session = kept_session(model)
             for batch in batches:
                 for feed in in_runs(batch.flatten().to_numpy().reshape(-1, width)):
                     yield as_lists(session.run(None, feed)[0])

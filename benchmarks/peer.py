@@ -19,4 +19,6 @@ def peer_session(model: Path, device: str) -> onnxruntime.InferenceSession:
     return session
 
 
-kept_session = functools.cache(peer_session)
+@functools.cache
+def kept_session(model: Path) -> onnxruntime.InferenceSession:
+    return peer_session(model, "cpu")

@@ -52,7 +52,7 @@ def mlflow_udf(
 
     class Model(mlflow.pyfunc.PythonModel):
         def predict(self, context, model_input, params=None):
-            return predict(kept_session(model, "cpu"), model_input)
+            return predict(kept_session(model), model_input)
 
     path = model.with_name("mlflow")
     if not path.exists():

@@ -77,7 +77,7 @@ class Trees(Tabular):
 
         @F.arrow_udf(RESULTS)
         def udf(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            session = kept_session(model.with_name(WITHOUT_ZIP_MAP), "cpu")
+            session = kept_session(model.with_name(WITHOUT_ZIP_MAP))
             for batch in batches:
                 for feed in in_runs(batch.flatten().to_numpy().reshape(-1, width)):
                     labels, shares = (each.astype(np.float64) for each in session.run(None, feed))
