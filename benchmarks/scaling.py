@@ -18,7 +18,8 @@ from benchmarks.workloads import Workload, write_data
 
 GROWTH = 10
 DRIVER_ROUNDS = 20
-TREES, MLP = Trees("trees", 100_000), Mlp("arrays", 100_000, width_in=384, width_out=10)
+TREES = Trees("trees", 100_000)
+MLP = Mlp("arrays", 100_000, width_in=384, width_out=10, kept=("id",))
 
 
 def report_growth(spark: SparkSession, rounds: int) -> None:

@@ -14,17 +14,19 @@ from benchmarks.peer import kept_session
 from benchmarks.workloads import Feeds, Score, Variants
 from sparkml_infer.spark.transports import HAS_ARROW_UDF
 
-#: Rows in a run of the hand-written UDF and the bare runtime. Both are fastest near it.
+#: Rows in a run of the hand-written UDF and the bare runtime. Larger ones are no faster.
 RUN_ROWS = 2048
 
 
 class Tabular(ABC):
     #: Spark hands a UDF at most 10,000 rows at a time, so no larger size could differ.
     peer_batch_sizes = (256, 1024, 4096, 10_000)
+    kept: tuple[str, ...] | None
 
     def variants(self, device: str) -> Variants:
-        others = ["pandas", "map"] if HAS_ARROW_UDF else ["map"]
-        return [{"transport": name} for name in ("auto", *others)]
+        """`map` sends every input back, so it is no choice where they are dropped."""
+        applies = {"auto": True, "pandas": HAS_ARROW_UDF, "map": self.kept is None}
+        return [{"transport": name} for name in applies if applies[name]]
 
     @abstractmethod
     def mlflow(self, spark: SparkSession, model: Path) -> Score: ...

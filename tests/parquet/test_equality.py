@@ -39,6 +39,8 @@ PARTITION_VALUES = {
     T.StringType(): ["a b", "50%", "x=y", "a/b", "a+b", "c:d#?", None],
     T.DateType(): [dt.date(2024, 2, 29), dt.date(1999, 1, 1)],
     T.DoubleType(): [0.5, 1e30],
+    T.TimestampType(): [dt.datetime(2024, 7, 1, 12, 30), None],
+    T.DecimalType(25, 0): [Decimal(10**24), Decimal(1)],
 }
 
 

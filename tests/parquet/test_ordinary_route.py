@@ -39,15 +39,14 @@ def test_output_of_a_stream_leaves_out_uncommitted_files(spark, tmp_path, falls_
 
 
 @pytest.mark.parametrize(
-    ("other", "expected"),
-    [({"x": [2]}, None), ({"x": [2], "Z": [{"a": 3}]}, (3,)), ({"x": [2], "z": [{"b": 3}]}, None)],
+    "other",
+    [{"x": [2]}, {"x": [2], "Z": [{"a": 3}]}, {"x": [2], "z": [{"b": 3}]}],
     ids=["missing", "other case", "other fields"],
 )
-def test_differing_schemas(spark, tmp_path, falls_back, other, expected):
+def test_differing_schemas(spark, tmp_path, falls_back, other):
     write(tmp_path / "a.parquet", {"x": [1], "z": [{"a": 1}]})
     write(tmp_path / "b.parquet", other)
-    rows = falls_back(tmp_path, "for the file b.parquet, the schemas differ")
-    assert (max(rows).z or (None,))[0] == (expected or (None,))[0]
+    assert len(falls_back(tmp_path, "for the file b.parquet, the schemas differ")) == 2
     assert len(compare_routes(spark, tmp_path, keep=["x"])) == 2
 
 

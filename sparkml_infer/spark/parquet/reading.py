@@ -11,7 +11,8 @@ from sparkml_infer.spark.parquet.files import open_parquet
 from sparkml_infer.spark.parquet.footers import checked_row_groups
 from sparkml_infer.spark.parquet.layout import Obstacle, Piece, Wanted
 
-BATCH_BYTES = 8 << 20
+#: From 8 MiB on, the allocator of older pyarrows takes new pages from the system for every batch.
+BATCH_BYTES = 4 << 20
 _MOST_ROWS = 20_000
 _FIRST_ROWS = 32
 _GROWTH = 32

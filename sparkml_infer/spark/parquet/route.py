@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
 from sparkml_infer.errors import ParamError, listing
@@ -103,4 +102,4 @@ def _read_and_score(
     # Spark estimates the result's size from this range. Given only a row for each task, it would
     # take any data set for small enough to broadcast in a join.
     marks = spark.range(len(tasks) * step, numPartitions=max(len(tasks), 1))
-    return marks.where(F.col("id") % step == 0).mapInArrow(score_parquet, schema)
+    return marks.where(f"id % {step} = 0").mapInArrow(score_parquet, schema)

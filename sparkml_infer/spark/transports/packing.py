@@ -22,14 +22,19 @@ class Packing:
     groups: Sequence[Sequence[int]]
 
     def unpack(self, received: Sequence[pa.Array]) -> list[pa.Array]:
-        columns = {}
+        columns: dict[int, pa.Array] = {}
         for group, array in zip(self.groups, received, strict=True):
-            if len(group) == 1:
-                columns[group[0]] = array
-                continue
-            values, starts = array.flatten(), np.arange(len(array)) * len(group)
-            columns |= {position: values.take(starts + i) for i, position in enumerate(group)}
+            columns.update(zip(group, _unpacked(array, len(group)), strict=True))
         return [columns[position] for position in range(len(columns))]
+
+
+def _unpacked(array: pa.Array, count: int) -> list[pa.Array]:
+    if count == 1:
+        return [array]
+    values = array.flatten()
+    if values.null_count:
+        return [values.take(np.arange(first, len(values), count)) for first in range(count)]
+    return [pa.array(line) for line in values.to_numpy().reshape(-1, count).T.copy()]
 
 
 def pack(frame: DataFrame, names: Sequence[str]) -> tuple[list[tuple[Column, T.DataType]], Packing]:

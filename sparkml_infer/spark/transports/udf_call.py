@@ -35,4 +35,5 @@ def _read_by_rows(frame: DataFrame, name: str) -> DataFrame:
     """
     if not frame.sparkSession.conf.isModifiable(COLUMNAR_INPUT):
         return frame
-    return frame.where(column(name).isNull() | column(name).isNotNull())
+    either = column(name)
+    return frame.where(either.isNull() | either.isNotNull())
