@@ -40,6 +40,7 @@ def compare_routes(spark, path, stage=None, keep=None, *, direct=True):
 
 def _with_text_for_times(frame):
     """Python has no years past 9999, and rounds old timestamps."""
-    kinds = dict(frame.dtypes)
-    timed = [name for name, kind in kinds.items() if "timestamp" in kind or "date" in kind]
-    return frame.withColumns({name: F.to_json(F.struct(column(name))) for name in timed})
+    for name, kind in frame.dtypes:
+        if "timestamp" in kind or "date" in kind:
+            frame = frame.withColumn(name, F.to_json(F.struct(column(name))))
+    return frame
