@@ -11,7 +11,8 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"), [("README.md", "|digit|"), ("docs/models.md", "cpu [")]
+    ("page", "printed"),
+    [("README.md", "|digit|"), ("docs/models.md", "cpu ["), ("docs/parquet.md", "|digit|")],
 )
 def test_example_runs(spark, page, printed, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)

@@ -54,7 +54,7 @@ def _checked_types(found: pa.Schema, wanted: pa.Schema) -> dict[str, str]:
 
 
 def _may_hold_unreadable_page(chunk: pq.ColumnChunkMetaData, writer: str) -> bool:
-    """Spark's writer lists an encoding for levels beside that for values only with version 1."""
+    """Only for version 1 pages does Spark's writer list the levels' encoding as well."""
     if pa.cpp_version_info.major >= 20 or not writer.startswith("parquet-mr"):
         return False
     is_version_1 = len(chunk.encodings) > 1 and {"RLE", "BIT_PACKED"} & set(chunk.encodings)
