@@ -1,6 +1,7 @@
 """The ways to score that are compared. Each starts from a path, and gives the same columns."""
 
 import contextlib
+import importlib.util
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -97,8 +98,9 @@ class Race:
         """With text and images, the way across is too small a part for these to differ."""
         workload, made = self.workload, []
         if isinstance(workload, Tabular):
-            mlflow = partial(workload.mlflow, self.spark, self.model)
-            made.append(self._reading(MLFLOW, mlflow, settings=self._faster))
+            if importlib.util.find_spec("mlflow"):  # The oldest supported packages go without it.
+                mlflow = partial(workload.mlflow, self.spark, self.model)
+                made.append(self._reading(MLFLOW, mlflow, settings=self._faster))
             if HAS_ARROW_UDF:
                 by_hand = partial(workload.by_hand, self.model)
                 made.append(self._reading(BY_HAND, by_hand, settings=self._faster))

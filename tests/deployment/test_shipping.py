@@ -165,7 +165,7 @@ def test_threads_transform_at_once(spark):
 
 @pytest.mark.only_on("cluster")
 def test_twenty_models_do_not_grow_a_worker_without_bound(spark, use_python):
-    megabytes, peaks = 20, []
+    megabytes, peaks = 40, []  # Past 32 MB, malloc gives a freed block back at once.
     use_python(WORKER_PACKAGES)
     for start in range(20):
         stage = OnnxTransformer(model=models.large_table(megabytes, start))
