@@ -25,6 +25,12 @@ if TYPE_CHECKING:
     from sparkml_infer.model.variables import ARGUMENT_PREFIX as ARGUMENT_PREFIX
     from sparkml_infer.model.variables import OUTPUT_PREFIX as OUTPUT_PREFIX
     from sparkml_infer.model.variables import Variable as Variable
+    from sparkml_infer.monitoring.histogram import Histogram as Histogram
+    from sparkml_infer.monitoring.histogram import StatsType as StatsType
+    from sparkml_infer.monitoring.report import ScoringReport as ScoringReport
+    from sparkml_infer.monitoring.sbe import decode_histograms as decode_histograms
+    from sparkml_infer.monitoring.sbe import encode_histograms as encode_histograms
+    from sparkml_infer.monitoring.speedometer import Speedometer as Speedometer
     from sparkml_infer.sources.loader import load_model as load_model
     from sparkml_infer.sources.loader import load_model_from_bytes as load_model_from_bytes
     from sparkml_infer.spark.schemas import variable_to_array_schema as variable_to_array_schema
@@ -54,6 +60,10 @@ _NAMES_BY_MODULE = {
     "model.loaded": ["LoadedModel"],
     "sources.loader": ["load_model", "load_model_from_bytes"],
     "model.variables": ["ARGUMENT_PREFIX", "OUTPUT_PREFIX", "Variable"],
+    "monitoring.histogram": ["Histogram", "StatsType"],
+    "monitoring.report": ["ScoringReport"],
+    "monitoring.sbe": ["decode_histograms", "encode_histograms"],
+    "monitoring.speedometer": ["Speedometer"],
     "spark.schemas": ["variable_to_array_schema", "variable_to_element_type", "variable_to_schema"],
     "stages.classifier": ["OnnxClassifier"],
     "stages.embedder": ["OnnxEmbedder"],

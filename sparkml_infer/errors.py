@@ -40,7 +40,7 @@ class InvalidRowError(SparkMLInferError):
 
 
 class PersistenceError(SparkMLInferError):
-    """A stage cannot be saved or loaded."""
+    """A stage, a report or encoded histograms cannot be saved or loaded."""
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,0 +1,158 @@
+"""Exact counts of numbers."""
+
+from __future__ import annotations
+
+import enum
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.errors import ParamError
+from sparkml_infer.monitoring.counting import Bins, SlotCounter, finite_span
+
+#: What a histogram counts beside its bins.
+APART = ("negative_infinity", "below", "above", "positive_infinity", "nan")
+
+
+class StatsType(enum.IntEnum):
+    """What was counted. The numbers are those of the SBE form."""
+
+    PARAMETERS = 0
+    GRADIENTS = 1
+    UPDATES = 2
+    ACTIVATIONS = 3
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Bins of equal width. Each holds its lower edge, and the last its upper one too.
+
+    None stands for a null value of the SBE form. So does NaN, as `min_value` or `max_value`.
+
+    >>> first = Histogram.of(StatsType.ACTIVATIONS, [0, 1, 4, float("nan")], bins=2)
+    >>> both = first.merge(Histogram.of(StatsType.ACTIVATIONS, [3, 9], bins=2, span=(0, 4)))
+    >>> both.counts, both.above, both.nan
+    ((2, 2), 1, 1)
+    """
+
+    stat_type: StatsType | None
+    min_value: float | None
+    max_value: float | None
+    counts: Sequence[int | None]
+    _: KW_ONLY
+    #: Finite values outside the bins.
+    below: int = 0
+    above: int = 0
+    nan: int = 0
+    negative_infinity: int = 0
+    positive_infinity: int = 0
+    #: False where the SBE form has null for the number of bins.
+    states_bins: bool = True
+
+    def __post_init__(self) -> None:
+        try:
+            plain = {
+                "stat_type": None if self.stat_type is None else StatsType(self.stat_type),
+                "min_value": _bound(self.min_value),
+                "max_value": _bound(self.max_value),
+                "counts": tuple(None if count is None else _count(count) for count in self.counts),
+                **{name: _count(getattr(self, name)) for name in APART},
+            }
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ParamError(
+                f"A histogram takes a StatsType, two numbers and counts of 0 or more: {error}."
+            ) from None
+        self.__dict__.update(plain)
+        low, high = self.min_value, self.max_value
+        if low is not None and high is not None and low > high:
+            raise ParamError(f"A histogram's minimum {low} is above its maximum {high}.")
+
+    @classmethod
+    def of(
+        cls,
+        stat_type: StatsType,
+        values: ArrayLike,
+        bins: int = 20,
+        span: tuple[float, float] | None = None,
+    ) -> Histogram:
+        """Count `values`, as doubles. By default the bins span the finite ones."""
+        numbers = np.asarray(values).reshape(-1)
+        if numbers.dtype.kind not in "biuf" or bins < 1:
+            raise ParamError(
+                f"A histogram counts numbers in 1 or more bins, not {numbers.dtype} in {bins}."
+            )
+        if span is not None and not -math.inf < span[0] <= span[1] < math.inf:
+            raise ParamError(f"span must be two finite numbers, the lower first, not {span}.")
+        return counted(stat_type, Bins.over(span or finite_span(numbers), bins), numbers)
+
+    @property
+    def edges(self) -> Array:
+        """One more than there are bins."""
+        return bins_of(self).edges
+
+    @property
+    def total(self) -> int:
+        """Every value that was counted, in a bin or apart."""
+        return sum(slots_of(self))
+
+    def merge(self, other: Histogram) -> Histogram:
+        """The histogram of the values of both."""
+        bins = bins_of(self)
+        if (self.stat_type, bins) != (other.stat_type, bins_of(other)):
+            raise ParamError(
+                f"Histograms merge only with equal types and edges, not {self.stat_type!r} in "
+                f"{bins} and {other.stat_type!r} in {bins_of(other)}. Count with one span."
+            )
+        sums = list(map(operator.add, slots_of(self), slots_of(other)))
+        return from_slots(self.stat_type, bins, sums)
+
+
+def counted(stat_type: StatsType, bins: Bins, values: Array) -> Histogram:
+    counter = SlotCounter(bins)
+    counter.add(values)
+    return from_slots(stat_type, bins, counter.slots.tolist())
+
+
+def from_slots(stat_type: StatsType | None, bins: Bins, slots: Sequence[int]) -> Histogram:
+    negative_infinity, below, *counts, above, positive_infinity, nan = slots
+    return Histogram(
+        stat_type,
+        bins.low,
+        bins.high,
+        counts,
+        below=below,
+        above=above,
+        nan=nan,
+        negative_infinity=negative_infinity,
+        positive_infinity=positive_infinity,
+    )
+
+
+def slots_of(histogram: Histogram) -> list[int]:
+    counts = [count for count in histogram.counts if count is not None]
+    if len(counts) < len(histogram.counts):
+        raise ParamError("The histogram has a null count, so its counts cannot be added.")
+    apart = [getattr(histogram, name) for name in APART]
+    return [*apart[:2], *counts, *apart[2:]]
+
+
+def bins_of(histogram: Histogram) -> Bins:
+    low, high = histogram.min_value, histogram.max_value
+    if low is None or high is None or math.isinf(low) or math.isinf(high):
+        raise ParamError(f"A histogram from {low} to {high} has no edges. Both must be finite.")
+    return Bins(low, high, len(histogram.counts))
+
+
+def _bound(value: float | None) -> float | None:
+    return None if value is None or math.isnan(value) else float(value)
+
+
+def _count(value: int) -> int:
+    if (count := operator.index(value)) < 0:
+        raise ValueError(f"{count} is negative")
+    return count

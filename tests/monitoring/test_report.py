@@ -1,0 +1,128 @@
+import json
+import math
+import pickle
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from sparkml_infer import Histogram, PersistenceError, ScoringReport, StatsType, decode_histograms
+from sparkml_infer.monitoring.measurements import Distribution, Reason
+from tests.support.reports import report_of
+
+#: Written by `profile` in the first release. It is never made again.
+SAVED = Path(__file__).with_name("saved") / "report-1.json"
+REPORT = report_of(
+    {"年齢": [0.1, 1 / 3, math.nan, math.inf, None], "same": [7] * 5},
+    reasons=(Reason("Column '年齢' holds a null.", 1),),
+)
+
+
+def test_round_trip(tmp_path):
+    report_of({"x": [1]}).save(tmp_path / "report.json")
+    REPORT.save(tmp_path / "report.json")
+    assert ScoringReport.load(tmp_path / "report.json") == REPORT
+    assert ScoringReport.from_json(REPORT.to_json()) == pickle.loads(pickle.dumps(REPORT))
+    assert [path.name for path in tmp_path.iterdir()] == ["report.json"]
+    assert decode_histograms(REPORT.to_sbe())[1] == Histogram(StatsType.ACTIVATIONS, 7, 7, [5])
+
+
+def test_format_version_1_opens_whole():
+    report = ScoringReport.load(SAVED)
+    assert (report.rows_scored, report.rows_null, report.rows_invalid) == (3, 1, 1)
+    assert report.reasons[1] == Reason("Column 'x' holds a null.", 1)
+    assert (report.padding_share, report.partitions[0].device) == (0.25, "cpu")
+    assert report.distributions["x[0]"] == Distribution(
+        "input", Histogram(StatsType.ACTIVATIONS, 1, 3, [1, 1], nan=1), null_rows=2
+    )
+    assert report.histograms["factor"] == Histogram(StatsType.PARAMETERS, 2, 2, [1])
+    assert json.loads(report.to_json()) == json.loads(SAVED.read_bytes())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_as_an_editor_saves_it(tmp_path, encoding):
+    text = json.dumps(json.loads(REPORT.to_json()), indent=2, ensure_ascii=False, sort_keys=True)
+    (tmp_path / "report.json").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert ScoringReport.load(tmp_path / "report.json") == REPORT
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"format_version": 1', '"format_version": 2', "version 2.*Upgrade"),
+        ('"format":', '"other":', "no report"),
+        ("]}]}", "", "cut off"),
+        ('"rows_null": 0', '"rows_null": "0"', "rows_null is '0'"),
+        ('"rows_null": 0', '"rows_null": -1', "rows_null is -1"),
+        ('"rows_null": 0, ', "", "'rows_null' is missing"),
+        ('"waiting": 0.2', '"waiting": NaN', "waiting is nan"),
+        ('"counts": [5]', '"counts": [null]', "null count"),
+        ('"counts": [5]', '"counts": []', "no usable"),
+        ('"counts": [5]', f'"counts": [{2**64}]', "no usable"),
+        ('"min_value": 7.0', '"min_value": null', "no edges"),
+        ('"role": "input"', '"role": "other"', "no usable"),
+        ('"partitions": [', '"partitions": [3, ', "damaged"),
+    ],
+)
+def test_damaged_report_is_refused(old, new, cause):
+    with pytest.raises(PersistenceError, match=cause):
+        ScoringReport.from_json(REPORT.to_json().replace(old, new))
+
+
+def test_path_that_is_not_there(tmp_path):
+    for act in (REPORT.save, REPORT.save_html, ScoringReport.load):
+        with pytest.raises(PersistenceError, match=r"no-folder.*on this machine"):
+            act(tmp_path / "no-folder" / "report.json")
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+@pytest.mark.parametrize("draw", [ScoringReport.to_html, ScoringReport._repr_html_])
+def test_names_and_messages_stay_text(draw):
+    def page_with(text):
+        baseline = report_of({text: [0, 1], f"{text} gone": [0, 1]})
+        texts = {"model": text, "bottleneck": text, "reasons": [Reason(text, 1)]}
+        return Page(draw(report_of({text: [1, 5]}, baseline, **texts)))
+
+    hostile = "</style></svg><script>alert(1)</script><img src=x onerror='a'>\" &amp; {0} %s"
+    page, plain = page_with(hostile), page_with("plain")
+    assert (page.tags, page.attributes) == (plain.tags, plain.attributes)
+    assert page.texts.count(hostile) == 5
+    assert {"script", "link", "img"}.isdisjoint(page.tags)
+    assert {"src", "href"}.isdisjoint(dict(page.attributes))
+
+
+def test_baseline_is_drawn_behind():
+    baseline = report_of({"x": [0, 0, 0, 1]}, bins=2)
+    loaded = ScoringReport.from_json(report_of({"x": [1, 9]}, baseline, bins=2).to_json())
+    page = Page(loaded.to_html(baseline))
+    before, now, _ = (value for name, value in page.attributes if name == "d")
+    assert before == "M26.0 94v-78.0h113.3V94zM140.0 94v-26.0h113.3V94z"
+    assert now == "M140.0 94v-52.0h113.3V94zM266.0 94v-52.0h13.3V94z"
+    assert {"1 above", "tallest bar 75.0%", "PSI 11.12 large"} <= set(page.texts)
+    assert "Drift" not in Page(loaded.to_html()).texts
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([], {"no finite value"}),
+        ([math.nan, None], {"no finite value", "1 null, 1 NaN"}),
+        ([7, 7], {"7"}),
+        ([1e9, 1e9 + 1], {"1000000000", "1000000001"}),
+    ],
+)
+def test_axis_labels(values, labels):
+    assert labels <= set(Page(report_of({"x": values}).to_html()).texts)
