@@ -14,12 +14,12 @@ test: $(VENV)/.installed-dev
 # On separate executors that lack this package, then on ones that are assigned GPUs.
 test-cluster: $(VENV)/.installed-dev
 	$(RUN) $(VENV)/bin/pytest --spark=cluster -m spark tests/deployment \
-		tests/parquet/test_calls.py $(ARGS)
+		tests/parquet/test_calls.py tests/profiling/test_jobs.py $(ARGS)
 	$(RUN) $(VENV)/bin/pytest --spark=gpu-cluster -m spark tests/deployment $(ARGS)
 
 test-connect: $(VENV)/.installed-dev
 	$(RUN) $(VENV)/bin/pytest --spark=connect -m spark tests/deployment tests/stages \
-		tests/text tests/images tests/parquet tests/sources/test_locations.py $(ARGS)
+		tests/text tests/images tests/parquet tests/profiling tests/sources/test_locations.py $(ARGS)
 
 # The same tests on the oldest supported versions.
 test-floor: $(FLOOR)/.installed

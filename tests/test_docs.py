@@ -12,7 +12,12 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.mark.parametrize(
     ("page", "printed"),
-    [("README.md", "|digit|"), ("docs/models.md", "cpu ["), ("docs/parquet.md", "|digit|")],
+    [
+        ("README.md", "|digit|"),
+        ("docs/models.md", "cpu ["),
+        ("docs/parquet.md", "|digit|"),
+        ("docs/monitoring.md", "0 null, 0 invalid"),
+    ],
 )
 def test_example_runs(spark, page, printed, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)

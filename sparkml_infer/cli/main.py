@@ -10,7 +10,7 @@ from pyspark.errors import PySparkException
 from sparkml_infer.errors import InvalidRowError, SparkMLInferError
 from sparkml_infer.spark.failures import shortened, worker_error
 
-_COMMANDS = ["demo", "doctor", "inspect", "score"]
+_COMMANDS = ["demo", "doctor", "inspect", "profile", "score"]
 
 
 class _Commands(click.Group):

@@ -4,7 +4,8 @@ import click
 from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
-from sparkml_infer.cli.options import device_option, staging_option
+from sparkml_infer.cli import options
+from sparkml_infer.cli.reading import read_whole
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.errors import ParamError
 from sparkml_infer.spark.storage import spark_path
@@ -12,25 +13,22 @@ from sparkml_infer.stages.transformer import OnnxTransformer
 
 
 @click.command()
-@click.option("--model", required=True, help="An ONNX file, its folder, a URI or hf://owner/repo.")
-@click.option("--input", "source", required=True, help="A Parquet file or folder.")
+@options.model_option
+@options.input_option
 @click.option("--output", "target", required=True, help="A new folder for the Parquet results.")
-@click.option(
-    "--input-cols",
-    help="Columns to join for a model with one input, as a,b,c. Default: match inputs by name.",
-)
-@click.option("--output-col", help="Write only the model's first output, under this name.")
+@options.input_cols_option
+@options.output_col_option
 @click.option(
     "--error-col", help="Keep rows that cannot be scored, with the reason in this column."
 )
-@click.option("--batch-size", type=int, help="Rows in a run. Default: automatic.")
-@device_option
-@staging_option
+@options.batch_size_option
+@options.device_option
+@options.staging_option
 def score(
     model: str,
     source: str,
     target: str,
-    input_cols: str | None,
+    input_cols: list[str] | None,
     output_col: str | None,
     error_col: str | None,
     batch_size: int | None,
@@ -41,15 +39,14 @@ def score(
     spark = start_spark()
     stage = OnnxTransformer(
         model=model,
-        inputCols=None if input_cols is None else [name.strip() for name in input_cols.split(",")],
+        inputCols=input_cols,
         outputCol=output_col,
         errorCol=error_col,
         batchSize=batch_size,
         device=device,
         stagingDir=staging_dir,
     )
-    # Without merging, Spark takes one file's schema and drops the columns that only others have.
-    frame = spark.read.option("mergeSchema", "true").parquet(source)
+    frame = read_whole(spark, source)
     is_uniform = frame.schema == spark.read.parquet(source).schema
     scored = stage.transformParquet(spark, source) if is_uniform else stage.transform(frame)
     rows = _write_new(scored, target)

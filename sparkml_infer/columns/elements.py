@@ -34,7 +34,7 @@ def read_elements(
             ),
         )
 
-    values, unfit = _convert(array, plan.dtype)
+    values, unfit = convert_elements(array, plan.dtype)
     if array.null_count:
         nulls = null_mask(array)
         if column.fill is None:
@@ -66,7 +66,7 @@ def mark_nulls(nulls: Mask, bounds: Indices, column: ColumnPlan, faults: RowFaul
     faults.mark_missing(rows, f"Column {column.name!r} holds a null.")
 
 
-def _convert(array: pa.Array, dtype: DType) -> tuple[Array, Mask | None]:
+def convert_elements(array: pa.Array, dtype: DType) -> tuple[Array, Mask | None]:
     """Nulls become a placeholder, since numpy would turn a whole integer column into floats."""
     if array.null_count == len(array):  # The type of such a column may be anything.
         return np.full(len(array), "" if dtype == STRING else 0, dtype), None

@@ -56,6 +56,10 @@ class Feed:
         batch = DataBatch(tensors, index=rows, bucket_key=tuple(t.shape[1:] for t in tensors))
         return batch.padded(max(batch.size, self._plan.fewest_rows))
 
+    def own_values(self, rows: Indices) -> int:
+        """How many values these rows have before any padding."""
+        return sum(int(each.shapes[rows].prod(axis=1).sum()) for each in self._inputs)
+
     def padding(self, rows: Indices, axis: int) -> Indices:
         """How much a batch of `rows` adds to each of them along a dynamic row axis."""
         if axis == FIXED_TOKENS:

@@ -21,7 +21,7 @@ class ResultColumn:
     fields: tuple[str, ...]
     #: "pairs" zips two arrays into one of structs.
     form: Literal["plain", "vector", "pairs"] = "plain"
-    #: The size of every Vector, if known.
+    #: The values in every row of a Vector, array or map, if known.
     size: int | None = None
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 
@@ -32,9 +33,8 @@ class OutputHead:
 
     @property
     def columns(self) -> list[ResultColumn]:
-        if self.format == "vector":
-            return [ResultColumn(self.column, ("output",), "vector", self._promised_size)]
-        return [ResultColumn(self.column, ("output",))]
+        form: Final = "vector" if self.format == "vector" else "plain"
+        return [ResultColumn(self.column, ("output",), form, self._size)]
 
     def finish(self, tensors: Mapping[str, Array], padding: Padding) -> dict[str, Nested]:
         nested = self._nested(tensors[self.layout.name], padding)
@@ -45,12 +45,11 @@ class OutputHead:
         return 1 if self.layout.row_shape is None else len(self.layout.row_shape)
 
     @property
-    def _promised_size(self) -> int | None:
-        """A Vector's size stands in the schema, and a map has a value for each key."""
+    def _size(self) -> int | None:
         shape = self.layout.row_shape
         if self.layout.map_keys is not None:
             return len(self.layout.map_keys)
-        if self.format != "vector" or shape is None or None in shape:
+        if shape is None or None in shape:
             return None
         return math.prod(size or 0 for size in shape)
 
@@ -61,7 +60,9 @@ class OutputHead:
             items = [item for row in tensor for item in row]
             inner = Nested.of_items(items, self._depth - len(lists), layout.dtype)
             return Nested(inner.values, [*lists, *inner.lengths])
-        if (size := self._promised_size) is not None:
+        # A Vector's size stands in the schema, and a map has a value for each key.
+        is_promised = self.format == "vector" or layout.map_keys is not None
+        if is_promised and (size := self._size) is not None:
             return Nested.of_tensor(as_matrix(tensor, layout, size))
         added = {axis: padding(followed) for axis, followed in (layout.follows or {}).items()}
         if not any(amounts.any() for amounts in added.values()):

@@ -37,6 +37,8 @@ class ScoringPlan:
     raises_on_invalid: bool
     #: Whether the results end with REASON_FIELD: why a row got none, else null.
     gives_reasons: bool
+    #: Batches between speed lines, or 0 for none.
+    log_every: int
 
     @property
     def has_tokens(self) -> bool:

@@ -28,7 +28,7 @@ class RegressorHead:
 
     @property
     def columns(self) -> list[ResultColumn]:
-        return [ResultColumn(self.column, ("prediction",))]
+        return [ResultColumn(self.column, ("prediction",), size=self.targets)]
 
     def finish(self, tensors: Mapping[str, Array], padding: Padding) -> dict[str, Nested]:
         values = as_matrix(tensors[self.layout.name], self.layout, self.targets).astype(np.float64)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -18,6 +19,7 @@ from sparkml_infer.model.options import CONVERTED
 from sparkml_infer.scoring.feed import Feed
 from sparkml_infer.scoring.heads import Padding
 from sparkml_infer.scoring.loading import load_feeds
+from sparkml_infer.scoring.observers import Observer
 from sparkml_infer.scoring.plan import REASON_FIELD, ScoringPlan, wire_name
 from sparkml_infer.text.encoder import BATCH_TOKENS, WORKING_BYTES_PER_TOKEN
 
@@ -34,7 +36,10 @@ class Scorer:
         self._model = cached_model(plan.bundle, plan.device, plan.options)
         self._layouts = {layout.name: layout for head in plan.heads for layout in head.layouts}
         self._fields = plan.fields
-        kind = self._model.device.kind
+        self.device = self._model.device
+        self.observers: list[Observer] = []
+        self.model_nanoseconds = 0
+        kind = self.device.kind
         self._budget = (
             BATCH_TOKENS[kind] * WORKING_BYTES_PER_TOKEN if plan.has_tokens else BATCH_BYTES[kind]
         )
@@ -44,11 +49,13 @@ class Scorer:
     def score(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """The results for `batch`, a row for each row and in order, in one piece or several."""
         truncated = 0
-        for feed in load_feeds(batch, self._plan, self._model.device):
+        for feed in load_feeds(batch, self._plan, self.device):
             self._raise_if_asked(feed)
             for window in feed.windows():
                 yield self._score_window(feed, window)
             truncated += int((feed.faults.truncated & feed.faults.usable).sum())
+            for observer in self.observers:
+                observer.finished(feed)
         if truncated:
             logger.warning("%d of %d rows were truncated to maxLength.", truncated, len(batch))
 
@@ -92,6 +99,8 @@ class Scorer:
             logger.warning("Out of memory with %d rows, so batches are halved.", len(rows))
             self._most_values = values // len(rows) * math.ceil(len(rows) / 2)
         if results is not None:
+            for observer in self.observers:
+                observer.ran(feed, batch)
             yield rows, results
         elif len(rows) == 1:
             self._raise_if_asked(feed)
@@ -101,8 +110,12 @@ class Scorer:
 
     def _run(self, batch: DataBatch, padding: Padding) -> dict[str, Nested]:
         self._check_finite(batch.data, "input")
-        # Filler is cut here and not by the model, so that the layout is checked on all of it.
-        outputs = self._model.run(DataBatch(batch.data) if batch.pad else batch)
+        start = time.perf_counter_ns()
+        try:
+            # Filler is cut here and not by the model, so that the layout is checked on all of it.
+            outputs = self._model.run(DataBatch(batch.data) if batch.pad else batch)
+        finally:
+            self.model_nanoseconds += time.perf_counter_ns() - start
         tensors = {
             name: layout.by_row(outputs[name], batch.size)[: batch.size - batch.pad]
             for name, layout in self._layouts.items()

@@ -29,6 +29,10 @@ def is_text(data_type: T.DataType) -> bool:
     return isinstance(data_type, _TEXT)
 
 
+def holds_numbers(data_type: T.DataType) -> bool:
+    return is_vector(data_type) or isinstance(innermost(data_type)[0], _NUMBERS)
+
+
 def is_image(data_type: T.DataType) -> bool:
     """A file's bytes, or the struct of Spark's `image` source."""
     if isinstance(data_type, T.StructType):

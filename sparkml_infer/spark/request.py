@@ -63,3 +63,4 @@ class ScoringRequest:
     error_column: str | None
     transport: str
     staging_dir: str | None
+    log_every: int

@@ -13,6 +13,7 @@ from pyspark import TaskContext
 from sparkml_infer.errors import DeviceError
 from sparkml_infer.model.cache import release
 from sparkml_infer.model.devices import CPU, Device
+from sparkml_infer.scoring.observers import SpeedLog
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.scoring.scorer import Scorer
 from sparkml_infer.spark import gpus
@@ -33,10 +34,11 @@ class TaskScorer:
     def __init__(self, setup: TaskSetup, folder: Path) -> None:
         self._setup = setup
         self._plan = replace(setup.plan, bundle=replace(setup.plan.bundle, folder=folder))
+        self.columns = setup.plan.columns
 
     def score(self, columns: list[pa.Array]) -> Iterator[pa.StructArray]:
         """The results for the plan's columns, in order, as one struct column in pieces."""
-        for results in self._scorer.score(pa.RecordBatch.from_arrays(columns, self._plan.columns)):
+        for results in self.scorer.score(pa.RecordBatch.from_arrays(columns, self.columns)):
             yield pa.StructArray.from_arrays(results.columns, results.schema.names)
 
     def score_beside(
@@ -49,14 +51,23 @@ class TaskScorer:
             done += len(results)
             yield pa.RecordBatch.from_arrays([*beside, results], names)
 
+    @property
+    def partition(self) -> int:
+        return _task().partitionId()
+
     @functools.cached_property
-    def _scorer(self) -> Scorer:
+    def scorer(self) -> Scorer:
         _log_to_executor()
-        plan, task = self._plan, TaskContext.get()
-        assert task is not None
+        scorer = self._load()
+        if self._plan.log_every:
+            scorer.observers.append(SpeedLog(self._plan.log_every, self.partition, scorer.device))
+        return scorer
+
+    def _load(self) -> Scorer:
+        plan = self._plan
         if self._setup.is_staged:
             check_staged(plan.paths)
-        options = replace(plan.options, num_threads=plan.options.num_threads or task.cpus())
+        options = replace(plan.options, num_threads=plan.options.num_threads or _task().cpus())
         plan = replace(plan, options=options)
         device = options.settle(plan.device)
         if device == CPU or device.index is not None:
@@ -73,6 +84,12 @@ def run_task(
     batches: Iterable[Any],
 ) -> Iterator[Any]:
     return score(TaskScorer(setup, folder), batches)
+
+
+def _task() -> TaskContext:
+    task = TaskContext.get()
+    assert task is not None
+    return task
 
 
 def _on_assigned_gpu(plan: ScoringPlan, address: str, share: float) -> Scorer:

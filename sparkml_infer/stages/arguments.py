@@ -35,5 +35,6 @@ class StageArguments(TypedDict, total=False):
     imageConfig: Mapping[str, Any] | str | os.PathLike[str] | None
     limits: Mapping[str, int] | None
     locale: str | None
+    logEvery: int | None
     customOps: Sequence[str] | None
     stagingDir: str | os.PathLike[str] | None

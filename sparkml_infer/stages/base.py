@@ -15,12 +15,14 @@ from sparkml_infer.errors import ModelError, ParamError, listing
 from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.devices import Device
 from sparkml_infer.model.options import RuntimeOptions
+from sparkml_infer.monitoring.report import ScoringReport
 from sparkml_infer.sources.pinning import pin_model
 from sparkml_infer.sources.preprocessors import pin_image_config, pin_tokenizer
 from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.spark.frames import score_frame
 from sparkml_infer.spark.names import Columns
 from sparkml_infer.spark.parquet.route import score_parquet
+from sparkml_infer.spark.profile import profile_frame
 from sparkml_infer.spark.request import HeadRequest, ScoringRequest
 from sparkml_infer.spark.transports import TRANSPORT_MODULES
 from sparkml_infer.stages import converters as check
@@ -28,6 +30,7 @@ from sparkml_infer.stages.description import Description, describe
 from sparkml_infer.stages.outputs import output_request, tensor_name
 from sparkml_infer.stages.params import checked, declare, defaults
 from sparkml_infer.stages.persistence import StageReader, StageWriter
+from sparkml_infer.stages.profiling import profile_request
 from sparkml_infer.stages.trust import risky_params
 
 Stage = TypeVar("Stage", bound="OnnxStage")
@@ -133,6 +136,9 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
     locale, getLocale, setLocale = declare(
         "locale", check.name, "the locale of string operators, in place of the model's."
     )
+    logEvery, getLogEvery, setLogEvery = declare(
+        "logEvery", check.count, "batches between speed lines in the executor's log; 0 is off.", 50
+    )
     customOps, getCustomOps, setCustomOps = declare(
         "customOps", check.paths, "libraries of custom operators, as paths on the workers."
     )
@@ -205,6 +211,25 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
             raise ParamError(f"path must be one file, folder or pattern, not {path!r}.")
         kept = None if keepCols is None else checked("keepCols", check.names_or_empty, keepCols)
         return score_parquet(spark, os.fspath(path), kept, self._request())
+
+    def profile(
+        self,
+        dataset: DataFrame,
+        baseline: ScoringReport | None = None,
+        *,
+        tensors: Sequence[str] = (),
+        weights: bool = False,
+        bins: int = 1000,
+    ) -> ScoringReport:
+        """Score every row now, and report on the rows, the time and the distributions.
+
+        Histograms take their edges from `baseline`, or else have `bins` over the range that a first
+        pass finds. `tensors` names inner tensors to count too. Invalid rows are counted, whatever
+        `handleInvalid` says.
+        """
+        request = self._request()
+        asked = profile_request(self.getModel(), baseline, tensors, weights, bins)
+        return profile_frame(dataset, request, asked)
 
     def write(self) -> StageWriter:
         return StageWriter(self)
@@ -283,6 +308,7 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
             error_column=self.getErrorCol(),
             transport=self.getTransport(),
             staging_dir=self.getStagingDir(),
+            log_every=self.getLogEvery(),
         )
 
     def _configs(self, model: ModelReference) -> Configs:

@@ -96,9 +96,11 @@ def flag(value: object) -> bool:
 
 
 def positive(value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise Expected("a whole number of 1 or more")
-    return int(value)
+    return _at_least(1, value)
+
+
+def count(value: object) -> int:
+    return _at_least(0, value)
 
 
 def device(value: Any) -> str:
@@ -122,6 +124,12 @@ def dict_of(convert_entry: Converter) -> Converter:
 
 def one_or_each(value: object) -> Any:
     return _dict_of(scalar, value) if isinstance(value, Mapping) else scalar(value)
+
+
+def _at_least(least: int, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise Expected(f"a whole number of {least} or more")
+    return int(value)
 
 
 def _one_of(choices: tuple[str, ...], value: object) -> str:

@@ -39,7 +39,7 @@ def asked_of_the_runtime(spark, frame, **params):
         real = onnxruntime.InferenceSession
         with mock.patch.object(onnxruntime, "InferenceSession", side_effect=real) as spy:
             try:
-                _ = scorer._scorer
+                _ = scorer.scorer
             except Exception:
                 yield BarrierTaskContext.get().resources()["gpu"].addresses[0], spy.call_args[0][2]
 

@@ -37,6 +37,7 @@ VALUES = {
     "pooling": "cls",
     "normalize": False,
     "locale": "C",
+    "logEvery": 0,
     "customOps": ["/opt/ops.so"],
     "stagingDir": "/shared/models",
     "predictionCol": "p",
@@ -129,6 +130,16 @@ def test_empty_input_and_nulls(spark, kind, transport):
     assert results == [{True}, {False}, {True}]
     empty = stage.transform(frame_of(spark, x=(array(FLOAT), [])))
     assert (empty.schema, empty.collect()) == (scored.schema, [])
+
+
+def test_profile_counts_the_input_and_the_results(spark, kind):
+    stage = kind(model=models.logits(2))
+    frame = frame_of(spark, x=(array(FLOAT), [[1.0, 2.0], [4.0, 3.0], None, [5.0]]))
+    report = stage.profile(frame, bins=2)
+    assert (report.rows_scored, report.rows_null, report.rows_invalid) == (2, 1, 1)
+    counted = {name.partition("[")[0] for name in report.histograms}
+    assert counted == set(stage.transform(frame).columns)
+    assert {(d.histogram.total, d.null_rows) for d in report.distributions.values()} == {(2, 2)}
 
 
 def test_describe_agrees_with_transform(spark, kind):
