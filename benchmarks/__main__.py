@@ -17,6 +17,7 @@ from benchmarks.mlp import Mlp
 from benchmarks.scaling import report_driver_time, report_growth
 from benchmarks.session import CORES, start_spark
 from benchmarks.speed import report_cold, report_warm
+from benchmarks.speed_lines import report_speed_lines
 from benchmarks.tabular import Tabular
 from benchmarks.text import Text
 from benchmarks.trees import Trees
@@ -38,7 +39,7 @@ ON_GPU: dict[str, Workload] = WORKLOADS | {
     "text": Text(rows=64_000, peer_batch_sizes=(32, 128, 256)),
     "images": Images(rows=3200, peer_batch_sizes=(8, 32, 128)),
 }
-PARTS = [*WORKLOADS, "growth", "driver", "memory"]
+PARTS = [*WORKLOADS, "growth", "driver", "memory", "logging"]
 
 
 @click.command()
@@ -76,6 +77,8 @@ def main(
             report_driver_time(spark)
     if "memory" in parts:
         report_memory([WORKLOADS["wide-out"], WORKLOADS["wide-in"]])
+    if "logging" in parts:
+        report_speed_lines([WORKLOADS["wide-out"], WORKLOADS["trees"]])
 
 
 def run_on_cpu(workload: Workload, rounds: int, cold: bool) -> dict[str, float]:
