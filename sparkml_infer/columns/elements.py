@@ -10,6 +10,7 @@ from sparkml_infer.batching.arrays import Array, Indices, Mask
 from sparkml_infer.columns.faults import RowFaults
 from sparkml_infer.columns.input_plan import ColumnPlan, InputPlan
 from sparkml_infer.model.dtypes import STRING, DType, convert_numbers, integer_range
+from sparkml_infer.model.limits import Limits
 
 _MOST_DECIMAL_DIGITS = 38
 
@@ -41,6 +42,8 @@ def read_elements(
             mark_nulls(nulls, bounds, column, faults)
         else:
             values = np.where(nulls, np.array(column.fill, plan.dtype), values)
+    if plan.dtype == STRING and array.null_count < len(array):
+        _mark_long_texts(array, bounds, column, plan, faults)
     if unfit is not None:
         refuse(unfit, "whole numbers from {} to {}".format(*integer_range(plan.dtype)))
     if plan.table_size is not None and plan.dtype != STRING:
@@ -49,6 +52,19 @@ def read_elements(
         if outside.any():
             refuse(outside, f"indices into a table of {plan.table_size}, so it is out of range")
     return values
+
+
+def long_text(length: int, limits: Limits) -> str:
+    return f"has {length:,} characters, which is {limits.past('textCharacters')}"
+
+
+def _mark_long_texts(
+    array: pa.Array, bounds: Indices, column: ColumnPlan, plan: InputPlan, faults: RowFaults
+) -> None:
+    lengths = pc.utf8_length(array).fill_null(0).to_numpy()
+    long = np.flatnonzero(lengths > plan.limits.text_characters)
+    for row, length in zip(owners(bounds, long), lengths[long], strict=True):
+        faults.mark_row_invalid(row, f"Column {column.name!r} {long_text(length, plan.limits)}")
 
 
 def owners(bounds: Indices, positions: Indices) -> Indices:

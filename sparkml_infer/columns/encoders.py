@@ -17,14 +17,6 @@ BUCKET_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class Limits:
-    """A row past one of these is invalid."""
-
-    text_characters: int = 20_000_000
-    image_pixels: int = 120_000_000
-
-
-@dataclass(frozen=True)
 class Resources:
     #: Where the encoders' files lie on this machine.
     folder: Path

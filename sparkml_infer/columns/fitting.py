@@ -72,5 +72,9 @@ def misfit_text(found: Indices, plan: InputPlan) -> str:
     )
 
 
+def excess_text(count: int, plan: InputPlan) -> str:
+    return f"{plan.source_text} gives {count:,} values, which is {plan.limits.past('rowElements')}"
+
+
 def _fixed_count(shape: RowShape) -> int:
     return math.prod(size for size in shape if size is not None)

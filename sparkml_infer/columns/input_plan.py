@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from sparkml_infer.errors import listing
 from sparkml_infer.model.dtypes import DType
+from sparkml_infer.model.limits import DEFAULT_LIMITS, Limits
 from sparkml_infer.model.variables import RowShape, Variable, tensor_dtype
 
 Value: TypeAlias = bool | int | float | str
@@ -30,6 +31,7 @@ class InputPlan:
     table_size: int | None = None
     #: The values come from a tokenizer.
     holds_tokens: bool = False
+    limits: Limits = DEFAULT_LIMITS
 
     @property
     def dtype(self) -> DType:

@@ -7,7 +7,7 @@ from sparkml_infer.batching.arrays import Array, Indices
 from sparkml_infer.columns.arrays import list_depth, read_array
 from sparkml_infer.columns.elements import read_elements
 from sparkml_infer.columns.faults import RowFaults
-from sparkml_infer.columns.fitting import fit_shapes, misfit_text
+from sparkml_infer.columns.fitting import excess_text, fit_shapes, misfit_text
 from sparkml_infer.columns.input_plan import ColumnPlan, InputPlan
 from sparkml_infer.columns.ragged import DenseRows, JoinedRows, Rows, ShapedRows, within
 from sparkml_infer.columns.vectors import read_vectors
@@ -21,6 +21,9 @@ class InputRows:
         self._rows, found = values
         self.shapes, unfit = fit_shapes(found, plan)
         faults.mark_invalid(np.flatnonzero(unfit), lambda row: misfit_text(found[row], plan))
+        counts = self._rows.sizes
+        too_large = np.flatnonzero(counts > plan.limits.row_elements)
+        faults.mark_invalid(too_large, lambda row: excess_text(counts[row], plan))
 
     def tensor(self, rows: Indices) -> Array:
         """Rows of unequal shape are padded, so they may be asked for only with a pad value."""

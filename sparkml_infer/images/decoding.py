@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from sparkml_infer.errors import InvalidRowError
+from sparkml_infer.model.limits import Limits
 
 # Not all that Pillow opens: for EPS it would run Ghostscript on a stranger's file.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -79,7 +80,7 @@ def from_struct(fields: Mapping[str, Any], most_pixels: int) -> Image.Image:
 
 
 def _past(most_pixels: int) -> str:
-    return f"past limits['imagePixels'] of {most_pixels:,}."
+    return Limits(image_pixels=most_pixels).past("imagePixels")
 
 
 def _turn_upright(image: Image.Image) -> Image.Transpose | None:

@@ -13,6 +13,7 @@ import onnx
 from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.model import configs
 from sparkml_infer.model.bundling import bundle_file
+from sparkml_infer.model.limits import DEFAULT_LIMITS, Limits
 from sparkml_infer.sources import mlflow_models
 from sparkml_infer.sources.companions import pin_companions
 from sparkml_infer.sources.files import Files, LocalFiles, open_location
@@ -25,14 +26,14 @@ ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 logger = logging.getLogger(__name__)
 
 
-def pin_model(source: ModelSource) -> ModelReference:
+def pin_model(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> ModelReference:
     """Check the model and take a private copy, so that later changes to `source` do not matter."""
     if isinstance(source, ModelReference):
         return source
     if isinstance(source, onnx.ModelProto):
-        return _pin_bytes(source.SerializeToString(), "<ModelProto>")
+        return _pin_bytes(source.SerializeToString(), "<ModelProto>", limits)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _pin_bytes(bytes(source), "<bytes>")
+        return _pin_bytes(bytes(source), "<bytes>", limits)
     if not isinstance(source, str | os.PathLike):
         raise ModelError(
             f"A model is a path, a URI, bytes or an onnx.ModelProto, not a "
@@ -43,22 +44,23 @@ def pin_model(source: ModelSource) -> ModelReference:
     if uri is not None and uri.scheme in mlflow_models.SCHEMES:
         with tempfile.TemporaryDirectory() as scratch:
             origin, local = mlflow_models.download(uri, Path(scratch))
-            return _pin_path(LocalFiles(), local, origin)
+            return _pin_path(LocalFiles(), local, origin, limits)
     with open_location(location) as (files, path, origin):
-        return _pin_path(files, path, origin)
+        return _pin_path(files, path, origin, limits)
 
 
-def _pin_bytes(data: bytes, origin: str) -> ModelReference:
+def _pin_bytes(data: bytes, origin: str, limits: Limits) -> ModelReference:
     def no_weights(location: str) -> NoReturn:
         raise ModelError(
             f"The model {origin} keeps its weights in the file {location!r}. "
             "Give the model's path, so that the file can be found beside it."
         )
 
+    limits.check_graph(len(data), origin)
     return make_reference(origin, bundle_file(data, origin, no_weights))
 
 
-def _pin_path(files: Files, path: PurePath, origin: str) -> ModelReference:
+def _pin_path(files: Files, path: PurePath, origin: str, limits: Limits) -> ModelReference:
     signature = None
     if (names := files.names(path)) is not None:
         if "MLmodel" in names:
@@ -67,6 +69,8 @@ def _pin_path(files: Files, path: PurePath, origin: str) -> ModelReference:
         else:
             path = path / _graph_in_folder(files, path, names, origin)
     graph = _fetch(files, path, origin)
+    sizes = [graph.stat().st_size]
+    limits.check_graph(sizes[0], origin)
 
     def fetch_weights(location: str) -> Path:
         weights = _fetch(files, _inside(path.parent, location, origin), origin)
@@ -74,6 +78,8 @@ def _pin_path(files: Files, path: PurePath, origin: str) -> ModelReference:
         homes = (graph.parent.resolve(), graph.resolve().parent)
         if not any(weights.resolve().is_relative_to(home) for home in homes):
             raise _outside(location, origin)
+        sizes.append(weights.stat().st_size)
+        limits.check_model(sum(sizes), origin)
         return weights
 
     bundle = bundle_file(graph.read_bytes(), origin, fetch_weights)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from sparkml_infer.columns.encoders import Limits
 from sparkml_infer.columns.input_plan import InputPlan, Value
 from sparkml_infer.model.behaviour import OutputLayout
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.devices import Device
+from sparkml_infer.model.limits import Limits
 from sparkml_infer.model.options import RuntimeOptions
 from sparkml_infer.model.variables import RowShape
 from sparkml_infer.scoring.heads import Head
@@ -64,3 +64,5 @@ class ScoringRequest:
     transport: str
     staging_dir: str | None
     log_every: int
+    #: A column for each row's DEVICE_FIELD, which only the command line asks for.
+    device_column: str | None = None

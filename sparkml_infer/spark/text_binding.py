@@ -99,7 +99,7 @@ def bind_text(
         keeps_end=settings.keeps_end,
         prompt=settings.prompt,
         lowercases=settings.lowercases,
-        most_characters=request.limits.text_characters,
+        limits=request.limits,
     )
     plans = [
         InputPlan(v, columns, (fixed,), settings.pad_id if v == raw.lead else 0, holds_tokens=True)

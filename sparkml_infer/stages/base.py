@@ -10,10 +10,10 @@ from pyspark.ml.param import Param
 from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkml_infer.columns.encoders import Limits
 from sparkml_infer.errors import ModelError, ParamError, listing
 from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.devices import Device
+from sparkml_infer.model.limits import Limits
 from sparkml_infer.model.options import RuntimeOptions
 from sparkml_infer.monitoring.report import ScoringReport
 from sparkml_infer.sources.pinning import pin_model
@@ -131,7 +131,9 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
         "imageConfig", pin_image_config, "a dict or preprocessor_config.json; else the model's own."
     )
     limits, getLimits, setLimits = declare(
-        "limits", check.limits, "{'textCharacters' or 'imagePixels': the most in one value}."
+        "limits",
+        check.limits,
+        "{'modelBytes', 'rowElements', 'textCharacters' or 'imagePixels': the most}.",
     )
     locale, getLocale, setLocale = declare(
         "locale", check.name, "the locale of string operators, in place of the model's."
@@ -160,6 +162,10 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
             raise ParamError(
                 f"{type(self).__name__} has no Param {listing(unknown)}, only {known}."
             )
+        if params.get("model") is not None:  # Its converter could not see the limits.
+            given = params.get("limits", self.getLimits())
+            limits = Limits.of(None if given is None else self.limits.typeConverter(given))
+            params["model"] = pin_model(params["model"], limits)
         for name, value in params.items():
             if value is None:
                 self.clear(self.getParam(name))
@@ -261,7 +267,8 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
                 f"must be set again before use: check the value, then pass it to setParams."
             )
         self._require_at_most_one("inputCol", "inputCols", "inputs")
-        bundle = model.bundle
+        bundle, limits = model.bundle, Limits.of(self.getLimits())
+        limits.check_model(bundle.size, model.origin)
         if not bundle.graph_path.exists():
             raise ModelError(
                 f"The stage's copy of the model {model} is gone, or is on the machine that pickled "
@@ -292,9 +299,7 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
             configs=self._configs(model),
             max_length=self.getMaxLength(),
             image_config=self.getImageConfig(),
-            limits=Limits(
-                **{check.LIMIT_FIELDS[k]: v for k, v in (self.getLimits() or {}).items()}
-            ),
+            limits=limits,
             heads=[*self._own_heads(model), *asked],
             output_shapes={
                 tensor_name(bundle, key): tuple(shape)

@@ -12,11 +12,10 @@ import numpy as np
 from sparkml_infer.columns.input_plan import Value
 from sparkml_infer.errors import listing
 from sparkml_infer.model.devices import Device
+from sparkml_infer.model.limits import LIMIT_FIELDS
 from sparkml_infer.sources.uris import Uri
 
 Converter: TypeAlias = Callable[[Any], Any]
-
-LIMIT_FIELDS = {"textCharacters": "text_characters", "imagePixels": "image_pixels"}
 
 
 class Expected(Exception):

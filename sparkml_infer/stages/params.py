@@ -46,7 +46,7 @@ class _Checked:
     def __init__(self, name: str, convert: Converter, default: object) -> None:
         self.default = default
         self._name = name
-        self._convert = convert
+        self.convert = convert
 
     def __call__(self, value: object) -> Any:
-        return checked(self._name, self._convert, value)
+        return checked(self._name, self.convert, value)

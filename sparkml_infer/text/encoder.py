@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 
 from sparkml_infer.batching.arrays import Indices
 from sparkml_infer.columns.arrays import read_array
-from sparkml_infer.columns.elements import null_mask
+from sparkml_infer.columns.elements import long_text, null_mask
 from sparkml_infer.columns.encoders import Resources
 from sparkml_infer.columns.faults import RowFaults
 from sparkml_infer.columns.input_plan import ColumnPlan, InputPlan
 from sparkml_infer.columns.ragged import ShapedRows, bounds_of, spans
 from sparkml_infer.errors import InvalidRowError
+from sparkml_infer.model.limits import Limits
 from sparkml_infer.text.roles import IDS, MASK, POSITIONS, TYPES
 from sparkml_infer.text.template import Template
 from sparkml_infer.text.tokenizer import load_tokenizer
@@ -43,14 +44,14 @@ class TextEncoder:
     keeps_end: bool
     prompt: str
     lowercases: bool
-    most_characters: int
+    limits: Limits
 
     @property
     def files(self) -> list[str]:
         return [self.tokenizer_file]
 
     def row_bytes(self, batch: pa.RecordBatch) -> Indices:
-        read = self.most_characters if self.keeps_end else characters_read(self.max_length)
+        read = self.limits.text_characters if self.keeps_end else characters_read(self.max_length)
         total = np.full(batch.num_rows, _BYTES_PER_ROW)
         for column in self.columns:
             sizes = pc.binary_length(batch.column(column.name)).fill_null(0).to_numpy()
@@ -116,9 +117,6 @@ class TextEncoder:
             raise InvalidRowError(
                 "holds bytes that are not UTF-8. Read the source in its own encoding."
             ) from None
-        if len(text) > self.most_characters:
-            raise InvalidRowError(
-                f"has {len(text):,} characters, which is past limits['textCharacters'] of "
-                f"{self.most_characters:,}."
-            )
+        if len(text) > self.limits.text_characters:
+            raise InvalidRowError(long_text(len(text), self.limits))
         return text
