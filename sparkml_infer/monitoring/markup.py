@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, tostring
 
+#: Without these classes, notebooks typeset whatever stands between two dollar signs.
+NOT_MATHS = "tex2jax_ignore mathjax_ignore"
+
 
 def tag(name: str, /, *content: Element | str, **attributes: object) -> Element:
     """In an attribute's name, `_` stands for `-`, or ends a keyword as in `class_`."""

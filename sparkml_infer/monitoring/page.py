@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from sparkml_infer.monitoring.chart import chart
 from sparkml_infer.monitoring.drift import LARGE, MODERATE, stability_indices
-from sparkml_infer.monitoring.markup import as_html, table, tag
+from sparkml_infer.monitoring.markup import NOT_MATHS, as_html, table, tag
 from sparkml_infer.monitoring.measurements import (
     PHASES,
     Distribution,
@@ -77,8 +77,7 @@ def _content(report: Measurements, baseline: Measurements | None) -> Element:
         *_times(report),
         *(_drift(report, baseline, indices) if baseline else ()),
         *_distributions(report, baseline, indices),
-        # Notebooks would typeset whatever stands between two dollar signs.
-        class_="sparkml-infer-report tex2jax_ignore mathjax_ignore",
+        class_=f"sparkml-infer-report {NOT_MATHS}",
     )
 
 

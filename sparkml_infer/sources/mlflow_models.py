@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.errors import ModelError, listing, require
 from sparkml_infer.sources.uris import Uri
 
 SCHEMES = ("models", "runs")
@@ -35,12 +35,7 @@ class MLmodel:
 
 def download(uri: Uri, folder: Path) -> tuple[str, Path]:
     """The URI with any alias or stage replaced by its version, and the local copy."""
-    try:
-        import mlflow
-    except ImportError:
-        raise ModelError(
-            f"The model {uri} needs MLflow. Run `pip install mlflow-skinny`."
-        ) from None
+    mlflow = require("mlflow", "mlflow", f"The model {uri}")
     try:
         path = uri.path if uri.scheme == "runs" else _with_version(uri)
         local = mlflow.artifacts.download_artifacts(uri.with_secrets(path), dst_path=str(folder))

@@ -1,6 +1,5 @@
 """A model's inputs and outputs as a table, for `describe()` and `inspect`."""
 
-import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from sparkml_infer.model import cuda
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.devices import Device
 from sparkml_infer.model.variables import Variable, type_text
+from sparkml_infer.monitoring.markup import NOT_MATHS, as_html, table, tag
 from sparkml_infer.scoring.heads import Head
 from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.spark.binding import Binding
@@ -29,21 +29,14 @@ class Description:
     _rows: Sequence[tuple[str, ...]]
 
     def __repr__(self) -> str:
-        table = [_HEADINGS, *self._rows]
-        widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        rows = [_HEADINGS, *self._rows]
+        widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         return "\n".join([*(f"{key + ':':<8}{value}" for key, value in self._facts), "", *lines])
 
     def _repr_html_(self) -> str:
-        def line(cells: Sequence[str], tag: str) -> str:
-            inner = "".join(
-                f'<{tag} style="text-align:left">{html.escape(c)}</{tag}>' for c in cells
-            )
-            return f"<tr>{inner}</tr>"
-
-        facts = "".join(line(fact, "td") for fact in self._facts)
-        rows = "".join(line(row, "td") for row in self._rows)
-        return f"<table>{facts}</table><table>{line(_HEADINGS, 'th')}{rows}</table>"
+        facts = (tag("div", tag("b", f"{key}: "), value) for key, value in self._facts)
+        return as_html(tag("div", *facts, table(_HEADINGS, self._rows), class_=NOT_MATHS))
 
 
 def describe(
