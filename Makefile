@@ -19,7 +19,8 @@ test-cluster: $(VENV)/.installed-dev
 
 test-connect: $(VENV)/.installed-dev
 	$(RUN) $(VENV)/bin/pytest --spark=connect -m spark tests/deployment tests/stages \
-		tests/text tests/images tests/parquet tests/profiling tests/sources/test_locations.py $(ARGS)
+		tests/text tests/images tests/parquet tests/profiling tests/sources/test_locations.py \
+		tests/cli/test_formats.py tests/cli/test_nothing_lost.py $(ARGS)
 
 # The same tests on the oldest supported versions.
 test-floor: $(FLOOR)/.installed

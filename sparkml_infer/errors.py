@@ -39,6 +39,10 @@ class InvalidRowError(SparkMLInferError):
     """The model cannot take some of the values that it was given."""
 
 
+class DataError(SparkMLInferError):
+    """A command cannot read its input or write its output."""
+
+
 class PersistenceError(SparkMLInferError):
     """A stage, a report or encoded histograms cannot be saved or loaded."""
 

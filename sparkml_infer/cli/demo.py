@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkml_infer.cli.options import device_option
+from sparkml_infer.cli.options import verbose_option
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.sources.loader import load_model
 from sparkml_infer.stages.transformer import OnnxTransformer
@@ -18,7 +18,8 @@ _TIMED_COPIES = 1000
 
 
 @click.command()
-@device_option
+@click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+@verbose_option
 def demo(device: str) -> None:
     """Classify handwritten digits through Spark, with a model and data that ship in the package."""
     model = DEMO_FILES / "digits.onnx"

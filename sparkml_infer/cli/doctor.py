@@ -4,17 +4,18 @@ import contextlib
 
 import click
 
-from sparkml_infer.cli.options import staging_option
+from sparkml_infer.cli.options import verbose_option
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.diagnosis.doctor import doctor as diagnose
 from sparkml_infer.errors import SparkMLInferError
 
 
 @click.command()
-@staging_option
+@click.option("--staging-dir", help="A folder that driver and workers share, as for `score`.")
 @click.option(
     "--timeout", default=300.0, show_default=True, help="Seconds for the executors to answer."
 )
+@verbose_option
 def doctor(staging_dir: str | None, timeout: float) -> None:
     """Check Java, packages and GPUs on the driver and the executors. Exits with 1 on an error."""
     spark = None

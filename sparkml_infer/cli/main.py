@@ -1,14 +1,14 @@
-"""The command group, and turning failures into a few lines."""
+"""The command group."""
 
 import importlib
+import traceback
 from typing import Any
 
 import click
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 
-from sparkml_infer.errors import InvalidRowError, SparkMLInferError
-from sparkml_infer.spark.failures import shortened, worker_error
+from sparkml_infer.cli.failures import INTERRUPTED_EXIT_CODE, explained
+from sparkml_infer.cli.interrupts import interrupted
+from sparkml_infer.cli.options import VERBOSE
 
 _COMMANDS = ["demo", "doctor", "inspect", "profile", "score"]
 
@@ -31,12 +31,16 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except SparkMLInferError as error:
-            raise click.ClickException(str(error)) from error
-        except (PySparkException, Py4JJavaError) as error:
-            is_bad_row = isinstance(worker_error(error), InvalidRowError)
-            flag = " The flag for that is --error-col." if is_bad_row else ""
-            raise click.ClickException(shortened(error) + flag) from error
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except (Exception, KeyboardInterrupt) as failure:  # Spark's errors share no base class.
+            if isinstance(failure, KeyboardInterrupt) or interrupted.is_set():
+                click.echo("Interrupted.", err=True)
+                raise SystemExit(INTERRUPTED_EXIT_CODE) from None
+            if ctx.meta.get(VERBOSE):
+                traceback.print_exc()
+            command = self.get_command(ctx, ctx.invoked_subcommand or "") or self
+            raise explained(failure, {each.opts[0] for each in command.params}) from failure
 
 
 @click.group(cls=_Commands)

@@ -1,25 +1,49 @@
 """Flags that several commands share."""
 
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
 import click
 
-model_option = click.option(
-    "--model", required=True, help="An ONNX file, its folder, a URI or hf://owner/repo."
-)
-input_option = click.option("--input", "source", required=True, help="A Parquet file or folder.")
-input_cols_option = click.option(
-    "--input-cols",
-    callback=lambda _, __, text: text if text is None else [n.strip() for n in text.split(",")],
-    help="Columns to join for a model with one input, as a,b,c. Default: match inputs by name.",
-)
-output_col_option = click.option(
-    "--output-col", help="Take only the model's first output, under this name."
-)
-batch_size_option = click.option(
-    "--batch-size", type=int, help="Rows in a run. Default: automatic."
-)
-device_option = click.option(
-    "--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N."
-)
-staging_option = click.option(
-    "--staging-dir", help="A folder that driver and workers share, in place of Spark's shipping."
+Decorator: TypeAlias = Callable[[Any], Any]
+
+VERBOSE = "sparkml_infer.verbose"
+
+
+def flag_for(param: str) -> str:
+    return "--" + re.sub(r"[A-Z]", r"-\g<0>", param).lower()
+
+
+def together(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def pairs_option(flag: str, name: str, text: str) -> Decorator:
+    def as_dict(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+        if any("=" not in pair for pair in pairs):
+            raise click.BadParameter("It takes KEY=VALUE.")
+        return dict(pair.split("=", 1) for pair in pairs)
+
+    return click.option(
+        flag, name, multiple=True, metavar="KEY=VALUE", callback=as_dict, help=f"{text} Repeatable."
+    )
+
+
+def is_verbose() -> bool:
+    return bool(click.get_current_context().meta.get(VERBOSE))
+
+
+conf_option = pairs_option("--conf", "conf", "A setting of Spark.")
+verbose_option = click.option(
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda ctx, _, value: ctx.meta.update({VERBOSE: value}),
+    help="Show Spark's warnings, and the whole trace of an error.",
 )

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import click
 
 from sparkml_infer.cli import options
-from sparkml_infer.cli.reading import read_whole
+from sparkml_infer.cli.config import config_option
+from sparkml_infer.cli.failures import DRIFT_EXIT_CODE
+from sparkml_infer.cli.input_flags import InputFlags, input_options
 from sparkml_infer.cli.session import start_spark
+from sparkml_infer.cli.stage_flags import StageFlags, stage_options
+from sparkml_infer.datasets.scoring import naming_doubt, with_numbers
+from sparkml_infer.errors import DataError
 from sparkml_infer.monitoring.report import ScoringReport, write_whole
-from sparkml_infer.stages.transformer import OnnxTransformer
-
-DRIFT_EXIT_CODE = 3
 
 _MOST_SHOWN = 10
 _WRITERS: dict[str, Callable[[ScoringReport, Path], None]] = {
@@ -22,8 +25,8 @@ _WRITERS: dict[str, Callable[[ScoringReport, Path], None]] = {
 
 
 @click.command()
-@options.model_option
-@options.input_option
+@config_option
+@input_options
 @click.option(
     "--output",
     "targets",
@@ -40,47 +43,40 @@ _WRITERS: dict[str, Callable[[ScoringReport, Path], None]] = {
 )
 @click.option("--tensor", "tensors", multiple=True, help="An inner tensor to count. Repeatable.")
 @click.option("--weights", is_flag=True, help="Count the model's weights too.")
-@options.input_cols_option
-@options.output_col_option
-@options.batch_size_option
-@options.device_option
-@options.staging_option
+@options.conf_option
+@options.verbose_option
+@stage_options
 def profile(
-    model: str,
-    source: str,
     targets: tuple[Path, ...],
     overwrite: bool,
     baseline: str | None,
     max_drift: float | None,
     tensors: tuple[str, ...],
     weights: bool,
-    input_cols: list[str] | None,
-    output_col: str | None,
-    batch_size: int | None,
-    device: str,
-    staging_dir: str | None,
+    conf: dict[str, str],
+    task: str,
+    **flags: Any,
 ) -> None:
-    """Score a Parquet data set, and report on its rows, time, distributions and drift."""
+    """Score a data set, and report on its rows, time, distributions and drift."""
+    source, chosen = InputFlags.given(flags), StageFlags.given(task, flags)
     if max_drift is not None and not (baseline and max_drift >= 0):
         raise click.UsageError("--max-drift takes a number of 0 or more, and needs --baseline.")
     for target in targets:
         _check_target(target, overwrite)
     earlier = None if baseline is None else ScoringReport.load(baseline)
-    spark = start_spark()
-    stage = OnnxTransformer(
-        model=model,
-        inputCols=input_cols,
-        outputCol=output_col,
-        batchSize=batch_size,
-        device=device,
-        stagingDir=staging_dir,
-    )
-    report = stage.profile(read_whole(spark, source), earlier, tensors=tensors, weights=weights)
+    data = source.open(start_spark(conf, [source.format]))
+    stage = chosen.stage(data.content_column)
+    with naming_doubt(data):
+        request = stage._request()
+        frame, _ = with_numbers(data.batch(), data, request, source.decimal_comma, fails=True)
+        report = stage.profile(frame, earlier, tensors=tensors, weights=weights)
     click.echo(report)
     for target in targets:
         _WRITERS[target.suffix.lower()](report, target)
         click.echo(f"Wrote {target}")
     if earlier is not None:
+        if not report.rows:
+            raise DataError("The input has no rows, so there is nothing to compare.")
         _judge_drift(report.compare(earlier), max_drift)
 
 

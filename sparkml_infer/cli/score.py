@@ -1,68 +1,98 @@
 """sparkml-infer score"""
 
-import click
-from pyspark.sql import DataFrame, Observation
-from pyspark.sql import functions as F
+import time
+from typing import Any
 
-from sparkml_infer.cli import options
-from sparkml_infer.cli.reading import read_whole
-from sparkml_infer.cli.session import start_spark
-from sparkml_infer.errors import ParamError
-from sparkml_infer.spark.storage import spark_path
-from sparkml_infer.stages.transformer import OnnxTransformer
+import click
+
+from sparkml_infer.cli import options, values
+from sparkml_infer.cli.config import config_option
+from sparkml_infer.cli.input_flags import InputFlags, input_options
+from sparkml_infer.cli.session import shows_progress, start_spark
+from sparkml_infer.cli.stage_flags import StageFlags, stage_options
+from sparkml_infer.datasets.flattening import with_write_options
+from sparkml_infer.datasets.outcome import Outcome
+from sparkml_infer.datasets.overlap import check_apart
+from sparkml_infer.datasets.places import Place, output_place
+from sparkml_infer.datasets.resuming import write_resumably
+from sparkml_infer.datasets.scoring import Scoring
+from sparkml_infer.datasets.writing import check_writable, write
+from sparkml_infer.stages.converters import names_or_empty
+from sparkml_infer.stages.params import checked
 
 
 @click.command()
-@options.model_option
-@options.input_option
-@click.option("--output", "target", required=True, help="A new folder for the Parquet results.")
-@options.input_cols_option
-@options.output_col_option
+@config_option
+@input_options
+@click.option("--output", "target", required=True, help="A folder for the results, or a table.")
 @click.option(
-    "--error-col", help="Keep rows that cannot be scored, with the reason in this column."
+    "--write-format",
+    help="parquet, csv, tsv, json, orc, table, or another of Spark's. Default: by the output's "
+    "name, else parquet.",
 )
-@options.batch_size_option
-@options.device_option
-@options.staging_option
+@options.pairs_option("--write-option", "write_options", "An option of Spark's writer.")
+@click.option(
+    "--keep-cols",
+    type=click.UNPROCESSED,
+    metavar="A,B",
+    help="The input's columns to write before the results. Default: all.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace an output once the new one is whole.")
+@click.option("--checkpoint", help="A folder that lets the same command resume after a kill.")
+@options.conf_option
+@options.verbose_option
+@stage_options
 def score(
-    model: str,
-    source: str,
     target: str,
-    input_cols: list[str] | None,
-    output_col: str | None,
-    error_col: str | None,
-    batch_size: int | None,
-    device: str,
-    staging_dir: str | None,
+    write_format: str | None,
+    write_options: dict[str, str],
+    keep_cols: Any,
+    overwrite: bool,
+    checkpoint: str | None,
+    conf: dict[str, str],
+    task: str,
+    **flags: Any,
 ) -> None:
-    """Score a Parquet data set, and write it with the results appended."""
-    spark = start_spark()
-    stage = OnnxTransformer(
-        model=model,
-        inputCols=input_cols,
-        outputCol=output_col,
-        errorCol=error_col,
-        batchSize=batch_size,
-        device=device,
-        stagingDir=staging_dir,
-    )
-    frame = read_whole(spark, source)
-    is_uniform = frame.schema == spark.read.parquet(source).schema
-    scored = stage.transformParquet(spark, source) if is_uniform else stage.transform(frame)
-    rows = _write_new(scored, target)
-    click.echo(f"Wrote {rows:,} rows to {target}")
+    """Score a data set, and write it with the results appended."""
+    source, chosen = InputFlags.given(flags), StageFlags.given(task, flags)
+    output = with_write_options(output_place(target, write_format, write_options))
+    keep = None if keep_cols is None else _column_names(keep_cols)
+    spark = start_spark(conf, [source.format, output.format])
+
+    if shows_progress():
+        click.echo("Reading the input and the model", err=True)
+    data = source.open(spark)
+    stage = chosen.stage(data.content_column)
+    check_apart(data, output, stage.getModel().origin, checkpoint)
+    if checkpoint is None:
+        check_writable(spark, output, overwrite)
+    if shows_progress():
+        click.echo("Scoring", err=True)
+        stage.setLogEvery(chosen.params.get("logEvery", 0))  # The lines would break Spark's bar.
+
+    scoring = Scoring(data, stage._request(), keep, source.decimal_comma)
+    start = time.perf_counter()
+    if checkpoint is None:
+        outcome = write(scoring, output, overwrite)
+    else:
+        outcome = write_resumably(scoring, output, checkpoint, chosen.deciding(stage))
+    click.echo(_summary(outcome, time.perf_counter() - start, output))
 
 
-def _write_new(frame: DataFrame, target: str) -> int:
-    """Write to a folder that does not exist yet, and leave none behind on failure."""
-    folder = spark_path(frame.sparkSession, target)
-    if folder.exists():
-        raise ParamError(f"The output {target} already exists. Choose another, or remove it.")
-    counted = Observation()
+def _column_names(given: Any) -> list[str]:
     try:
-        frame.observe(counted, F.count(F.lit(1)).alias("rows")).write.parquet(target)
-    except Exception:
-        if folder.names() == []:
-            folder.delete()
-        raise
-    return int(counted.get["rows"])
+        listed = values.names(given) if isinstance(given, str) else given
+    except ValueError as error:
+        raise click.UsageError(f"--keep-cols is not JSON or YAML: {error}") from None
+    return list(checked("keepCols", names_or_empty, listed))
+
+
+def _summary(outcome: Outcome, seconds: float, output: Place) -> str:
+    reason = f" (such as: {outcome.reason})" if outcome.reason else ""
+    return (
+        f"Output: {output}\n"
+        f"Rows scored: {outcome.scored:,}\n"
+        f"Rows without a result: {outcome.unscored:,}{reason}\n"
+        f"Rows a second: {(outcome.scored + outcome.unscored) / seconds:,.1f}\n"
+        f"Device: {outcome.device}"
+    )

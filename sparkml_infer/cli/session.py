@@ -1,30 +1,61 @@
 """The SparkSession of a command."""
 
+import logging
 import os
 import sys
 import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from pyspark.sql import SparkSession
 
+from sparkml_infer.cli.interrupts import cancel_jobs_on_interrupt
+from sparkml_infer.cli.options import is_verbose
 from sparkml_infer.spark.java import require_java
 
+_HEAP_MEGABYTES_A_CORE = 512
+_QUIET = Path(__file__).with_name("quiet-log4j2.properties")
 
-def start_spark() -> SparkSession:
+
+def shows_progress() -> bool:
+    return sys.stderr.isatty()
+
+
+def start_spark(
+    conf: Mapping[str, str] | None = None, formats: Iterable[str | None] = ()
+) -> SparkSession:
     """That of spark-submit or SPARK_REMOTE. Otherwise a local one on loopback."""
     # We hand Spark Arrow-backed columns only, and test with pandas 3.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
-    builder = SparkSession.builder.appName("sparkml-infer")
-    if {"PYSPARK_GATEWAY_PORT", "SPARK_REMOTE"} & set(os.environ):
-        return builder.getOrCreate()
+    if not is_verbose():
+        _hide_logged_traces()
+    builder, settings = SparkSession.builder, dict(conf or {})
+    if "SPARK_REMOTE" in os.environ:
+        os.environ.setdefault("SPARK_CONNECT_PROGRESS_BAR_ENABLED", str(int(shows_progress())))
+        return builder.config(map={**settings}).getOrCreate()
+    settings.setdefault("spark.ui.showConsoleProgress", str(shows_progress()).lower())
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        return builder.config(map={**settings}).getOrCreate()
+
     require_java()
     os.environ["PYSPARK_PYTHON"] = sys.executable
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    spark = (
-        builder.master("local[*]")
-        .config("spark.ui.enabled", "false")
-        .config("spark.ui.showConsoleProgress", "false")
-        .getOrCreate()
-    )
-    # A failure reaches us as an exception. Logged as well, it would print pages of Java traces.
-    spark.sparkContext.setLogLevel("OFF")
+    local = {
+        "spark.app.name": "sparkml-infer",
+        "spark.master": "local[*]",
+        "spark.ui.enabled": "false",
+        "spark.driver.memory": f"{max(os.cpu_count() or 2, 2) * _HEAP_MEGABYTES_A_CORE}m",
+    }
+    if "table" in (str(format).lower() for format in formats):  # As the pyspark shell does.
+        local["spark.sql.catalogImplementation"] = "hive"
+    if not is_verbose():
+        local["spark.driver.defaultJavaOptions"] = f"-Dlog4j2.configurationFile={_QUIET.as_uri()}"
+    spark = builder.config(map={**local, **settings}).getOrCreate()
+    cancel_jobs_on_interrupt(spark)
     return spark
+
+
+def _hide_logged_traces() -> None:
+    """PySpark 4 logs some errors whole before it raises them."""
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(name).disabled = True

@@ -13,6 +13,8 @@ from sparkml_infer.model.options import RuntimeOptions
 from sparkml_infer.scoring.heads import Head
 
 REASON_FIELD = "reason"
+#: The index of the GPU that a row went to, or ON_CPU.
+DEVICE_FIELD, ON_CPU = "device", -1
 
 
 def wire_name(head: int, field: str) -> str:
@@ -35,8 +37,9 @@ class ScoringPlan:
     fewest_rows: int
     cost: RowCost
     raises_on_invalid: bool
-    #: Whether the results end with REASON_FIELD: why a row got none, else null.
+    #: Whether the results have REASON_FIELD: why a row got none, else null.
     gives_reasons: bool
+    gives_device: bool
     #: Batches between speed lines, or 0 for none.
     log_every: int
 
@@ -57,7 +60,7 @@ class ScoringPlan:
 
     @property
     def fields(self) -> dict[str, Field]:
-        """What the scorer gives, apart from REASON_FIELD."""
+        """What the scorer gives, apart from REASON_FIELD and DEVICE_FIELD."""
         return {
             wire_name(index, name): field
             for index, head in enumerate(self.heads)

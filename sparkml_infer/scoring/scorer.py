@@ -20,7 +20,7 @@ from sparkml_infer.scoring.feed import Feed
 from sparkml_infer.scoring.heads import Padding
 from sparkml_infer.scoring.loading import load_feeds
 from sparkml_infer.scoring.observers import Observer
-from sparkml_infer.scoring.plan import REASON_FIELD, ScoringPlan, wire_name
+from sparkml_infer.scoring.plan import DEVICE_FIELD, ON_CPU, REASON_FIELD, ScoringPlan, wire_name
 from sparkml_infer.text.encoder import BATCH_TOKENS, WORKING_BYTES_PER_TOKEN
 
 logger = logging.getLogger(__name__)
@@ -72,6 +72,9 @@ class Scorer:
         if self._plan.gives_reasons:
             reasons = feed.faults.reasons[window.start : window.stop]
             columns[REASON_FIELD] = pa.array(reasons, pa.string())
+        if self._plan.gives_device:
+            index = ON_CPU if self.device.index is None else self.device.index
+            columns[DEVICE_FIELD] = pa.array(np.full(len(window), index, np.int16))
         return pa.RecordBatch.from_pydict(columns)
 
     def _run_or_halve(

@@ -20,9 +20,18 @@ _LARGE_PHOTO_BYTES = 8 << 20
 def warn_of_unbounded_batches(spark: SparkSession) -> None:
     """Spark 3.5 counts only rows. Past 2 GiB its JVM fails, with no word of the cause."""
     rows = int(setting(spark, MAX_RECORDS) or _USUAL_RECORDS)
-    counts_bytes = is_at_least(spark, 4, 0) or spark.conf.isModifiable(MAX_BYTES)
-    if not (counts_bytes or 0 < rows <= _ARROW_BYTES // _LARGE_PHOTO_BYTES):
+    if not (_counts_bytes(spark) or 0 < rows <= _ARROW_BYTES // _LARGE_PHOTO_BYTES):
         _warn_once(rows)
+
+
+def bound_batches(spark: SparkSession) -> None:
+    """Follow that warning, in a session that is a command's own."""
+    if not _counts_bytes(spark) and setting(spark, MAX_RECORDS) is None:
+        spark.conf.set(MAX_RECORDS, "100")
+
+
+def _counts_bytes(spark: SparkSession) -> bool:
+    return is_at_least(spark, 4, 0) or spark.conf.isModifiable(MAX_BYTES)
 
 
 @functools.cache

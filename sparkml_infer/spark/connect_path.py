@@ -8,10 +8,12 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pyarrow.parquet as pq
-from pyspark.errors import AnalysisException, PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
+
+from sparkml_infer.spark.listing import list_files, literal, whole_files
 
 # More at once could pass gRPC's limit, or fill a small server's heap.
 _CHUNK_BYTES = 32 << 20
@@ -29,11 +31,16 @@ def _as_os_error() -> Iterator[None]:
 class ConnectPath:
     """Spark's readers hide names that start with a dot or an underscore, and so does this."""
 
+    can_rename = False
+
     def __init__(self, spark: SparkSession, uri: str) -> None:
         self._spark, self._uri = spark, uri
 
     def __truediv__(self, name: str) -> "ConnectPath":
         return ConnectPath(self._spark, posixpath.join(self._uri, name))
+
+    def qualified(self) -> str:
+        return self._uri
 
     def has_connector(self) -> bool:
         if self._uri.startswith(("http:", "https:")):  # Spark's readers need a file's length.
@@ -64,7 +71,11 @@ class ConnectPath:
         with target.open("wb") as file:
             while True:
                 chunk = F.substring("content", file.tell() + 1, _CHUNK_BYTES)
-                row = self._read().select(chunk, "length", "modificationTime").first()
+                row = (
+                    whole_files(self._spark, literal(self._uri))
+                    .select(chunk, "length", "modificationTime")
+                    .first()
+                )
                 versions.add(row and row[1:])
                 if len(versions) > 1:
                     raise OSError("the file changed while it was being read")
@@ -76,6 +87,16 @@ class ConnectPath:
         from pyspark.ml.connect.readwrite import RemoteMLWriter
 
         RemoteMLWriter.handleOverwrite(self._uri, True)
+
+    @contextlib.contextmanager
+    def replacement(self, *, overwrite: bool) -> Iterator[str]:
+        if self.exists():
+            raise OSError("it already exists")
+        try:
+            yield self._uri
+        except BaseException:
+            self.delete()
+            raise
 
     def replace_with(self, folder: Path) -> None:
         """Connect cannot rename. New pieces join the old ones, and the metadata then names them."""
@@ -110,13 +131,5 @@ class ConnectPath:
     @_as_os_error()
     def _files(self) -> list[str] | None:
         """The path of every file at or below this one."""
-        try:
-            return [unquote(urlsplit(uri).path) for uri in self._read().inputFiles()]
-        except AnalysisException as error:
-            if "PATH_NOT_FOUND" in str(error):
-                return None
-            raise
-
-    def _read(self) -> DataFrame:
-        not_a_pattern = re.sub(r"[][{}*?\\]", r"\\\g<0>", self._uri)
-        return self._spark.read.load(not_a_pattern, "binaryFile", recursiveFileLookup=True)
+        uris = list_files(self._spark, literal(self._uri))
+        return None if uris is None else [unquote(urlsplit(uri).path) for uri in uris]

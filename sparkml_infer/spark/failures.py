@@ -2,9 +2,20 @@
 
 import re
 
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
 from sparkml_infer import errors
 
 _OUR_ERROR = re.compile(rf"^\s*{re.escape(errors.__name__)}\.(\w+): (.*)$", re.MULTILINE)
+
+
+def raising(kind: type[errors.SparkMLInferError], message: Column) -> Column:
+    """Fails the job from inside the JVM, in a form that `worker_error` reads."""
+    line = F.regexp_replace(message, r"\R", " ")
+    return F.raise_error(
+        F.concat(F.lit(f"\n{errors.__name__}.{kind.__name__}: "), line, F.lit("\n"))
+    )
 
 
 def worker_error(failure: Exception) -> errors.SparkMLInferError | None:
@@ -25,4 +36,5 @@ def shortened(failure: Exception) -> str:
     if causes := re.findall(r"^Caused by: \S+ (.*)$", text, re.MULTILINE):
         # The layer just outside the last may quote it and add what was being done.
         return str(next(cause for cause in causes[-2:] if causes[-1] in cause))
+    text = text.partition("JVM stacktrace")[0].strip()
     return "\n".join(line for line in text.splitlines() if not line.startswith("\t"))

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import StringType, StructField, StructType
+from pyspark.sql.types import ShortType, StringType, StructField, StructType
 
 from sparkml_infer.columns.outputs import Field
 from sparkml_infer.scoring.heads import ResultColumn
-from sparkml_infer.scoring.plan import REASON_FIELD, ScoringPlan, wire_name
+from sparkml_infer.scoring.plan import DEVICE_FIELD, REASON_FIELD, ScoringPlan, wire_name
 from sparkml_infer.spark.arrow_batches import warn_of_unbounded_batches
 from sparkml_infer.spark.job import Job
 from sparkml_infer.spark.names import Columns, scratch_name
@@ -42,6 +42,8 @@ def finish(scored: DataFrame, name: str, job: Job, request: ScoringRequest) -> D
     ]
     if request.error_column is not None:
         finished.append(results[REASON_FIELD].alias(request.error_column))
+    if request.device_column is not None:
+        finished.append(results[DEVICE_FIELD].alias(request.device_column))
     return scored.select("*", *finished).drop(name)
 
 
@@ -49,7 +51,8 @@ def result_type(plan: ScoringPlan) -> StructType:
     """Promising that no element is null spares the JVM a check of each."""
     fields = [StructField(name, field_type(f, nullable=False)) for name, f in plan.fields.items()]
     reason = [StructField(REASON_FIELD, StringType())] if plan.gives_reasons else []
-    return StructType(fields + reason)
+    device = [StructField(DEVICE_FIELD, ShortType())] if plan.gives_device else []
+    return StructType(fields + reason + device)
 
 
 def _finished(column: ResultColumn, parts: list[Column], fields: Mapping[str, Field]) -> Column:

@@ -23,6 +23,8 @@ def _as_os_error() -> Iterator[None]:
 
 
 class HadoopPath:
+    can_rename = True
+
     @_as_os_error()
     def __init__(self, spark: SparkSession, uri: str) -> None:
         self._spark: Any = spark
@@ -34,6 +36,10 @@ class HadoopPath:
 
     def __truediv__(self, name: str) -> "HadoopPath":
         return HadoopPath(self._spark, f"{self._path.toString()}/{name}")
+
+    @_as_os_error()
+    def qualified(self) -> str:
+        return str(self._files.makeQualified(self._path).toString())
 
     def has_connector(self) -> bool:
         file_system = self._jvm.org.apache.hadoop.fs.FileSystem
@@ -63,24 +69,45 @@ class HadoopPath:
     def delete(self) -> None:
         self._files.delete(self._path, True)
 
+    @contextlib.contextmanager
+    def replacement(self, *, overwrite: bool) -> Iterator[str]:
+        incoming = self._hidden_sibling("incoming")
+        try:
+            yield incoming.toString()
+            if self.exists() and not overwrite:
+                raise OSError("it already exists")
+            self._swap_in(incoming)
+        finally:
+            with _as_os_error():
+                self._files.delete(incoming, True)
+
     @_as_os_error()
     def replace_with(self, folder: Path) -> None:
-        target, tag = self._files.makeQualified(self._path), uuid.uuid4().hex
-        incoming, outgoing = (target.suffix(f".{role}-{tag}") for role in ("incoming", "outgoing"))
+        with self.replacement(overwrite=True) as incoming:
+            self._files.copyFromLocalFile(*map(self._java_path, (folder.as_posix(), incoming)))
+
+    @_as_os_error()
+    def _swap_in(self, incoming: Any) -> None:
+        outgoing, had_earlier = self._hidden_sibling("outgoing"), self.exists()
         try:
-            self._files.copyFromLocalFile(self._java_path(folder.as_posix()), incoming)
-            had_earlier = self.exists()
             if had_earlier:
-                self._rename(target, outgoing)
-            try:
-                self._rename(incoming, target)
-            except BaseException:
-                if had_earlier:
-                    self._rename(outgoing, target)
-                raise
-            self._files.delete(outgoing, True)
-        finally:
-            self._files.delete(incoming, True)
+                self._rename(self._path, outgoing)
+            self._rename(incoming, self._path)
+        except BaseException:
+            if had_earlier and not self.exists():
+                self._rename(outgoing, self._path)
+            raise
+        self._files.delete(outgoing, True)
+
+    @_as_os_error()
+    def _hidden_sibling(self, role: str) -> Any:
+        """Hidden, or a reader of the folder above would take it for data."""
+        own = self._files.makeQualified(self._path)
+        if own.isRoot():
+            raise OSError("it is the root of its file system. Name a folder in it")
+        return self._java_path(
+            f"{own.getParent().toString()}/.{own.getName()}.{role}-{uuid.uuid4().hex}"
+        )
 
     @property
     def _settings(self) -> Any:

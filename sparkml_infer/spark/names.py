@@ -39,6 +39,9 @@ class Columns:
         sensitive = setting(frame.sparkSession, "spark.sql.caseSensitive")
         return cls(frame.schema, case_sensitive=str(sensitive).lower() == "true")
 
+    def retyped(self, fields: list[StructField]) -> "Columns":
+        return Columns(StructType(fields), case_sensitive=self._fold is str)
+
     def __contains__(self, name: str) -> bool:
         return self._fold(name) in self._by_name
 

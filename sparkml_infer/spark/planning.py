@@ -57,6 +57,7 @@ def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
         cost=behaviour.cost,
         raises_on_invalid=request.handle_invalid == "error",
         gives_reasons=request.handle_invalid == "skip" or request.error_column is not None,
+        gives_device=request.device_column is not None,
         log_every=request.log_every,
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
@@ -13,7 +14,12 @@ from sparkml_infer.spark.sessions import is_connect
 class SparkPath(Protocol):
     """Failures are raised as OSError, with the JVM's message and without its trace."""
 
+    can_rename: bool
+
     def __truediv__(self, name: str) -> SparkPath: ...
+
+    def qualified(self) -> str:
+        """As a whole URI, without escapes. Spark Connect can only give it as it was given."""
 
     def has_connector(self) -> bool: ...
 
@@ -25,6 +31,12 @@ class SparkPath(Protocol):
     def download(self, target: Path) -> None: ...
 
     def delete(self) -> None: ...
+
+    def replacement(self, *, overwrite: bool) -> AbstractContextManager[str]:
+        """Where to write what is to stand here. After a failure, all is as it was.
+
+        Only a path that `can_rename` can be overwritten.
+        """
 
     def replace_with(self, folder: Path) -> None:
         """Upload a saved stage to here. What is here now goes only once the upload is whole."""

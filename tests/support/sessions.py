@@ -106,12 +106,22 @@ def _listens(port):
 def with_settings(spark, changed):
     before = {key: spark.conf.get(key, None) for key in changed}
     for key, value in changed.items():
-        spark.conf.set(key, value)
+        spark.conf.unset(key) if value is None else spark.conf.set(key, value)
     try:
         yield
     finally:
         for key, value in before.items():
             spark.conf.unset(key) if value is None else spark.conf.set(key, value)
+
+
+def restoring_settings(spark):
+    """Those that a command sets in the session that it takes for its own."""
+    usual = {
+        "spark.sql.constraintPropagation.enabled": "true",
+        "spark.sql.execution.arrow.maxRecordsPerBatch": None,
+        "spark.sql.legacy.javaCharsets": "false",
+    }
+    return with_settings(spark, usual)
 
 
 def in_new_process(code, *arguments):

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructField, StructType
 
 from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.spark import sessions
 from sparkml_infer.spark.failures import shortened
 from sparkml_infer.spark.frames import finish, result_type, score_frame
 from sparkml_infer.spark.job import Job
@@ -36,12 +37,12 @@ def score_parquet(
     choose_transport(request.transport, spark)  # One that cannot work fails on either route.
     frame = spark.read.parquet(path)
     columns = Columns.of(frame)
-    kept = columns.fields if keep is None else _kept_fields(columns, keep)
+    kept = columns.fields if keep is None else kept_fields(columns, keep)
     job = Job.shipped(make_plan(request, columns), spark, request.staging_dir)
     needed = {field.name: field for field in [*kept, *map(columns.get, job.plan.columns)]}
     try:
         settings.check_settings(spark)
-        files, slots = Listing(spark, path), settings.slots(spark)
+        files, slots = Listing(spark, path), sessions.slots(spark)
         wanted = _wanted(spark, needed.values(), files.partition_names)
         surveyed = survey(files, wanted, job.shipment, slots)
     except Exception as error:  # Whatever is wrong with the data, Spark's reader will say.
@@ -55,7 +56,7 @@ def score_parquet(
     return finish(_read_and_score(spark, surveyed, slots, wanted, job, schema), name, job, request)
 
 
-def _kept_fields(columns: Columns, names: Sequence[str]) -> list[StructField]:
+def kept_fields(columns: Columns, names: Sequence[str]) -> list[StructField]:
     fields = [columns.get(name) for name in names]
     if len({field.name for field in fields}) < len(fields):
         raise ParamError(f"keepCols names a column twice: {listing(names)}. Give each once.")

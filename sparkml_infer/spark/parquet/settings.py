@@ -3,10 +3,9 @@
 import re
 
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 
 from sparkml_infer.spark.parquet.layout import Obstacle
-from sparkml_infer.spark.sessions import is_at_least, is_connect, setting
+from sparkml_infer.spark.sessions import is_at_least, setting
 
 _CHANGE_WHAT_IS_READ = [
     "spark.sql.files.ignoreCorruptFiles",
@@ -16,7 +15,6 @@ _CHANGE_WHAT_IS_READ = [
 ]
 #: Uncompressed, so about Spark's own 128 MiB of files.
 _TASK_BYTES = 256 << 20
-_MOST_CORES = 100_000
 
 
 def check_settings(spark: SparkSession) -> None:
@@ -35,13 +33,3 @@ def task_bytes(spark: SparkSession) -> int:
     chosen = setting(spark, "spark.sql.files.maxPartitionBytes") or ""
     found = re.fullmatch(r"([1-9]\d*)([kmgtp]?)b?", chosen.strip().lower())
     return int(found[1]) << 10 * " kmgtp".index(found[2] or " ") if found else _TASK_BYTES
-
-
-def slots(spark: SparkSession) -> int:
-    """The fewest tasks that Spark's own reader would aim for."""
-    if chosen := setting(spark, "spark.sql.files.minPartitionNum"):
-        return int(chosen)
-    if not is_connect(spark):
-        return spark.sparkContext.defaultParallelism
-    last = spark.range(_MOST_CORES).select(F.spark_partition_id()).tail(1)
-    return int(last[0][0]) + 1

@@ -1,0 +1,127 @@
+"""A flag for every Param of every stage, and the stage that they make."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from sparkml_infer.cli import values
+from sparkml_infer.cli.options import Decorator, flag_for, together
+from sparkml_infer.sources.pinning import pin_model
+from sparkml_infer.sources.preprocessors import pin_tokenizer
+from sparkml_infer.stages import converters as check
+from sparkml_infer.stages.base import OnnxStage
+from sparkml_infer.stages.classifier import OnnxClassifier
+from sparkml_infer.stages.embedder import OnnxEmbedder
+from sparkml_infer.stages.regressor import OnnxRegressor
+from sparkml_infer.stages.transformer import OnnxTransformer
+
+TASKS: dict[str, type[OnnxStage]] = {
+    "transform": OnnxTransformer,
+    "classify": OnnxClassifier,
+    "regress": OnnxRegressor,
+    "embed": OnnxEmbedder,
+}
+
+#: By a Param's converter. Any other takes a value as JSON.
+_READERS: dict[object, Callable[[str], Any]] = {
+    **dict.fromkeys([check.name, check.name_or_empty, check.folder, pin_model, pin_tokenizer], str),
+    **dict.fromkeys([check.names, check.paths], values.names),
+    check.labels: values.labels,
+}
+_METAVARS: dict[object, str] = {str: "TEXT", values.names: "A,B", values.labels: "A,B"}
+#: These may read files, for which Spark must be running.
+_PINNED = ("model", "tokenizer", "imageConfig")
+#: These change how a job runs, and not what it writes for a row.
+_TUNING = {
+    *("batchSize", "customOps", "device", "handleInvalid", "limits", "logEvery", "numThreads"),
+    *("providerOptions", "providers", "sessionOptions", "stagingDir", "transport"),
+}
+_PARAMS: dict[str, Any] = {p.name: p for kind in reversed(TASKS.values()) for p in kind().params}
+
+
+@dataclass(frozen=True)
+class StageFlags:
+    task: str
+    params: Mapping[str, Any]
+
+    @classmethod
+    def given(cls, task: str, flags: Mapping[str, Any]) -> "StageFlags":
+        """Checked as far as that needs no Spark."""
+        params = {}
+        for name in _PARAMS:
+            if (given := flags[name.lower()]) is not None:
+                if task not in _tasks_with(name):
+                    raise click.UsageError(f"{flag_for(name)} is for {_tasks_text(name)}.")
+                params[name] = _read(name, given)
+        TASKS[task]().setParams(**{k: v for k, v in params.items() if k not in _PINNED})
+        return cls(task, params)
+
+    def stage(self, content_column: str | None) -> OnnxStage:
+        stage = TASKS[self.task]().setParams(**self.params)
+        if self.params.keys().isdisjoint({"inputCol", "inputCols", "inputs"}):
+            stage.setInputCol(content_column)
+        return stage
+
+    def deciding(self, stage: OnnxStage) -> dict[str, Any]:
+        """What must stay the same for a job to be resumed."""
+        chosen = {name: stage.getOrDefault(name) for name in self.params.keys() - _TUNING}
+        if tokenizer := chosen.get("tokenizer"):
+            chosen["tokenizer"] = sorted(path.stem for path in tokenizer.companions.values())
+        return {**chosen, "task": self.task, "model": stage.getModel().bundle.digest}
+
+
+def _reader(name: str) -> Callable[[str], Any]:
+    return _READERS.get(_PARAMS[name].typeConverter.convert, values.value)
+
+
+def _read(name: str, given: Any) -> Any:
+    source = click.get_current_context().get_parameter_source(name.lower())
+    is_typed = source == ParameterSource.DEFAULT_MAP and _reader(name) is values.value
+    if is_typed or not isinstance(given, str):
+        return given
+    try:
+        return _reader(name)(given)
+    except ValueError as error:
+        raise click.UsageError(f"{flag_for(name)} is not JSON or YAML: {error}") from None
+
+
+def _tasks_with(name: str) -> list[str]:
+    return [task for task, kind in TASKS.items() if hasattr(kind, name)]
+
+
+def _tasks_text(name: str) -> str:
+    return f"--task {' or '.join(_tasks_with(name))}"
+
+
+def _option(name: str) -> Decorator:
+    flag, doc = flag_for(name), _PARAMS[name].doc
+    text = doc[0].upper() + doc[1:]
+    if name == "model":
+        text = "An ONNX file, its folder, a URI, hf://owner/repo or an MLflow model."
+    if len(_tasks_with(name)) < len(TASKS):
+        text += f" For {_tasks_text(name)}."
+    if _PARAMS[name].typeConverter.convert is check.flag:
+        return click.option(f"{flag}/--no-{flag[2:]}", name.lower(), default=None, help=text)
+    return click.option(
+        flag,
+        name.lower(),
+        type=click.UNPROCESSED,
+        metavar=_METAVARS.get(_reader(name), "VALUE"),
+        required=name == "model",
+        help=text,
+    )
+
+
+stage_options = together(
+    click.option(
+        "--task",
+        type=click.Choice(list(TASKS), case_sensitive=False),
+        default="transform",
+        show_default=True,
+        help="The stage: raw outputs, classes, numbers or embeddings.",
+    ),
+    *map(_option, sorted(_PARAMS, key=lambda name: (name != "model", name.lower()))),
+)

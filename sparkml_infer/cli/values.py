@@ -1,0 +1,56 @@
+"""Reading the values of flags and config files: JSON, or YAML with JSON's scalars."""
+
+import json
+import re
+from typing import Any, ClassVar
+
+import yaml
+
+_SCALAR = re.compile(
+    r"(?:true|false|null|NaN|nan|\.nan|-?Infinity|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?)\Z"
+    r"|(?:True|False)\Z"
+)
+_AS_JSON = {"nan": "NaN", ".nan": "NaN", "True": "true", "False": "false"}
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML's own rules would read the class `no` as false, and 00501 as an octal number."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        "": [("tag:yaml.org,2002:null", re.compile(""))],
+        None: [("!json", _SCALAR)],
+    }
+
+
+_Loader.add_constructor("!json", lambda _, node: scalar(str(node.value)))
+
+
+def scalar(text: str) -> Any:
+    return json.loads(_AS_JSON.get(text, text)) if _SCALAR.match(text) else text
+
+
+def document(text: str | bytes) -> Any:
+    """Raises a ValueError with the place of a mistake."""
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).split())) from None
+
+
+def value(text: str) -> Any:
+    return document(text) if text.startswith(("{", "[", '"')) else scalar(text)
+
+
+def names(text: str) -> Any:
+    """`a,b`, or a JSON list for names that hold a comma."""
+    if text.startswith("["):
+        return document(text)
+    return [name.strip() for name in text.split(",")] if text else []
+
+
+def labels(text: str) -> Any:
+    listed = names(text)
+    if text.startswith("["):
+        return listed
+    typed = list(map(scalar, listed))
+    return typed if len(set(map(type, typed))) == 1 and None not in typed else listed

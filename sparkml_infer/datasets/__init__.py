@@ -1,0 +1,1 @@
+"""The data sets that commands read and write: formats, checks, and losing nothing."""

@@ -1,0 +1,92 @@
+"""Where a data set lies, and in which format."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pyspark.sql import SparkSession
+
+from sparkml_infer.errors import DataError, ParamError, listing
+from sparkml_infer.sources.uris import Uri
+from sparkml_infer.spark.listing import list_files
+from sparkml_infer.spark.storage import spark_path
+
+TABLE, IMAGES = "table", "images"
+IMAGE_SUFFIXES = (
+    *("jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "avif"),
+    *("jp2", "j2k", "ppm", "pgm", "pbm"),
+)
+
+_OTHER_NAMES = {"jsonl": "json", "ndjson": "json", "tsv": "csv"}
+_SUFFIXES = ("parquet", "orc", "avro", "csv", "json", *_OTHER_NAMES)
+_SUFFIX = re.compile(r"\.(\w+)(?:\.(?:gz|bz2|zst|deflate|lz4|snappy))?/*$")
+#: Read as plain Parquet, these would give deleted rows too.
+_LOGS = {"_delta_log": "delta", ".hoodie": "hudi"}
+
+
+@dataclass(frozen=True)
+class Place:
+    #: A path, a pattern or a table's name.
+    location: str
+    #: One of Spark's, TABLE or IMAGES.
+    format: str
+    #: For Spark's reader or writer, with keys in lower case.
+    options: Mapping[str, str]
+
+    def __str__(self) -> str:
+        return str(Uri.parse(self.location) or self.location)
+
+
+def input_place(
+    spark: SparkSession, location: str, format: str | None, options: Mapping[str, str]
+) -> Place:
+    return _place(location, format or _format_found(spark, location), options)
+
+
+def output_place(location: str, format: str | None, options: Mapping[str, str]) -> Place:
+    place = _place(location, format or _format_named(location) or "parquet", options)
+    if place.format == IMAGES:
+        raise ParamError("Results cannot be written as images. Choose another --output.")
+    return place
+
+
+def _place(location: str, format: str, options: Mapping[str, str]) -> Place:
+    if not location.strip():
+        raise ParamError("--input and --output cannot be empty.")
+    name = format if "." in format else format.lower()  # A class's name keeps its case.
+    given = {key.lower(): value for key, value in options.items()}
+    if "delimiter" in given:
+        given["sep"] = given.pop("delimiter")
+    implied = {"sep": "\t"} if name == "tsv" else {}
+    return Place(location, _OTHER_NAMES.get(name, name), implied | given)
+
+
+def _format_named(path: str) -> str | None:
+    found = _SUFFIX.search(path.lower())
+    suffix = found[1] if found else None
+    return IMAGES if suffix in IMAGE_SUFFIXES else suffix if suffix in _SUFFIXES else None
+
+
+def _format_found(spark: SparkSession, location: str) -> str:
+    """The files' names come before their folder's."""
+    for log, format in _LOGS.items():
+        if (spark_path(spark, location) / log).exists():
+            return format
+    files = list_files(spark, location)
+    if files is None:
+        raise DataError(
+            f"The input {Uri.parse(location) or location} does not exist. For a table, add "
+            "--read-format table."
+        )
+    formats = Counter(filter(None, map(_format_named, files)))
+    if formats[IMAGES] * 2 > formats.total():  # A list of labels often lies among them.
+        return IMAGES
+    if len(formats) > 1:
+        raise DataError(
+            f"The input holds files of the formats {listing(sorted(formats))}. Choose some with a "
+            "pattern, such as 'folder/*.csv'."
+        )
+    found, named = next(iter(formats), None), _format_named(location)
+    is_tsv = (found, named) == ("csv", "tsv")  # Spark names its parts .csv whatever they hold.
+    return "tsv" if is_tsv else found or named or "parquet"

@@ -1,0 +1,74 @@
+"""Catalog tables as outputs."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkml_infer.spark.names import quoted
+
+#: These overwrite in one commit, and a rename would lose their history and grants.
+TRANSACTIONAL = ("delta", "iceberg", "hudi")
+
+
+@dataclass(frozen=True)
+class Table:
+    #: Its catalog, any namespaces and its own name.
+    parts: tuple[str, ...]
+    provider: str | None = None
+    location: str | None = None
+    is_view: bool = False
+
+    @property
+    def name(self) -> str:
+        """Quoted for SQL."""
+        return ".".join(map(quoted, self.parts))
+
+    def sibling(self, role: str) -> "Table":
+        return Table((*self.parts[:-1], f"sparkml_infer_{role}_{uuid.uuid4().hex}"))
+
+
+def find_table(spark: SparkSession, name: str) -> Table | None:
+    if not spark.catalog.tableExists(name):
+        return None
+    known = spark.catalog.getTable(name)
+    table = Table((known.catalog or "", *(known.namespace or ()), known.name))
+    if known.isTemporary or known.tableType == "VIEW":
+        return replace(table, is_view=True)
+    lines = spark.sql(f"DESCRIBE TABLE EXTENDED {table.name}").collect()
+    details = {line[0]: line[1] for line in lines}  # They follow the columns, and so win.
+    return replace(table, provider=details.get("Provider"), location=details.get("Location"))
+
+
+def table_location(spark: SparkSession, name: str) -> str | None:
+    table = find_table(spark, name)
+    return table.location if table else None
+
+
+def write_table(frame: DataFrame, name: str, options: Mapping[str, str], overwrite: bool) -> None:
+    spark, writer = frame.sparkSession, frame.write.options(**options)
+    earlier = find_table(spark, name) if overwrite else None
+    if earlier is None:
+        writer.saveAsTable(name)
+        return
+    if str(earlier.provider).lower() in TRANSACTIONAL:
+        writer.option("overwriteSchema", "true").saveAsTable(name, earlier.provider, "overwrite")
+        return
+    # Spark's own overwrite drops the table first.
+    incoming, outgoing = earlier.sibling("incoming"), earlier.sibling("outgoing")
+    try:
+        writer.saveAsTable(incoming.name, earlier.provider)
+        _rename(spark, earlier, outgoing)
+        _rename(spark, incoming, earlier)
+    except BaseException:
+        if not spark.catalog.tableExists(earlier.name):
+            _rename(spark, outgoing, earlier)
+        spark.sql(f"DROP TABLE IF EXISTS {incoming.name}")
+        raise
+    spark.sql(f"DROP TABLE {outgoing.name}")
+
+
+def _rename(spark: SparkSession, source: Table, target: Table) -> None:
+    without_catalog = Table(target.parts[1:])
+    spark.sql(f"ALTER TABLE {source.name} RENAME TO {without_catalog.name}")

@@ -1,0 +1,71 @@
+"""Writing results in one go, so that a failure leaves the earlier output whole."""
+
+from pyspark.sql import DataFrame, Observation, SparkSession
+
+from sparkml_infer.datasets.flattening import fitted
+from sparkml_infer.datasets.outcome import Outcome, measures
+from sparkml_infer.datasets.places import TABLE, Place
+from sparkml_infer.datasets.scoring import Scoring
+from sparkml_infer.datasets.tables import find_table, write_table
+from sparkml_infer.errors import DataError, ParamError
+from sparkml_infer.spark.storage import spark_path
+
+#: A folder of these is all that there is, so it can be swapped for another.
+_PLAIN_FILES = ("avro", "csv", "json", "orc", "parquet", "text", "xml")
+
+
+def exists(spark: SparkSession, output: Place) -> bool:
+    if output.format == TABLE:
+        return spark.catalog.tableExists(output.location)
+    return spark_path(spark, output.location).exists()
+
+
+def check_writable(spark: SparkSession, output: Place, overwrite: bool) -> None:
+    """Before the job, which may take hours."""
+    if not exists(spark, output):
+        return
+    if not overwrite:
+        raise ParamError(f"The output {output} already exists. Add --overwrite to replace it.")
+    if output.format == TABLE and getattr(find_table(spark, output.location), "is_view", False):
+        raise ParamError(f"The output {output} is a view. Choose another.")
+    if output.format in _PLAIN_FILES and not spark_path(spark, output.location).can_rename:
+        raise ParamError(
+            f"Spark Connect cannot rename files, so it cannot replace {output} safely. Write to a "
+            "new folder, or to a table."
+        )
+
+
+def write(scoring: Scoring, output: Place, overwrite: bool) -> Outcome:
+    marked = scoring.marked(streams=False)
+    write_as_fits = _swap_folder if output.format in _PLAIN_FILES else _score_then_write
+    return write_as_fits(scoring, marked, output, overwrite)
+
+
+def _swap_folder(scoring: Scoring, marked: DataFrame, output: Place, overwrite: bool) -> Outcome:
+    observation = Observation()
+    frame = fitted(scoring.finished(marked.observe(observation, *measures())), output.format)
+    try:
+        with spark_path(marked.sparkSession, output.location).replacement(
+            overwrite=overwrite
+        ) as path:
+            frame.write.options(**output.options).save(path, output.format)
+            return Outcome.of([observation.get]).checked()
+    except OSError as error:
+        raise DataError(f"Cannot write the output {output}: {error}.") from None
+
+
+def _score_then_write(
+    scoring: Scoring, marked: DataFrame, output: Place, overwrite: bool
+) -> Outcome:
+    """Only the format knows how to undo a write, so none starts before every row is scored."""
+    frame = scoring.finished(marked.persist())
+    try:
+        outcome = Outcome.of(row.asDict() for row in marked.agg(*measures()).collect()).checked()
+        if output.format == TABLE:
+            write_table(frame, output.location, output.options, overwrite)
+        else:
+            mode = "overwrite" if overwrite else "error"
+            frame.write.options(**output.options).save(output.location, output.format, mode)
+    finally:
+        marked.unpersist()
+    return outcome

@@ -1,0 +1,146 @@
+"""JSON, ORC, tables, images, text and the formats that pass through."""
+
+import datetime
+import gzip
+import json
+import uuid
+
+import pytest
+
+from sparkml_infer import ScoringReport
+from sparkml_infer.spark.sessions import is_connect
+from tests.support import models
+
+BY_CLASS = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
+
+
+@pytest.fixture
+def table(spark):
+    name = f"t{uuid.uuid4().hex}"
+    spark.sql(f"CREATE DATABASE {name}")
+    yield f"{name}.scores"
+    spark.sql(f"DROP DATABASE {name} CASCADE")
+
+
+def test_json_lines(job):
+    lines = '\ufeff{"zip": "00501", "A": 3, "b": "1"}\r\n\r\n{"zip": null, "A": NaN, "b": 1}\r\n'
+    job.write("in.jsonl.gz", gzip.compress(lines.encode()))
+    job.score("--input @in.jsonl.gz", "out.jsonl")
+    first, second = map(json.loads, job.text("out.jsonl").splitlines())
+    assert first == {"zip": "00501", "A": 3, "b": "1", "y": 2}
+    assert (second["zip"], second["y"]) == (None, "NaN")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"a": 1, "b"', "not one JSON object"),
+        (b'{"a": 1, "b": 2}{"a": 3, "b": 4}', "not one JSON object"),
+        (b"42", "not one JSON object"),
+        (b'{"a": "one", "b": 2}', "holds 'one', which is no number"),
+        (b'{"a": 1, "b": 2, "c": "\xe9"}', "not UTF-8"),
+    ],
+)
+def test_malformed_json(job, line, cause):
+    job.write("in.json", b'{"a": 1, "b": 2}\n' + line)
+    assert cause in job.refusal("--input @in.json")
+
+
+def test_json_document(job):
+    job.write("in.json", json.dumps([{"a": 3, "b": 1}], indent=2))
+    assert "--read-option multiLine=true" in job.refusal("--input @in.json")
+    assert job.score("--input @in.json --read-option multiLine=true")[0]["y"] == 2
+
+
+@pytest.mark.parametrize("format", ["csv", "json"])
+def test_other_types_lose_nothing_as_text(job, format):
+    moment = datetime.datetime(2020, 1, 2, 3, 4, 5, 678901, datetime.timezone.utc)
+    others = {"at": [moment], "raw": [b"hi"], "nested": [{"k": None, "at": moment}]}
+    job.write("in.parquet", {"a": [3], "b": [1], **others})
+    job.score("--input @in.parquet", f"out.{format}")
+    text = job.text(f"out.{format}")
+    assert (text.count("05.678901"), "aGk=" in text, "null" in text) == (2, True, True)
+
+
+def test_tables(job, spark, table):
+    spark.createDataFrame([(3, 1)], "a int, b int").write.saveAsTable(f"{table}_in")
+    flags = f"--input {table}_in --read-format table --write-format table --output {table}"
+    assert job.run(flags).exit_code == 0
+    assert "already exists" in job.refusal(flags, code=2)
+    assert "Rows scored: 1" in job.run(f"{flags} --overwrite --output-col z").output
+    assert spark.table(table).toPandas().to_dict("records") == [{"a": 3, "b": 1, "z": 2}]
+    assert "overlaps" in job.refusal(f"{flags}_IN --overwrite", code=2)
+    assert len(spark.catalog.listTables(table.partition(".")[0])) == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [("a,b\n1,2\nx,2\n", ""), ("a,b\n,2\n", ""), ("a,b\n1,2\n", "--write-option compression=no")],
+)
+def test_failure_leaves_the_earlier_table(job, spark, table, content, flags):
+    spark.range(7, 8).write.saveAsTable(table)
+    job.write("in.csv", content)
+    job.refusal(f"--input @in.csv --write-format table --output {table} --overwrite {flags}")
+    assert spark.table(table).collect() == [(7,)]
+    assert len(spark.catalog.listTables(table.partition(".")[0])) == 1
+
+
+def test_other_formats_pass_through_by_name(job):
+    job.write("in/0.parquet", {"a": [3], "b": [1]})
+    flags = f"--input @in --read-format {BY_CLASS} --write-format {BY_CLASS}"
+    assert job.score(flags) == [{"a": 3, "b": 1, "y": 2}]
+    job.write("in/0.parquet", {"a": [None], "b": [1]})
+    assert "None of the 1 rows" in job.refusal(f"{flags} --overwrite")
+
+
+def test_delta_table_is_not_read_as_plain_parquet(job):
+    job.write("in/0.parquet", {"a": [3], "b": [1]})
+    job.write("in/_delta_log/0.json", "{}")
+    assert "delta" in job.refusal("--input @in")
+
+
+def test_missing_and_mixed_inputs(job):
+    assert "does not exist" in job.refusal("--input @in")
+    job.write("in/0.parquet", {"a": [3], "b": [1]})
+    job.write("in/1.csv", "a,b\n5,1\n")
+    assert "'csv', 'parquet'" in job.refusal("--input @in")
+    assert job.score("--input @in/*.csv")[0]["y"] == 4
+
+
+def test_files_in_inner_folders_are_not_left_out_silently(job):
+    job.write("in/0.parquet", {"a": [3], "b": [1]})
+    job.write("in/old/0.parquet", {"a": [5], "b": [1]})
+    assert "recursiveFileLookup=true" in job.refusal("--input @in")
+    assert len(job.score("--input @in --read-option recursiveFileLookup=true")) == 2
+
+
+def test_image_folder(job, spark, caplog):
+    image = pytest.importorskip("PIL.Image")
+    job.model(models.identity("uint8", "[N,3,1,1]"))
+    for name, colour in {"red/a.PNG": "red", "b.bmp": "blue"}.items():
+        job.write(f"in/{name}", b"")
+        image.new("RGB", (4, 4), colour).save(job / f"in/{name}")
+    job.write("in/labels.csv", "a,b")
+    job.write("in/broken.jpg", "no image")
+    flags = "--input @in --image-config '{size: 1}' --error-col why"
+    rows = {row["path"].rpartition("/")[2]: row for row in job.score(flags)}
+    assert {name: row["y"] for name, row in rows.items()} == {
+        "a.PNG": [[[255]], [[0]], [[0]]],
+        "b.bmp": [[[0]], [[0]], [[255]]],
+        "broken.jpg": None,
+    }
+    assert "content" not in rows["b.bmp"]
+    assert "1 file(s) are empty or not named as images" in caplog.text
+    assert len(job.score(f"{flags} --checkpoint @steps", "resumable")) == 3
+    job.write("in/_DSC1.JPG", "hidden from Spark")
+    assert is_connect(spark) or "_DSC1.JPG" in job.refusal(f"{flags} --output @other")
+
+
+def test_profile_takes_the_same_inputs_and_stages(job):
+    job.model(models.logits(2))
+    job.write("in.csv", "p;q\n1,5;2\n3;\n")
+    flags = "--input @in.csv --separator ';' --decimal-comma --task classify --input-cols p,q"
+    assert job.run(f"{flags} --output @report.json", "profile").exit_code == 0
+    report = ScoringReport.load(job / "report.json")
+    assert (report.rows_scored, report.histograms["p"].min_value) == (1, 1.5)
+    assert report.histograms["prediction"].max_value == 1

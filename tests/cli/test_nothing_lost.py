@@ -1,0 +1,195 @@
+"""Outputs that exist or overlap, failures, interrupts and checkpoints."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from sparkml_infer.spark.sessions import is_connect
+from tests.support import models
+
+RESUMED = "--input @in --checkpoint @checkpoint --read-option maxFilesPerTrigger=1"
+only_classic = pytest.mark.only_on("local", "cluster")
+
+
+def write_files(job, numbers, rows=2):
+    for number in numbers:
+        ids = range(number * rows, (number + 1) * rows)
+        job.write(f"in/{number}.parquet", {"a": ids, "b": [0] * rows})
+
+
+def scores(job):
+    return sorted(row["y"] for row in job.rows())
+
+
+def test_existing_output_is_replaced_only_if_asked(job, spark):
+    write_files(job, [0])
+    job.write("out/precious", "kept")
+    assert "--overwrite" in job.refusal("--input @in", code=2)
+    if is_connect(spark):
+        assert "cannot rename" in job.refusal("--input @in --overwrite", code=2)
+    else:
+        assert [row["y"] for row in job.score("--input @in --overwrite")] == [0, 1]
+        assert sorted(path.name for path in job.path.iterdir()) == ["in", "model.onnx", "out"]
+
+
+@only_classic
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [
+        ("@in", "@in/"),
+        ("@in", "@in/scored"),
+        ("@in/0.parquet", "@in"),
+        ("file:@in", "@other/../in"),
+        ("@in", "@link"),
+        ("@link", "@in"),
+        ("@i*", "@into"),
+        ("@{in,other}/*", "@in"),
+        ("@in", "@"),
+    ],
+)
+def test_output_that_overlaps_the_input(job, source, output):
+    write_files(job, [0])
+    (job / "link").symlink_to(job / "in")
+    assert "overlaps" in job.refusal(f"--input {source} --output {output} --overwrite", code=2)
+
+
+def test_output_beside_the_input_or_over_the_model(job):
+    write_files(job, [0])
+    assert len(job.score("--input @in/*.parquet", "in/scored")) == 2
+    assert len(job.score("--input @in/0.parquet --output-col z", "in2")) == 2
+    assert "holds the model" in job.refusal("--input @in2 --output @model.onnx --overwrite", code=2)
+
+
+@pytest.mark.parametrize("earlier", [False, pytest.param(True, marks=only_classic)])
+@pytest.mark.parametrize(("last", "cause"), [("5,x", "no number"), (",1", "None of the 2 rows")])
+def test_failure_leaves_all_as_it_was(job, earlier, last, cause):
+    job.write("in.csv", f"a,b\n,1\n{last}\n")
+    if earlier:
+        job.write("out/precious", "kept")
+    assert cause in job.refusal("--input @in.csv --overwrite")
+
+
+def started(folder, flags, sign):
+    """The command in a process group of its own, once a file that matches `sign` exists."""
+    command = [sys.executable, "-m", "sparkml_infer", *folder.arguments(flags)]
+    own = {key: value for key, value in os.environ.items() if key != "PYSPARK_GATEWAY_PORT"}
+    process = subprocess.Popen(
+        command, env=own, start_new_session=True, stderr=subprocess.PIPE, text=True
+    )
+    while not any(folder.path.glob(sign)):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+    return process
+
+
+@pytest.mark.spark
+@pytest.mark.only_on("local")
+def test_interrupt_leaves_the_earlier_output(folder):
+    write_files(folder, [0], rows=1_000_000)
+    folder.write("out/precious", "kept")
+    flags = "--input @in --output @out --overwrite --batch-size 1 --log-every 0"
+    process = started(folder, flags, ".out.incoming-*/_temporary/0/_temporary/*/part-*")
+    os.killpg(process.pid, signal.SIGINT)
+    printed = process.communicate()[1]
+    assert (process.returncode, "Traceback" in printed) == (130, False), printed
+    assert sorted(path.name for path in folder.files()) == [
+        "0.parquet",
+        "in",
+        "model.onnx",
+        "out",
+        "precious",
+    ]
+
+
+@pytest.mark.only_on("local")
+def test_killed_job_resumes_without_a_lost_or_repeated_row(job):
+    write_files(job, range(6), rows=2000)
+    flags = f"{RESUMED} --output @out --log-every 0"
+    process = started(job, f"{flags} --batch-size 1", "checkpoint/offsets/2")
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    assert not (job / "checkpoint/commits/5").exists()
+    result = job.run(flags)
+    assert (result.exit_code, "Rows scored: 12,000" in result.output) == (0, False)
+    assert scores(job) == list(range(12_000))
+
+
+@only_classic
+def test_names_with_odd_characters(job):
+    job.write("my in%20/a b.csv", "a,b\n3,1\n")
+    flags = "--input '@my in%20' --output '@my out%20' --checkpoint '@my steps%20'"
+    for _ in range(2):
+        assert job.run(flags).exit_code == 0
+    assert [row["y"] for row in job.rows("my out%20")] == [2]
+    assert "overlaps" in job.refusal("--input '@my in%20/*' --output '@my in%20' --overwrite", 2)
+
+
+def test_rerun_takes_only_new_files_and_removes_what_was_never_committed(job):
+    write_files(job, [0, 1])
+    assert "Rows scored: 4\n" in job.run(f"{RESUMED} --output @out").output
+    shutil.copy(next((job / "out").glob("part-*")), job / "out/part-00000-orphan.parquet")
+    write_files(job, [2])
+    os.utime(job / "in/2.parquet", (1e9, 1e9))
+    result = job.run(f"{RESUMED} --output @out")
+    assert ("Rows scored: 2\n" in result.output, "Device: cpu" in result.output) == (True, True)
+    assert scores(job) == list(range(6))
+
+
+def test_resumed_after_a_bad_row(job):
+    job.write("in/0.csv", "a,b\n3,1\n")
+    job.write("in/1.csv", "a,b\nx,1\n5,1\n")
+    failed = job.run(f"{RESUMED} --output @out")
+    assert (failed.exit_code, "holds 'x', which is no number" in failed.output) == (1, True)
+    job.score(f"{RESUMED} --handle-invalid skip")
+    assert scores(job) == [2, 4]
+
+
+def test_one_file_into_a_table(job, spark):
+    job.write("in.csv", "a,b\n3,1\n")
+    flags = "--input @in.csv --checkpoint @checkpoint --write-format table --output resumed"
+    try:
+        assert [job.run(flags).exit_code for _ in range(2)] == [0, 0]
+        assert spark.table("resumed").collect() == [("3", "1", 2.0)]
+    finally:
+        spark.sql("DROP TABLE IF EXISTS resumed")
+
+
+def test_checkpoint_is_for_one_job(job):
+    write_files(job, [0])
+    job.score(f"{RESUMED} --fill-nulls nan")
+    same_job = f"{RESUMED} --fill-nulls nan --batch-size 1"
+    assert len(job.score(same_job)) == 2
+    assert "another 'fillNulls'" in job.refusal(RESUMED, code=2)
+    assert "another 'output'" in job.refusal(f"{same_job} --output @other", code=2)
+    assert "already exists" in job.refusal(f"{same_job} --checkpoint @new --overwrite", code=2)
+    assert "overlaps" in job.refusal(f"{same_job} --checkpoint @in/checkpoint", code=2)
+    job.write("notes/mine", "kept")
+    assert "no checkpoint" in job.refusal(f"{same_job} --checkpoint @notes", code=2)
+    shutil.rmtree(job / "out")
+    assert "is gone" in job.refusal(same_job, code=2)
+    job.model(models.model("(float[N] a, float[N] b) => (float[N] y)", "y = Add(a, b)"))
+    assert "another 'model'" in job.refusal(same_job, code=2)
+
+
+def test_checkpointed_run_without_any_result_fails(job):
+    job.write("in/0.csv", "a,b\n,1\n")
+    assert "None of the 1 rows" in job.refusal(RESUMED)
+
+
+@only_classic
+def test_record_of_format_version_1_is_resumed(job):
+    saved = Path(__file__).with_name("saved")
+    shutil.copy(saved / "difference.onnx", job / "model.onnx")
+    record = (saved / "checkpoint-1.json").read_text().replace("/FOLDER", str(job.path))
+    write_files(job, [0])
+    job.write("checkpoint/job/part-00000", json.dumps(json.loads(record) | {"formatVersion": 2}))
+    assert "format version 2" in job.refusal(f"{RESUMED} --fill-nulls 0")
+    job.write("checkpoint/job/part-00000", record)
+    assert len(job.score(f"{RESUMED} --fill-nulls 0")) == 2
