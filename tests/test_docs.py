@@ -1,32 +1,154 @@
-"""The examples that name real files run as written, and the manual lists every Param."""
+"""The manual's examples run as written, and its tables agree with the code."""
 
+import ast
+import json
 import re
+import shlex
 from pathlib import Path
 
+import onnx
 import pytest
+from click.testing import CliRunner
 
-from sparkml_infer import OnnxClassifier, OnnxEmbedder, OnnxRegressor, OnnxTransformer
+from sparkml_infer.cli.main import main
+from sparkml_infer.cli.options import flag_for
+from sparkml_infer.cli.score import score
+from sparkml_infer.cli.stage_flags import TASKS
+from sparkml_infer.model.limits import DEFAULT_LIMITS, LIMIT_FIELDS
+from tests.support import models, pictures, texts
+from tests.support.sessions import restoring_settings
 
 ROOT = Path(__file__).parent.parent
+PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
+ROW = {"id": 1, "age": 30.0, "income": 2.0, "rooms": 3.0, "area": 80.0, "text": "a b", "query": "c"}
+PRICE = models.row_sum(shape="[N,2]")
+
+
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def examples(page):
+    """Its Python blocks and its commands, in order."""
+    for language, block in re.findall(r"```(\w*)\n(.*?)```", read(page), re.DOTALL):
+        if language in ("python", "yaml"):
+            yield language, block
+        for line in block.replace("\\\n", "").splitlines() if language == "sh" else ():
+            if line.startswith("sparkml-infer"):
+                yield language, line
+
+
+@pytest.fixture
+def workspace(spark, tmp_path, monkeypatch):
+    """The files and variables that examples name, with tiny models."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYSPARK_GATEWAY_PORT", "0")
+    (tmp_path / "sparkml_infer").symlink_to(ROOT / "sparkml_infer")
+    churn = models.model("(float[N] age, float[N] income) => (float[N] y)", "y = Sub(age, income)")
+    for name, model in {"churn": churn, "price": PRICE, "net": models.scale()}.items():
+        onnx.save(model, f"{name}.onnx")
+    texts.save(tmp_path / "exported/sst2", texts.masked_sum())
+    texts.save(tmp_path / "exported/cross-encoder", texts.masked_sum())
+    pooled = "y = ReduceMean<axes=[2,3], keepdims=0>(x)"
+    resnet = models.model("(float[N,3,8,8] x) => (float[N,3] y)", pooled)
+    texts.save(tmp_path / "exported/resnet", resnet, {"preprocessor_config.json": {"size": 8}})
+    Path("photos").mkdir()
+    Path("photos/a.png").write_bytes(pictures.encoded(pictures.noise(9, 9)))
+    for name in ("customers.csv", "houses.csv"):
+        Path(name).write_text(f"{','.join(ROW)}\n{','.join(map(str, ROW.values()))}\n")
+    Path("reviews.jsonl").write_text(json.dumps(ROW))
+    frame = spark.createDataFrame([ROW | {"features": [1.0, 2.0]}])
+    for name in ("events", "march", "april"):
+        frame.write.parquet(str(tmp_path / name))
+    # The JVM started in another folder.
+    files = spark._jvm.org.apache.hadoop.fs.FileSystem.get(spark._jsc.hadoopConfiguration())
+    before = files.getWorkingDirectory()
+    files.setWorkingDirectory(spark._jvm.org.apache.hadoop.fs.Path(str(tmp_path)))
+    with restoring_settings(spark):
+        yield {"spark": spark, "df": frame, "root": tmp_path.as_uri()}
+    files.setWorkingDirectory(before)
+
+
+def register_price(monkeypatch):
+    mlflow = pytest.importorskip("mlflow")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path.cwd()}/mlflow.db")
+    signature = mlflow.models.infer_signature({"rooms": 3.0, "area": 80.0})
+    mlflow.onnx.save_model(PRICE, "price", signature=signature, pip_requirements=[])
+    client = mlflow.MlflowClient()
+    client.create_registered_model("price")
+    client.create_model_version("price", str(Path.cwd() / "price"))
+    client.set_registered_model_alias("price", "champion", "1")
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"),
+    "page",
     [
-        ("README.md", "|digit|"),
-        ("docs/models.md", "cpu ["),
-        ("docs/parquet.md", "|digit|"),
-        ("docs/monitoring.md", "0 null, 0 invalid"),
+        pytest.param(page, marks=[pytest.mark.hub] * any("hf://" in e for _, e in examples(page)))
+        for page in PAGES
+        if any(examples(page))
     ],
 )
-def test_example_runs(spark, page, printed, monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    exec(next(example for example in examples if "demo_files" in example), {})
-    assert printed in capsys.readouterr().out
+def test_examples_run(workspace, page, monkeypatch):
+    for language, example in examples(page):
+        if "models:/" in example:
+            register_price(monkeypatch)
+        if language == "sh":
+            result = CliRunner().invoke(main, shlex.split(example, comments=True)[1:])
+            assert result.exit_code == 0, f"{example}\n{result.output}"
+        elif language == "yaml":
+            Path(example.split()[1]).write_text(example)
+        else:
+            # Without an action, a line that only transforms would score nothing.
+            exec(
+                re.sub(r"(?m)^Onnx.*\.transform\(\w+\)$", r"assert \g<0>.collect()", example),
+                workspace,
+            )
 
 
-@pytest.mark.parametrize("stage", [OnnxTransformer, OnnxClassifier, OnnxRegressor, OnnxEmbedder])
-def test_every_param_is_in_the_manual(stage):
-    manual = (ROOT / "docs/stages.md").read_text()
-    assert [param.name for param in stage().params if f"`{param.name}`" not in manual] == []
+@pytest.mark.parametrize("kind", TASKS.values())
+def test_manual_has_exactly_the_params_and_their_defaults(kind):
+    documented = {}
+    for section in read("docs/stages.md").split("\n## "):
+        if section.startswith(("Params of every stage", f"{kind.__name__}\n")):
+            for names, defaults in re.findall(r"(?m)^\| (`.*?) \|(.*?)\|", section):
+                values = [
+                    ast.literal_eval(v) for v in re.findall(r'`(".*?"|True|False)`', defaults)
+                ]
+                values += map(int, re.findall(r"^ (\d+) $", defaults))
+                listed = re.findall(r"`(\w+)`", names)
+                documented |= zip(
+                    listed, [None] * (len(listed) - len(values)) + values, strict=True
+                )
+    stage = kind()
+    assert documented == {p.name: stage._defaultParamMap.get(p) for p in stage.params}
+
+
+def test_manual_has_every_flag_and_limit():
+    params = {flag_for(param.name) for kind in TASKS.values() for param in kind().params}
+    flags = {option.opts[0] for option in score.params} - params
+    assert flags <= set(re.findall(r"`(--[\w-]+)`", read("docs/command-line.md")))
+    stated = re.findall(r"\| `(\w+)` \| (\d+) (GiB|million)", read("docs/limits.md"))
+    assert {
+        key: int(count) * {"GiB": 2**30, "million": 10**6}[unit] for key, count, unit in stated
+    } == {key: getattr(DEFAULT_LIMITS, field) for key, field in LIMIT_FIELDS.items()}
+
+
+def test_quoted_messages_are_the_codes():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("sparkml_infer/**/*.py"))
+    joined = re.sub(r'"\n\s*f?"', "", source)
+    quoted = re.findall(
+        r"(?m)^\| `(.*? .*?)` \|", read("docs/errors.md").partition("## Messages")[2]
+    )
+    assert len(quoted) > 10
+    assert [message for message in quoted if message not in joined] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", read(page)):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+        assert anchor in [
+            "",
+            *(re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings),
+        ]
