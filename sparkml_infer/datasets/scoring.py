@@ -49,7 +49,7 @@ class Scoring:
             scored = score_frame(typed, request)
         results = scored.schema.fields[len(typed.columns) :]
         passed = [
-            column(originals.get(name, name)).alias(name) if name in originals else column(name)
+            column(originals[name]).alias(name) if name in originals else column(name)
             for name in kept
         ]
         if fails or not originals:

@@ -22,7 +22,7 @@ from sparkml_infer.spark.planning import select_for
 from sparkml_infer.spark.request import ScoringRequest
 
 #: Spark's own cast would also take `1d` for 1.
-NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
+NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 #: Holds every 64-bit integer, and enough of a fraction to refuse it.
 _EXACT = "decimal(38,18)"
 _SAMPLED_ROWS, _SAMPLED_CHARACTERS, _SHOWN_CHARACTERS = 1000, 64, 40
@@ -86,7 +86,8 @@ def parse(written: WrittenColumn, source: Column, *, decimal_comma: bool) -> tup
         strings = F.translate(source, ",.", ".,")
     value, is_wrong = strings, F.lit(False)
     if written.element != "string":
-        value, is_wrong = _numbers(strings, written.element, depth)
+        value = _numbers(strings, written.element, depth)
+        is_wrong = _holds_no_number(strings, written.element, depth)
     if written.is_json:
         # from_json ignores what follows the array.
         is_wrong |= _is_filled(source) & (strings.isNull() | ~source.rlike(r"\]\s*$"))
@@ -112,7 +113,7 @@ def _as_needed(
         return None
     dtype, shape = tensor_dtype(variable), row_shape(variable)
     takes_several = shape is None or any(size != 1 for size in shape)
-    openings = [re.match(r"[\s[]*", text)[0].count("[") for text in sample]  # type: ignore[index]
+    openings = [text.removesuffix(text.lstrip("[ \t\r\n")).count("[") for text in sample]
     depth = max(set(openings), key=openings.count, default=int(is_alone and takes_several))
     if dtype == STRING:
         is_array = takes_several and not own_depth and sample and all(map(_starts_strings, sample))
@@ -125,19 +126,21 @@ def _starts_strings(text: str) -> bool:
     return re.match(r'\s*\[[\s[]*(?:"|\]|null)', text) is not None
 
 
-def _numbers(strings: Column, element: str, depth: int) -> tuple[Column, Column]:
-    """The values, and whether any is wrong."""
+def _numbers(strings: Column, element: str, depth: int) -> Column:
     if depth:
-        return (
-            F.transform(strings, lambda inner: _numbers(inner, element, depth - 1)[0]),
-            F.exists(strings, lambda inner: _numbers(inner, element, depth - 1)[1]),
-        )
-    flag = F.when(strings.rlike(r"(?i)^\s*true\s*$"), "1").when(
-        strings.rlike(r"(?i)^\s*false\s*$"), "0"
+        return F.transform(strings, lambda inner: _numbers(inner, element, depth - 1))
+    digits = (
+        F.when(strings.rlike(rf"^\s*{NUMBER}\s*$"), strings)
+        .when(strings.rlike(r"(?i)^\s*true\s*$"), "1")
+        .when(strings.rlike(r"(?i)^\s*false\s*$"), "0")
     )
-    digits = F.when(strings.rlike(rf"^\s*{NUMBER}\s*$"), strings).otherwise(flag)
-    number = digits.cast(element) if element == "double" else _exactly(digits)
-    return number, number.isNull() & _is_filled(strings)
+    return digits.cast(element) if element == "double" else _exactly(digits)
+
+
+def _holds_no_number(strings: Column, element: str, depth: int) -> Column:
+    if depth:
+        return F.exists(strings, lambda inner: _holds_no_number(inner, element, depth - 1))
+    return _numbers(strings, element, 0).isNull() & _is_filled(strings)
 
 
 def _exactly(digits: Column) -> Column:
