@@ -95,7 +95,7 @@ def _count_sound_rows(raw: DataFrame, header: Header, place: Place) -> int:
         F.count("file"),
         example(F.col("line").rlike(UNDECODED), F.col("line")),
         F.count(malformed),
-        example(malformed.isNotNull(), F.regexp_replace(malformed, r"^\R+|\R+$", "")),
+        example(malformed.isNotNull(), malformed),
         F.max("spans_lines"),
     ).collect()
     if undecoded and "encoding" not in place.options:

@@ -18,7 +18,9 @@ _quoting.maxstring = _SHOWN_CHARACTERS
 
 def example(condition: Column, text: Column) -> Column:
     """An aggregate: the `file` and `text` of one row that meets the condition."""
-    return F.min(F.when(condition, F.struct(F.col("file"), text.alias("text"))))
+    # Java's regex also replaces bytes that are not UTF-8, on which Connect's client would fail.
+    shown = F.regexp_replace(text, r"^\R+|\R+$", "")
+    return F.min(F.when(condition, F.struct(F.col("file"), shown.alias("text"))))
 
 
 def place_of(found: Row) -> str:
