@@ -36,7 +36,8 @@ def pairs_option(flag: str, name: str, text: str) -> Decorator:
 
 
 def is_verbose() -> bool:
-    return bool(click.get_current_context().meta.get(VERBOSE))
+    context = click.get_current_context(silent=True)
+    return bool(context and context.meta.get(VERBOSE))
 
 
 conf_option = pairs_option("--conf", "conf", "A setting of Spark.")

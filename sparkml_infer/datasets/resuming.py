@@ -54,14 +54,13 @@ def write_resumably(
 
     writer = frame.writeStream.options(**output.options, checkpointLocation=checkpoint.uri)
     writer = writer.trigger(availableNow=True)
-    is_table = output.format == TABLE
-    query = (
-        writer.toTable(output.location)
-        if is_table
-        else writer.start(output.location, output.format)
-    )
-    outcome = _await(query)
-    if folder := table_location(spark, output.location) if is_table else output.location:
+    if output.format == TABLE:
+        outcome = _await(writer.toTable(output.location))
+        folder = table_location(spark, output.location)
+    else:
+        folder = spark_path(spark, output.location).qualified()
+        outcome = _await(writer.start(folder, output.format))
+    if folder:
         _remove_uncommitted(spark, folder)
     if outcome.is_failure and not has_output:  # Or a second try would find it done, and succeed.
         _delete(spark, output)

@@ -25,6 +25,8 @@ from sparkml_infer.spark.request import ScoringRequest
 NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 #: Holds every 64-bit integer, and enough of a fraction to refuse it.
 _EXACT = "decimal(38,18)"
+#: A text that opens more arrays than this is taken for no array.
+_DEEPEST = 6
 _SAMPLED_ROWS, _SAMPLED_CHARACTERS, _SHOWN_CHARACTERS = 1000, 64, 40
 _ARRAY_OF_NUMBERS = re.compile(
     r"\s*\[[][\s]*(?:$|[-+.\d]|null|\"?-?(?:NaN|Infinity))[][\s\w\",.+-]*"
@@ -119,7 +121,9 @@ def _as_needed(
         is_array = takes_several and not own_depth and sample and all(map(_starts_strings, sample))
         return WrittenColumn(field.name, "string", depth, is_json=True) if is_array else None
     element = "double" if dtype.kind == "f" else _EXACT
-    return WrittenColumn(field.name, element, own_depth or depth, bool(depth and not own_depth))
+    return WrittenColumn(
+        field.name, element, own_depth or min(depth, _DEEPEST), bool(depth and not own_depth)
+    )
 
 
 def _starts_strings(text: str) -> bool:
