@@ -80,10 +80,7 @@ def score(
 
 
 def _column_names(given: Any) -> list[str]:
-    try:
-        listed = values.names(given) if isinstance(given, str) else given
-    except ValueError as error:
-        raise click.UsageError(f"--keep-cols is not JSON or YAML: {error}") from None
+    listed = values.of_flag("--keep-cols", values.names, given)
     return list(checked("keepCols", names_or_empty, listed))
 
 

@@ -80,12 +80,7 @@ def _reader(name: str) -> Callable[[str], Any]:
 def _read(name: str, given: Any) -> Any:
     source = click.get_current_context().get_parameter_source(name.lower())
     is_typed = source == ParameterSource.DEFAULT_MAP and _reader(name) is values.value
-    if is_typed or not isinstance(given, str):
-        return given
-    try:
-        return _reader(name)(given)
-    except ValueError as error:
-        raise click.UsageError(f"{flag_for(name)} is not JSON or YAML: {error}") from None
+    return given if is_typed else values.of_flag(flag_for(name), _reader(name), given)
 
 
 def _tasks_with(name: str) -> list[str]:

@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, ClassVar
 
+import click
 import yaml
 
 _SCALAR = re.compile(
@@ -35,6 +37,14 @@ def document(text: str | bytes) -> Any:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from None
+
+
+def of_flag(flag: str, read: Callable[[str], Any], given: Any) -> Any:
+    """A config file may give a list or a dict, which needs no reading."""
+    try:
+        return read(given) if isinstance(given, str) else given
+    except ValueError as error:
+        raise click.UsageError(f"{flag} is not JSON or YAML: {error}") from None
 
 
 def value(text: str) -> Any:

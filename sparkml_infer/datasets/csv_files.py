@@ -1,9 +1,7 @@
 """Reading CSV as text, and refusing a file that Spark would misread."""
 
-import posixpath
 from dataclasses import replace
 from functools import partial
-from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -12,7 +10,13 @@ from pyspark.sql.types import StringType, StructField, StructType
 from sparkml_infer.datasets.csv_header import TITLE_ADVICE, Header, read_header
 from sparkml_infer.datasets.inputs import Input
 from sparkml_infer.datasets.places import Place
-from sparkml_infer.datasets.text_files import UNDECODED, example, place_of, wrong_encoding
+from sparkml_infer.datasets.text_files import (
+    UNDECODED,
+    example,
+    file_name,
+    place_of,
+    wrong_encoding,
+)
 from sparkml_infer.errors import DataError
 from sparkml_infer.spark.failures import raising
 from sparkml_infer.spark.listing import list_files
@@ -120,13 +124,9 @@ def _check_quotes_close(spark: SparkSession, place: Place) -> None:
     lines = spark.read.options(**unsplit).schema("line string").csv(place.location)
     quotes = F.length("line") - F.length(F.translate("line", quote, ""))
     counted = lines.select(F.input_file_name().alias("file"), quotes.alias("quotes"))
-    if (
-        odd := counted.groupBy("file")
-        .agg((F.sum("quotes") % 2).alias("odd"))
-        .where("odd = 1")
-        .first()
-    ):
+    by_file = counted.groupBy("file").agg(F.sum("quotes").alias("quotes"))
+    if odd := by_file.where("quotes % 2 = 1").first():
         raise DataError(
-            f"{posixpath.basename(unquote(odd.file))} has a quote that is never closed, which "
+            f"{file_name(odd)} has a quote that is never closed, which "
             "would make one value of the lines after it. Close it, or double it inside quotes."
         )

@@ -23,8 +23,12 @@ def example(condition: Column, text: Column) -> Column:
     return F.min(F.when(condition, F.struct(F.col("file"), shown.alias("text"))))
 
 
+def file_name(found: Row) -> str:
+    return str(posixpath.basename(unquote(found.file)))
+
+
 def place_of(found: Row) -> str:
-    return f"{posixpath.basename(unquote(found.file))} has {_quoting.repr(found.text)}"
+    return f"{file_name(found)} has {_quoting.repr(found.text)}"
 
 
 def wrong_encoding(place: str) -> DataError:
