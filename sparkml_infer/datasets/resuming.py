@@ -29,11 +29,15 @@ def write_resumably(
 ) -> Outcome:
     """`settings` are those that decide the results. The outcome is that of this run's rows."""
     spark, source = scoring.data.raw.sparkSession, scoring.data.place
+    whole_name = _whole_name(spark, output)
+    if output.format != TABLE and literal(whole_name) != whole_name:
+        # Spark would take it for a pattern, and so miss the log of the files that count.
+        raise ParamError(f"With a checkpoint, the path {whole_name} cannot hold any of []{{}}*?\\.")
     marked = scoring.marked(streams=True).observe(_MEASURES, *measures())
     frame = fitted(scoring.finished(marked), output.format)
     job = {
         "input": [_whole_name(spark, source), source.format],
-        "output": [_whole_name(spark, output), output.format],
+        "output": [whole_name, output.format],
         "columns": frame.schema.simpleString(),
         **settings,
     }

@@ -170,6 +170,7 @@ def test_checkpoint_is_for_one_job(job):
     assert "another 'output'" in job.refusal(f"{same_job} --output @other", code=2)
     assert "already exists" in job.refusal(f"{same_job} --checkpoint @new --overwrite", code=2)
     assert "overlaps" in job.refusal(f"{same_job} --checkpoint @in/checkpoint", code=2)
+    assert "cannot hold" in job.refusal(f"{same_job} --checkpoint @new --output @ou[t]", code=2)
     job.write("notes/mine", "kept")
     assert "no checkpoint" in job.refusal(f"{same_job} --checkpoint @notes", code=2)
     shutil.rmtree(job / "out")
