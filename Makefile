@@ -2,14 +2,29 @@ PYTHON ?= python3
 VENV := .venv
 FLOOR := .venv-floor
 RUN := $(VENV)/bin/python scripts/with_java.py
+# Each test process starts a JVM of its own. Give WORKERS=0 for a few tests, or to debug.
+WORKERS ?= 2
+IN_PARALLEL := --numprocesses=$(WORKERS) --dist=worksteal
 
-.PHONY: demo test test-cluster test-connect test-floor test-tokenizers test-install lint bench
+# The pins were resolved for one version of Python. Another gets the newest releases.
+PINS := constraints/python$(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')
+# pip splits the variable at spaces, and reads it in other folders too.
+AS_URL := $(shell $(PYTHON) -c "import pathlib; print(pathlib.Path.cwd().as_uri())")
+pinned = $(if $(wildcard $(PINS)/$(1).txt),PIP_CONSTRAINT=$(AS_URL)/$(PINS)/$(1).txt)
+# Python compiles the few modules that are used much sooner than pip compiles them all.
+INSTALL := install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo environments test test-cluster test-connect test-floor test-tokenizers test-install
+.PHONY: lint bench constraints
 
 demo: $(VENV)/.installed
 	@$(RUN) $(VENV)/bin/sparkml-infer demo
 
+environments: $(VENV)/.installed-dev $(FLOOR)/.installed
+
 test: $(VENV)/.installed-dev
-	$(RUN) $(VENV)/bin/pytest $(ARGS)
+	$(RUN) $(VENV)/bin/pytest $(IN_PARALLEL) $(ARGS)
 
 # On separate executors that lack this package, then on ones that are assigned GPUs.
 test-cluster: $(VENV)/.installed-dev
@@ -24,16 +39,16 @@ test-connect: $(VENV)/.installed-dev
 
 # The same tests on the oldest supported versions.
 test-floor: $(FLOOR)/.installed
-	$(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/pytest $(ARGS)
+	$(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/pytest $(IN_PARALLEL) $(ARGS)
 
 # transformers holds the main environment to tokenizers 0.x, so 1.x is put in front of it.
 test-tokenizers: $(VENV)/.installed-dev
-	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(VENV)/tokenizers 'tokenizers==1.*'
+	$(VENV)/bin/pip $(INSTALL) --upgrade --no-deps --target $(VENV)/tokenizers tokenizers==1.0.1
 	PYTHONPATH=$(VENV)/tokenizers $(RUN) $(VENV)/bin/pytest -m 'not spark' \
 		tests/text tests/stages/test_embedder.py
 
 test-install: $(VENV)/.installed
-	$(RUN) bash scripts/check_install.sh $(VENV)/bin/python
+	$(call pinned,dev) $(RUN) bash scripts/check_install.sh $(VENV)/bin/python
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check
@@ -44,20 +59,29 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev
 	$(RUN) $(VENV)/bin/python -m benchmarks $(ARGS)
 
+# Pins what the two environments hold now. CONTRIBUTING.md says how to move to newer releases.
+constraints: environments
+	mkdir -p $(PINS)
+	$(call freeze,$(VENV)) > $(PINS)/dev.txt
+	$(call freeze,$(FLOOR)) > $(PINS)/floor.txt
+	touch $(VENV)/.installed $(VENV)/.installed-dev $(FLOOR)/.installed
+
+freeze = $(1)/bin/pip freeze --all --exclude-editable --exclude pip | sed 's/+cpu$$//'
+
 $(VENV)/bin/pip $(FLOOR)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || \
 		{ echo "Python 3.10 or later is needed. Name one with: make PYTHON=python3.11"; exit 1; }
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --editable .
+	$(call pinned,dev) $(VENV)/bin/pip $(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --editable '.[dev]'
+$(VENV)/.installed-dev: pyproject.toml $(wildcard $(PINS)/dev.txt) | $(VENV)/bin/pip
+	$(call pinned,dev) $(VENV)/bin/pip $(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
 
-$(FLOOR)/.installed: pyproject.toml tests/requirements-floor.txt | $(FLOOR)/bin/pip
-	$(FLOOR)/bin/pip install --quiet --requirement tests/requirements-floor.txt
-	$(FLOOR)/bin/pip install --quiet --no-deps --editable .
+$(FLOOR)/.installed: pyproject.toml tests/requirements-floor.txt $(wildcard $(PINS)/floor.txt) | $(FLOOR)/bin/pip
+	$(call pinned,floor) $(FLOOR)/bin/pip $(INSTALL) --requirement tests/requirements-floor.txt
+	$(call pinned,floor) $(FLOOR)/bin/pip $(INSTALL) --no-deps --editable .
 	@touch $@

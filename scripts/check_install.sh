@@ -7,16 +7,18 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 "${1:-python3}" -m venv "$scratch/venv"
 cd "$scratch"
+# The jobs are too short for the optimising compiler to pay.
+export SPARK_SUBMIT_OPTS=-XX:TieredStopAtLevel=1
 
 venv/bin/pip wheel --quiet --no-deps --wheel-dir dist "$checkout"
 for source in dist/*.whl "git+file://$checkout"; do
   echo "Installing $source"
-  venv/bin/pip install --quiet "$source"
+  venv/bin/pip install --quiet --no-compile "$source"
   venv/bin/sparkml-infer demo
   venv/bin/pip uninstall --quiet --yes sparkml_infer
 done
 
-venv/bin/pip install --quiet "$(echo dist/*.whl)[hub,image,text]"
+venv/bin/pip install --quiet --no-compile "$(echo dist/*.whl)[hub,image,text]"
 HF_HUB_DISABLE_TELEMETRY=1 venv/bin/python - <<'END'
 from sparkml_infer import OnnxEmbedder
 from sparkml_infer.cli.session import start_spark

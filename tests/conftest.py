@@ -7,12 +7,17 @@ import pytest
 from sparkml_infer import OnnxTransformer
 from sparkml_infer.model import nvidia
 from sparkml_infer.spark.transports import HAS_ARROW_UDF
-from tests.support.sessions import KINDS
+from tests.support.sessions import KINDS, QUICK_JVM
 from tests.support.tables import score_with_spark, score_without_spark
 
 os.environ.update(
     PYSPARK_PYTHON=sys.executable,
     SPARK_LOCAL_IP="127.0.0.1",
+    # For every driver, also those that commands and notebooks start.
+    SPARK_SUBMIT_OPTS=QUICK_JVM,
+    # The other core runs other tests.
+    OMP_NUM_THREADS="1",
+    DO_NOT_TRACK="true",
     MLFLOW_DISABLE_TELEMETRY="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     AWS_EC2_METADATA_DISABLED="true",
@@ -42,6 +47,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if any(config.option.spark not in mark.args for mark in item.iter_markers("only_on")):
             dropped.add(item)
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.timeout(3600))
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
 

@@ -96,7 +96,9 @@ def test_other_formats_pass_through_by_name(job):
 def test_delta_table_is_not_read_as_plain_parquet(job):
     job.write("in/0.parquet", {"a": [3], "b": [1]})
     job.write("in/_delta_log/0.json", "{}")
-    assert "delta" in job.refusal("--input @in")
+    message = job.refusal("--input @in")
+    assert "find the data source: delta" in message
+    assert "spark.jars.packages" in message
 
 
 def test_missing_and_mixed_inputs(job):

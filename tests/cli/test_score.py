@@ -152,22 +152,18 @@ def test_summary_names_the_device_that_the_workers_used(job, device):
 
 @pytest.mark.spark
 @pytest.mark.only_on("local")
-def test_no_java_trace_unless_asked_for(folder):
-    folder.write("in", "not Parquet, but long enough to have a footer")
-    command = [
-        sys.executable,
-        "-m",
-        "sparkml_infer",
-        *folder.arguments("--input @in --output @out"),
-    ]
+def test_no_java_trace_unless_asked_for(job, monkeypatch):
+    job.write("in", "not Parquet, but long enough to have a footer")
+    flags = "--input @in --output @out"
+    assert "\tat " in job.run(f"{flags} --verbose").output
+
+    # Only a process of its own shows what Spark's log would print.
+    monkeypatch.delenv("PYSPARK_GATEWAY_PORT")
+    command = [sys.executable, "-m", "sparkml_infer", *job.arguments(flags)]
     quiet = subprocess.run(command, capture_output=True, text=True)
-    assert (quiet.returncode, "\tat " in quiet.stderr, "Traceback" in quiet.stderr) == (
-        1,
-        False,
-        False,
-    )
+    assert quiet.returncode == 1
+    assert ("\tat " in quiet.stderr, "Traceback" in quiet.stderr) == (False, False)
     assert "give --read-format" in quiet.stderr
-    assert "\tat " in subprocess.run([*command, "--verbose"], capture_output=True, text=True).stderr
 
 
 @pytest.mark.spark

@@ -26,7 +26,6 @@ def submit(folder, name, *command, **environment):
     script = str(CONF / "find-gpus.sh")
     settings = (CONF / name).read_text().replace("/opt/sparkml_infer/find-gpus.sh", script)
     settings += f"""spark.ui.enabled false
-        spark.driver.extraJavaOptions {QUICK_JVM}
         spark.executor.extraJavaOptions {QUICK_JVM}
     """
     if name == "gpu-cluster.conf":

@@ -31,17 +31,19 @@ def asked_of_the_runtime(spark, frame, **params):
     """{a task's GPU address: the providers that it asks for}, with all four tasks running."""
 
     def observe(scorer, _):
+        from contextlib import suppress
         from unittest import mock
 
         import onnxruntime
         from pyspark import BarrierTaskContext
 
+        from sparkml_infer.errors import DeviceError
+
         real = onnxruntime.InferenceSession
         with mock.patch.object(onnxruntime, "InferenceSession", side_effect=real) as spy:
-            try:
+            with suppress(DeviceError):  # A pretended GPU cannot be opened, and a real one can.
                 _ = scorer.scorer
-            except Exception:
-                yield BarrierTaskContext.get().resources()["gpu"].addresses[0], spy.call_args[0][2]
+            yield BarrierTaskContext.get().resources()["gpu"].addresses[0], spy.call_args[0][2]
 
     plan = plan_of(OnnxTransformer(model=models.lookup(), **params), frame.schema)
     task = Job.shipped(plan, spark, None).on_worker(observe)

@@ -15,8 +15,8 @@ from tests.support.machines import WORKER_PACKAGES, pretend_gpus, python_with
 
 CONF = Path(__file__).parents[2] / "conf"
 SPARK_SUBMIT = Path(pyspark.__file__).parent / "bin" / "spark-submit"
-# The jobs are tiny, so the optimising compiler would cost more than it saves.
-QUICK_JVM = "-XX:TieredStopAtLevel=1"
+# The jobs are tiny, so the optimising compiler and a concurrent collector cost more than they save.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 def settings(folder):
@@ -26,7 +26,6 @@ def settings(folder):
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
-        "spark.driver.extraJavaOptions": QUICK_JVM,
         "spark.executor.extraJavaOptions": QUICK_JVM,
     }
 
