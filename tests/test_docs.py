@@ -2,6 +2,7 @@
 
 import ast
 import json
+import platform
 import re
 import shlex
 from pathlib import Path
@@ -10,6 +11,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
+from sparkml_infer import OnnxTransformer
 from sparkml_infer.cli.main import main
 from sparkml_infer.cli.options import flag_for
 from sparkml_infer.cli.score import score
@@ -103,6 +105,20 @@ def test_examples_run(workspace, page, monkeypatch):
                 re.sub(r"(?m)^Onnx.*\.transform\(\w+\)$", r"assert \g<0>.collect()", example),
                 workspace,
             )
+
+
+@pytest.mark.only_on("local")
+def test_the_manuals_search_finds_the_row_that_crashes(spark):
+    names = {}
+    exec(next(code for _, code in examples("docs/errors.md") if "crashing" in code), names)
+    model = models.model("(int64[N] a, int64[N] b) => (int64[N] y)", "y = Div(a, b)")
+    stage = OnnxTransformer(model=model, device="cpu", errorCol="why")
+    rows = spark.createDataFrame(
+        [(0, 4, 2), (1, -(2**63), -1), (2, 6, 3)], "id int, a long, b long"
+    )
+    if platform.machine() != "x86_64":
+        pytest.skip("Other processors do not trap on this division.")
+    assert names["first_crashing_id"](stage, rows.coalesce(1)) == 1
 
 
 @pytest.mark.parametrize("kind", TASKS.values())

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from sparkml_infer.batching.arrays import Array, Indices, Mask
 from sparkml_infer.columns.faults import RowFaults
 from sparkml_infer.columns.input_plan import ColumnPlan, InputPlan
-from sparkml_infer.model.dtypes import STRING, DType, convert_numbers, integer_range
+from sparkml_infer.model.dtypes import STRING, DType, convert_numbers, integer_range, range_text
 from sparkml_infer.model.limits import Limits
 
 _MOST_DECIMAL_DIGITS = 38
@@ -45,7 +45,7 @@ def read_elements(
     if plan.dtype == STRING and array.null_count < len(array):
         _mark_long_texts(array, bounds, column, plan, faults)
     if unfit is not None:
-        refuse(unfit, "whole numbers from {} to {}".format(*integer_range(plan.dtype)))
+        refuse(unfit, range_text(plan.dtype))
     if plan.table_size is not None and plan.dtype != STRING:
         wide = values.astype(np.float64)
         outside = ~((wide > -plan.table_size - 1) & (wide < plan.table_size))

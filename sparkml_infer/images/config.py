@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparkml_infer.errors import ParamError, listing
-from sparkml_infer.images.processors import DEFAULTS
+from sparkml_infer.images.processors import DEFAULTS, IGNORED
 from sparkml_infer.images.recipe import Recipe, Size
 from sparkml_infer.model.variables import RowShape, Variable, row_shape, shape_text, tensor_dtype
 
@@ -36,7 +36,10 @@ def read_recipe(config: Mapping[str, Any], model_type: str | None, variable: Var
         raise ParamError(
             f"The image config cannot be used: {error}. Correct imageConfig."
         ) from None
-    if any(size not in (None, made) for size, made in zip(declared, recipe.row_shape, strict=True)):
+    # Without a resize, each picture must fit as it is.
+    fits_itself = recipe.size == (None, None) and recipe.shortest_edge is None
+    sizes = zip(declared, recipe.row_shape, strict=True)
+    if not fits_itself and any(size not in (None, made) for size, made in sizes):
         raise ParamError(
             f"The image config gives rows of shape {shape_text(recipe.row_shape)}, but the input "
             f"is {variable}. Set imageConfig with that size or crop_size."
@@ -57,8 +60,11 @@ def _with_defaults(
     family = re.sub(r"(imageprocessor|featureextractor).*|_", "", str(named or model_type).lower())
     if family in DEFAULTS:
         defaults = DEFAULTS[family]
-        if "crop_pct" not in defaults:  # Those that do not know the key ignore it.
-            given.pop("crop_pct", None)
+        for key in IGNORED.get(family, ()):
+            given.pop(key, None)
+        for key in ("crop_pct", "do_flip_channel_order", "max_size"):
+            if key not in defaults:  # Those that do not know the key ignore it.
+                given.pop(key, None)
         if isinstance(given.get("size"), Mapping):
             defaults = {**defaults, "max_size": None}
         return {"do_center_crop": False, "do_rescale": True, **defaults, **given}
@@ -92,12 +98,17 @@ def _recipe(config: Mapping[str, Any], declared: RowShape) -> Recipe:
     crops = config.get("do_center_crop", "crop_size" in config)
     crop = _size(config.get("crop_size"), "crop_size") if crops else None
     if "crop_pct" in config and shortest is not None:
+        if longest or (shortest < _CROP_PCT_BELOW and crop not in (None, (shortest, shortest))):
+            raise ValueError("crop_pct cannot be combined with a crop_size or a longest edge")
         if shortest < _CROP_PCT_BELOW:
             crop, shortest = (shortest, shortest), int(shortest / _positive(config["crop_pct"]))
         else:
             exact, shortest = (shortest, shortest), None
     if not ("size" in config or crop or None in fixed) and config.get("do_resize", True):
         exact = _size(fixed, "size")
+    padded = config.get("pad_size") if config.get("do_pad") else None
+    if padded and _size(padded, "pad_size") != (crop or exact):
+        raise ValueError("do_pad with a pad_size is not supported")
     rescales = config["do_rescale"]
     normalises = config.get("do_normalize", "image_mean" in config or "image_std" in config)
     if normalises and not {"image_mean", "image_std"} <= set(config):

@@ -30,7 +30,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "clip": _shortest_edge(224, _BICUBIC, **_CROP, **_OPENAI),
     "convnext": _shortest_edge(384, _BICUBIC, crop_pct=0.875, **_HALF),
     "deit": _square(256, _BICUBIC, **_CROP, **_HALF),
-    "detr": _shortest_edge(800, _BILINEAR, max_size=1333, **_IMAGENET),
+    "detr": _shortest_edge(800, _BILINEAR, max_size=1333, do_pad=True, **_IMAGENET),
     "mobilenetv1": _shortest_edge(256, _BILINEAR, **_CROP, **_HALF),
     "mobilenetv2": _shortest_edge(256, _BILINEAR, **_CROP, **_HALF),
     "mobilevit": _shortest_edge(
@@ -45,4 +45,13 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "segformer": _square(512, _BILINEAR, **_IMAGENET),
     "siglip": {**_shortest_edge(224, _BICUBIC, **_HALF), "size": {"height": 224, "width": 224}},
     "vit": _square(224, _BILINEAR, **_HALF),
+}
+
+#: The settings that a processor takes and has no step for.
+IGNORED = {
+    "beit": ("do_pad",),
+    "detr": ("default_to_square", "do_center_crop"),
+    "mobilenetv2": ("do_pad",),
+    "mobilevit": ("do_normalize", "do_pad"),
+    "segformer": ("do_center_crop", "do_pad"),
 }

@@ -1,12 +1,12 @@
 """What can be read off a graph without running it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import onnx
 from onnx import helper, shape_inference
 
-from sparkml_infer.model.graph import names_read, to_variable, upstream, with_nested
+from sparkml_infer.model.graph import attributes, names_read, to_variable, upstream, with_nested
 from sparkml_infer.model.variables import Variable
 
 # Shape inference reads small constants, such as a Reshape's target. Larger ones are weights.
@@ -29,6 +29,7 @@ _SIZING_OPERANDS = {
     "TopK": (1,),
     "Unique": (0,),
 }
+_GROWING = {"ConstantOfShape", "Expand", "Loop", "Pad", "Range", "Tile"}
 _KEEP_VALUES = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 
 
@@ -94,6 +95,41 @@ def _sizes_by_values(node: onnx.NodeProto, from_values: set[str]) -> bool:
     return selects_inside or not from_values.isdisjoint(operands)
 
 
+def is_fragile(graph: onnx.GraphProto, inputs: Sequence[Variable]) -> bool:
+    """Whether an unusual value could exhaust the memory, or crash the runtime as a divisor."""
+    from_values = {variable.name for variable in inputs}
+    integers = {variable.name for variable in inputs if "int" in str(variable.dtype)}
+    for node in (each for outer in graph.node for each in with_nested(outer)):
+        if node.op_type in ("Shape", "Size") or from_values.isdisjoint(names_read(node)):
+            continue
+        divides = node.op_type in ("Div", "Mod") and node.input[1] in integers
+        if divides or (node.op_type in _GROWING and _sizes_by_values(node, from_values)):
+            return True
+        from_values.update(node.output)
+        if node.op_type == "Cast":
+            is_integer = helper.tensor_dtype_to_np_dtype(attributes(node)["to"]).kind in "iu"
+        else:
+            is_lookup = node.op_type in ("ArrayFeatureExtractor", "Gather")
+            is_integer = not integers.isdisjoint(node.input[:1] if is_lookup else node.input)
+        if is_integer:
+            integers.update(node.output)
+    return False
+
+
+def rounded_for_trees(graph: onnx.GraphProto) -> set[str]:
+    """The inputs that reach a tree ensemble, and that are float32 or are cast to it on the way."""
+    trees = {name for node in graph.node if "TreeEnsemble" in node.op_type for name in node.input}
+    nodes = list(upstream(graph, trees))
+    casts = {
+        node.input[0]
+        for node in nodes
+        if node.op_type == "Cast" and attributes(node)["to"] == onnx.TensorProto.FLOAT
+    }
+    read, cast = (names.union(*map(names_read, upstream(graph, names))) for names in (trees, casts))
+    floats = {i.name for i in graph.input if i.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
+    return {info.name for info in graph.input} & ((read & floats) | cast)
+
+
 def has_targets_without_trees(graph: onnx.GraphProto) -> bool:
     """onnxmltools exports XGBoost's trees for several targets as all being for the first."""
     for node in graph.node:
@@ -113,14 +149,13 @@ def table_sizes(graph: onnx.GraphProto, inputs: set[str]) -> dict[str, int]:
     origin = {name: name for name in inputs}
     sizes: dict[str, int] = {}
     for node in graph.node:
-        attributes = {attribute.name: attribute for attribute in node.attribute}
-        if node.op_type == "Constant" and "value" in attributes:
-            tables[node.output[0]] = attributes["value"].t.dims
+        if node.op_type == "Constant" and "value" in attributes(node):
+            tables[node.output[0]] = attributes(node)["value"].dims
         elif node.op_type in _KEEP_VALUES and node.input[0] in origin:
-            if "to" not in attributes or attributes["to"].i != onnx.TensorProto.BOOL:
+            if attributes(node).get("to") != onnx.TensorProto.BOOL:
                 origin[node.output[0]] = origin[node.input[0]]
         elif node.op_type == "Gather" and node.input[0] in tables and node.input[1] in origin:
-            size = tables[node.input[0]][attributes["axis"].i if "axis" in attributes else 0]
+            size = tables[node.input[0]][attributes(node).get("axis", 0)]
             name = origin[node.input[1]]
             sizes[name] = min(size, sizes.get(name, size))
     return sizes

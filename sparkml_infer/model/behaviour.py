@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -58,6 +58,8 @@ class OutputLayout:
 
     def _arrange(self, result: Array, rows: int) -> Array | None:
         if self.stated and self.usual_shape is not None:
+            if self.batch_axis and result.ndim > self.batch_axis:
+                result = np.moveaxis(result, self.batch_axis, 0)
             fits = result.size == rows * math.prod(self.usual_shape)
             by_rows = (*result.shape, 1)[0] % rows == 0
             return result.reshape(rows, *self.usual_shape) if fits and by_rows else None
@@ -101,3 +103,9 @@ class Behaviour:
     cost: RowCost
     #: {input: length of the table that it indexes}
     table_sizes: Mapping[str, int]
+    #: The inputs whose values are rounded to float32 on their way into trees.
+    rounded_for_trees: frozenset[str]
+    #: {output: its values for made-up rows of positive numbers, with one entry a row}
+    samples: Mapping[str, Array] = field(default_factory=dict)
+    #: The same for numbers of both signs, which some models are not meant for.
+    signed_samples: Mapping[str, Array] = field(default_factory=dict)

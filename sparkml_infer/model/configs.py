@@ -11,18 +11,32 @@ from sparkml_infer.errors import ModelError
 MODEL = "config.json"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_SETTINGS = "tokenizer_config.json"
+SPECIAL_TOKENS = "special_tokens_map.json"
+ADDED_TOKENS = "added_tokens.json"
+#: Only its presence matters. It is no JSON.
+CHAT_TEMPLATE = "chat_template.jinja"
 PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR = "processor_config.json"
 SENTENCE_MODULES = "modules.json"
 SENTENCE_TEXT = "sentence_bert_config.json"
 SENTENCE_SETTINGS = "config_sentence_transformers.json"
 #: Kept under this name, wherever modules.json says that it lies.
 SENTENCE_POOLING = "1_Pooling/config.json"
 
+#: Early releases of sentence-transformers named SENTENCE_TEXT after the architecture.
+OLD_SENTENCE_TEXTS = tuple(
+    f"sentence_{name}_config.json"
+    for name in ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+)
+
+BESIDE_TOKENIZER = (TOKENIZER_SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS)
 NAMES = (
     MODEL,
     TOKENIZER,
-    TOKENIZER_SETTINGS,
+    *BESIDE_TOKENIZER,
+    CHAT_TEMPLATE,
     PREPROCESSOR,
+    PROCESSOR,
     SENTENCE_MODULES,
     SENTENCE_TEXT,
     SENTENCE_SETTINGS,
@@ -36,6 +50,10 @@ class Configs:
 
     #: Stored copies, by their own names.
     files: Mapping[str, Path]
+    #: False if the user gave another tokenizer.
+    is_own_tokenizer: bool = True
+    #: False if that came without settings, so that those here are about the model's own.
+    describes_tokenizer: bool = True
 
     def __contains__(self, name: str) -> bool:
         return name in self.files
@@ -43,6 +61,31 @@ class Configs:
     def read(self, name: str) -> dict[str, Any]:
         """Empty if there is no such file."""
         return read_json(self.files[name], name, dict) if name in self else {}
+
+    def with_tokenizer(self, files: Mapping[str, Path]) -> "Configs":
+        """With the user's tokenizer, and any settings beside it, in place of the model's."""
+        lists = (SPECIAL_TOKENS, ADDED_TOKENS)
+        kept = {name: path for name, path in self.files.items() if name not in lists}
+        return Configs(kept | dict(files), False, TOKENIZER_SETTINGS in files)
+
+    def tokenizer_settings(self) -> dict[str, Any]:
+        """From every file that transformers or sentence-transformers takes them from."""
+        settings = self.read(TOKENIZER_SETTINGS)
+        if "added_tokens_decoder" not in settings:
+            settings |= self.read(SPECIAL_TOKENS)
+            if added := self.read(ADDED_TOKENS):
+                settings["added_tokens"] = added
+        sentence = self.read(SENTENCE_TEXT)
+        if sentence.get("max_seq_length"):
+            settings["model_max_length"] = sentence["max_seq_length"]
+        return settings | (sentence.get("tokenizer_args") or sentence.get("processor_kwargs") or {})
+
+    def image_settings(self) -> dict[str, Any] | None:
+        """transformers 5 saves them inside the config of a processor of both texts and images."""
+        nested = self.read(PROCESSOR).get("image_processor")
+        if isinstance(nested, dict):
+            return nested
+        return self.read(PREPROCESSOR) if PREPROCESSOR in self else None
 
     def sentence_modules(self) -> list[tuple[str, str]]:
         """The class name and folder of each step of a sentence-transformers model."""

@@ -48,14 +48,26 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     return int(limits.min), int(limits.max)
 
 
+def range_text(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return f"numbers up to {float(np.finfo(dtype).max):g} in size"
+    return "whole numbers from {} to {}".format(*integer_range(dtype))
+
+
 def convert_numbers(values: Array, dtype: DType) -> tuple[Array, Mask | None]:
     """`values` as `dtype`, and which of them it cannot hold (None if it holds them all).
 
-    A floating-point type takes any number, rounded. The others take only what they hold exactly.
+    A floating-point type takes a number rounded, unless it would become infinite. The others take
+    only what they hold exactly.
     """
-    if dtype.kind == "f" or np.can_cast(values.dtype, dtype):
+    if np.can_cast(values.dtype, dtype):
+        return values.astype(dtype, copy=False), None
+    if dtype.kind == "f":
         with np.errstate(over="ignore", invalid="ignore"):
-            return values.astype(dtype, copy=False), None
+            rounded = values.astype(dtype)
+        infinite = np.isinf(rounded)
+        overflows = infinite & np.isfinite(values) if infinite.any() else infinite
+        return rounded, overflows if overflows.any() else None
     low, high = integer_range(dtype)
     if values.dtype.kind == "f":
         # high + 1 is a power of two and so exact as a double, which high itself need not be.

@@ -1,19 +1,33 @@
-"""Reading the parts of an ONNX graph."""
+"""Reading the parts of an ONNX graph, and adding to it."""
 
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.dtypes import BY_ONNX_NAME
 from sparkml_infer.model.variables import Label, Variable
 
 UNDECLARED = "undeclared"
+#: The start of the name of every node and tensor that this package adds.
+ADDED = "sparkml_infer/"
+
+# The opset from which each operator takes its axes as an input and not as an attribute.
+_AXES_ARE_INPUT_FROM = {"ReduceSum": 13, "Unsqueeze": 13}
+_OTHER_REDUCTIONS_FROM = 18
+_POST_TRANSFORMS = dict(enumerate(("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")))
 
 
 def read_graph(bundle: ModelBundle) -> onnx.ModelProto:
     """A fresh copy of the bundle's graph. External weights stay on disk."""
     return onnx.load_model(bundle.graph_path, load_external_data=False)
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -78,6 +92,13 @@ def class_labels(node: onnx.NodeProto) -> tuple[Label, ...]:
     )
 
 
+def post_transform(node: onnx.NodeProto) -> str:
+    """What a model operator does to its scores. TreeEnsemble numbers what the others name."""
+    found = [helper.get_attribute_value(a) for a in node.attribute if a.name == "post_transform"]
+    value = next(iter(found), 0)
+    return str(value.decode() if isinstance(value, bytes) else _POST_TRANSFORMS.get(value))
+
+
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """The inputs that a caller must feed: a weight may be listed as an input too."""
     weights = {tensor.name for tensor in graph.initializer}
@@ -116,3 +137,31 @@ def _type_name(declared: onnx.TypeProto) -> str:
 def _element_name(code: int) -> str:
     names = {value: name.lower() for name, value in onnx.TensorProto.DataType.items()}
     return str(names.get(code, f"element type {code}"))
+
+
+class Nodes:
+    """Adds nodes in the model's own opset, which cannot be changed without risk."""
+
+    def __init__(self, model: onnx.ModelProto, position: int | None = None) -> None:
+        """They go before the node at `position`, or else at the end."""
+        self._graph = model.graph
+        self._position = len(model.graph.node) if position is None else position
+        standard = [o.version for o in model.opset_import if o.domain in ("", "ai.onnx")]
+        self._opset = max(standard, default=13)
+        if not standard:
+            model.opset_import.append(helper.make_opsetid("", self._opset))
+
+    def add(self, operator: str, *inputs: str, output: str | None = None, **settings: Any) -> str:
+        name = f"{ADDED}{operator}_{self._position}_{len(self._graph.node)}"
+        node = helper.make_node(operator, inputs, [output or name], name, **settings)
+        self._graph.node.insert(self._position, node)
+        self._position += 1
+        return output or name
+
+    def constant(self, value: Any, dtype: type = np.float32) -> str:
+        return self.add("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
+
+    def along(self, operator: str, tensor: str, axes: list[int], **settings: Any) -> str:
+        if self._opset >= _AXES_ARE_INPUT_FROM.get(operator, _OTHER_REDUCTIONS_FROM):
+            return self.add(operator, tensor, self.constant(axes, np.int64), **settings)
+        return self.add(operator, tensor, axes=axes, **settings)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array
+from sparkml_infer.errors import ModelError
 from sparkml_infer.model.behaviour import OutputLayout
 from sparkml_infer.model.sequences import find_sequence_layout
-from sparkml_infer.model.trials import Trials, stretched_length
+from sparkml_infer.model.trials import Trials, close, is_unchanged, stretched_length
 from sparkml_infer.model.variables import RowShape, Variable, is_sequence, tensor_dtype
 
 
@@ -32,7 +33,14 @@ class Evidence:
 def stated_layout(output: Variable, shape: RowShape, evidence: Evidence) -> OutputLayout:
     """For an output whose row shape the user gave."""
     dtype = tensor_dtype(_typed(output, evidence))
-    layout = OutputLayout(output.name, dtype, shape, usual_shape=_if_fixed(shape), stated=True)
+    grows = (
+        axis
+        for axis in range(len(shape) + 1)
+        if all(evidence.proven_size(output.name, rows, axis) == rows for rows in (2, 3))
+    )
+    layout = OutputLayout(
+        output.name, dtype, shape, next(grows, 0), usual_shape=_if_fixed(shape), stated=True
+    )
     return replace(layout, follows=_declared_followed_axes(output, layout, evidence.inputs))
 
 
@@ -47,6 +55,8 @@ def find_layout(output: Variable, evidence: Evidence) -> OutputLayout:
         layout = _declared_layout(output, evidence)
     elif evidence.fixed_batch_size is None:
         layout = _growing_layout(output, evidence)
+    elif evidence.fixed_batch_size > 1 and (axes := evidence.trials.unmixed_axes(output.name)):
+        layout = _with_batch_axis(output, evidence, axes[0])
     elif seen[evidence.fixed_batch_size].shape[:1] == (evidence.fixed_batch_size,):
         layout = _with_batch_axis(output, evidence, 0)
     else:
@@ -103,20 +113,22 @@ def _is_folded_row_by_row(seen: Mapping[int, Array]) -> bool:
 
 
 def depends_on_neighbours(layout: OutputLayout, evidence: Evidence) -> bool:
-    """Only floats are compared, since a label may flip on a rounding error."""
-    seen = evidence.seen(layout.name)
-    is_plain = type(layout) is OutputLayout and not (layout.mixes_rows or layout.stated)
-    if not (is_plain and layout.dtype.kind == "f" and {2, 3} <= set(seen)):
+    """Whether a row's results changed with the values of the other rows, or with their number."""
+    seen, trials = evidence.seen(layout.name), evidence.trials
+    if layout.mixes_rows or layout.stated or not seen:
         return False
-    of_two, of_three = (layout.by_row(seen[rows], rows)[0] for rows in (2, 3))
-    return not close(of_two, of_three, 0.05)
-
-
-def close(first: Array, second: Array, tolerance: float) -> bool:
-    if first.dtype.kind != "f":
-        return bool(np.array_equal(first, second))
-    scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))
-    return bool(np.allclose(first, second, rtol=0, atol=tolerance * scale + 1e-6, equal_nan=True))
+    rows = max(seen)
+    try:
+        usual = layout.by_row(seen[rows], rows)
+        for kept, run in trials.among_others:
+            if not is_unchanged(usual[kept], layout.by_row(run[layout.name], rows)[kept]):
+                return True
+        fewer = [layout.by_row(seen[count], count)[0] for count in seen if count < rows]
+    except ModelError:  # Workers refuse such a batch, with the cause.
+        return False
+    # Another batch size rounds differently, which may flip a label, so only floats are compared.
+    is_plain = type(layout) is OutputLayout and layout.dtype.kind == "f"
+    return is_plain and not all(close(np.ravel(usual[0]), np.ravel(row), 0.05) for row in fewer)
 
 
 def _declared_layout(output: Variable, evidence: Evidence) -> OutputLayout:

@@ -1,5 +1,7 @@
 """Turning bytes into a graph, or saying what they are instead."""
 
+import functools
+
 import onnx
 import onnxruntime
 from google.protobuf.message import DecodeError
@@ -47,13 +49,13 @@ def parse_model(data: bytes, origin: str) -> onnx.ModelProto:
 
 def _check_versions(model: onnx.ModelProto, origin: str) -> None:
     runtime = f"ONNX Runtime {onnxruntime.__version__}"
-    if refusal := _refusal(model.ir_version, helper.make_opsetid("", 13)):
+    if refusal := _refusal(model.ir_version, "", 13):
         raise ModelError(
             f"The model {origin} has IR version {model.ir_version}, which is too new for "
             f"{runtime}. Upgrade the runtime, or export with a lower ir_version. ({refusal})"
         )
     for opset in model.opset_import:
-        if refusal := _refusal(model.ir_version, opset):
+        if refusal := _refusal(model.ir_version, opset.domain, opset.version):
             raise ModelError(
                 f"The model {origin} uses opset {opset.version} of {opset.domain or 'ai.onnx'}, "
                 f"which is too new for {runtime}. Upgrade the runtime, or export with a lower "
@@ -61,10 +63,12 @@ def _check_versions(model: onnx.ModelProto, origin: str) -> None:
             )
 
 
-def _refusal(ir_version: int, opset: onnx.OperatorSetIdProto) -> str | None:
+@functools.lru_cache(maxsize=128)
+def _refusal(ir_version: int, domain: str, version: int) -> str | None:
     """Offer the runtime an empty graph, since it has no call that tells its newest versions."""
     value = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1])
     graph = helper.make_graph([], "versions", [value], [value])
+    opset = helper.make_opsetid(domain, version)
     empty = helper.make_model(graph, ir_version=ir_version, opset_imports=[opset])
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4

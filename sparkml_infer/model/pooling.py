@@ -2,25 +2,20 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.bundling import bundle_graph
-from sparkml_infer.model.graph import read_graph
+from sparkml_infer.model.graph import ADDED, Nodes, read_graph
 from sparkml_infer.model.variables import RowShape, Variable
 
-_ADDED = "sparkml_infer/"
 #: What is pooled, and the result. Both are float32.
-HIDDEN, EMBEDDING = f"{_ADDED}hidden", f"{_ADDED}embedding"
+HIDDEN, EMBEDDING = f"{ADDED}hidden", f"{ADDED}embedding"
 
 _SMALLEST_NORM = 1e-12
-# The opset from which each operator takes its axes as an input and not as an attribute.
-_AXES_ARE_INPUT_FROM = {"ReduceSum": 13, "Unsqueeze": 13}
-_OTHER_REDUCTIONS_FROM = 18
 
 
 @dataclass(frozen=True)
@@ -34,9 +29,13 @@ class Pooling:
     #: The input that is 0 for padding. It is added to the model if it has none.
     mask: Variable | None
     normalizes: bool
+    #: How many values to keep from the start of a finished embedding, if not all.
+    kept: int | None = None
 
     @property
     def result_shape(self) -> RowShape:
+        if self.kept:
+            return (self.kept,)
         if self.mode != "none":
             return tuple(size for a, size in enumerate(self.row_shape) if a not in self.axes)
         return self.row_shape if len(self.axes) == 1 else (None,)
@@ -51,10 +50,12 @@ def add_pooling(bundle: ModelBundle, pooling: Pooling) -> ModelBundle:
             pooling.mask.name, TensorProto.INT64, pooling.mask.shape
         )
         model.graph.input.append(mask)
-    nodes = _Nodes(model)
     cast = helper.make_node("Cast", [pooling.tensor], [HIDDEN], HIDDEN, to=TensorProto.FLOAT)
     model.graph.node.append(cast)
+    nodes = Nodes(model)
     result = _pooled(nodes, HIDDEN, pooling)
+    if pooling.kept:
+        result = nodes.add("Gather", result, nodes.constant(range(pooling.kept), np.int64), axis=1)
     if pooling.normalizes:
         norm = nodes.along("ReduceL2", result, [len(pooling.result_shape)])
         result = nodes.add("Div", result, nodes.add("Max", norm, nodes.constant(_SMALLEST_NORM)))
@@ -66,34 +67,12 @@ def add_pooling(bundle: ModelBundle, pooling: Pooling) -> ModelBundle:
 
 def pooling_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """Those that make EMBEDDING of HIDDEN."""
-    return [node for node in graph.node if node.name.startswith(_ADDED) and node.name != HIDDEN]
+    names = [node.name for node in graph.node]
+    after = graph.node[names.index(HIDDEN) + 1 :] if HIDDEN in names else []
+    return [node for node in after if node.name.startswith(ADDED)]
 
 
-class _Nodes:
-    """Appends nodes in the model's own opset, which cannot be changed without risk."""
-
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self._graph = model.graph
-        standard = [o.version for o in model.opset_import if o.domain in ("", "ai.onnx")]
-        self._opset = max(standard, default=13)
-        if not standard:
-            model.opset_import.append(helper.make_opsetid("", self._opset))
-
-    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{_ADDED}{operator}_{len(self._graph.node)}"
-        self._graph.node.append(helper.make_node(operator, inputs, [name], name, **attributes))
-        return name
-
-    def constant(self, value: Any, dtype: type = np.float32) -> str:
-        return self.add("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
-
-    def along(self, operator: str, tensor: str, axes: list[int], **attributes: Any) -> str:
-        if self._opset >= _AXES_ARE_INPUT_FROM.get(operator, _OTHER_REDUCTIONS_FROM):
-            return self.add(operator, tensor, self.constant(axes, np.int64), **attributes)
-        return self.add(operator, tensor, axes=axes, **attributes)
-
-
-def _pooled(nodes: _Nodes, hidden: str, pooling: Pooling) -> str:
+def _pooled(nodes: Nodes, hidden: str, pooling: Pooling) -> str:
     axes = [axis + 1 for axis in pooling.axes]
     if pooling.mode == "none":
         return hidden if len(axes) == 1 else nodes.add("Flatten", hidden, axis=1)

@@ -1,10 +1,13 @@
 """Learning a model's behaviour on the driver, since exporters' declared shapes are often untrue."""
 
+import contextlib
 import functools
 import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.errors import ModelError, UnknownOperatorError, listing
@@ -13,7 +16,16 @@ from sparkml_infer.model.behaviour import Behaviour, OutputLayout, RowCost
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.graph import UNDECLARED, read_graph
 from sparkml_infer.model.layouts import Evidence, depends_on_neighbours, find_layout, stated_layout
-from sparkml_infer.model.trials import Trials, load_for_trials, run_trials, sample_shape
+from sparkml_infer.model.loaded import LoadedModel
+from sparkml_infer.model.trials import (
+    Domain,
+    Run,
+    Trials,
+    load_for_trials,
+    run_samples,
+    run_trials,
+    sample_shape,
+)
 from sparkml_infer.model.variables import (
     RowShape,
     Variable,
@@ -25,6 +37,8 @@ from sparkml_infer.model.variables import (
 logger = logging.getLogger(__name__)
 
 _DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul"}
+# A heavy model gets few sample rows. Its weight is its bytes times the values in a row.
+_MANY_SAMPLES, _FEW_SAMPLES, _HEAVY = 48, 4, 10**9
 
 
 @dataclass(frozen=True)
@@ -45,20 +59,26 @@ def probe(
     *,
     padded: bool,
     warns: bool = True,
+    sampled: bool = False,
 ) -> Behaviour:
     """How the model treats rows of `row_shapes`, one for each input.
 
-    `padded` also learns what padding does to the outputs. If the user stated the shape of every
-    output, the model is not run.
+    `padded` also learns what padding does to the outputs, and `sampled` what values they hold. If
+    the user stated the shape of every output, the model is not run.
     """
     stated = dict(stated_shapes)
     for output in bundle.outputs:
         if str(output.dtype) != UNDECLARED:
             element_dtype(output)  # Refused here, since numpy could not carry it out of a trial.
     declared_size = fixed_batch_size(bundle.inputs)
-    trials = Trials()
-    if any(output.name not in stated for output in bundle.outputs):
-        trials = _trials(bundle, row_shapes, declared_size, loading, padded)
+    model = read_graph(bundle)
+    input_names = {variable.name for variable in bundle.inputs}
+    table_sizes = analysis.table_sizes(model.graph, input_names)
+    domain = Domain(table_sizes, analysis.is_fragile(model.graph, bundle.inputs))
+    trials, is_stated = Trials(), all(output.name in stated for output in bundle.outputs)
+    if loaded := None if is_stated else _load(bundle, loading):
+        counts = [declared_size] if declared_size else [1, 2, 3]
+        trials = run_trials(loaded, row_shapes, counts, padded, domain)
     size, warn = declared_size, logger.warning if warns else logger.debug
     if declared_size is None and set(trials.by_rows) == {1}:
         warn(
@@ -69,9 +89,7 @@ def probe(
     elif declared_size is None and not {2, 3} <= set(trials.by_rows):
         trials = Trials()
 
-    model = read_graph(bundle)
-    input_names = {variable.name for variable in bundle.inputs}
-    table_sizes = analysis.table_sizes(model.graph, input_names)
+    rounded = frozenset(analysis.rounded_for_trees(model.graph))
     if analysis.has_targets_without_trees(model.graph):
         warn(
             "Some of the model's targets have no trees, so the export is probably wrong, as "
@@ -97,31 +115,47 @@ def probe(
     }
     if size != 1 and warns:
         _warn_if_neighbours_matter(bundle, layouts, evidence)
+    positive: list[tuple[int, Run]] = []
+    signed: list[tuple[int, Run]] = []
+    if sampled and loaded and trials.by_rows:
+        is_heavy = bundle.size * sum(map(math.prod, samples)) > _HEAVY
+        count = _FEW_SAMPLES if is_heavy else _MANY_SAMPLES
+        positive, signed = (
+            run_samples(loaded, samples, count, size, domain, signed=each) for each in (False, True)
+        )
+        positive.append(max(trials.by_rows.items()))
     return Behaviour(
         outputs=layouts,
         fixed_batch_size=size,
         fails_on_one_row=size is None and set(trials.by_rows) == {2, 3},
         cost=_row_cost(bundle.inputs, samples, inner, trials),
         table_sizes=table_sizes,
+        rounded_for_trees=rounded,
+        samples=_by_row(positive, layouts),
+        signed_samples=_by_row(signed, layouts),
     )
 
 
-def _trials(
-    bundle: ModelBundle,
-    row_shapes: Sequence[RowShape],
-    declared_size: int | None,
-    loading: Loading,
-    padded: bool,
-) -> Trials:
+def _load(bundle: ModelBundle, loading: Loading) -> LoadedModel | None:
     try:
-        model = load_for_trials(bundle, loading.custom_ops)
+        return load_for_trials(bundle, loading.custom_ops)
     except ModelError as error:
         needs_library = isinstance(error, UnknownOperatorError)
         if not (loading.lacks_libraries or (loading.on_gpu and not needs_library)):
             raise
         logger.info("The driver cannot run the model, so its declared shapes stand. %s", error)
-        return Trials()
-    return run_trials(model, row_shapes, [declared_size] if declared_size else [1, 2, 3], padded)
+        return None
+
+
+def _by_row(
+    runs: Sequence[tuple[int, Run]], layouts: Mapping[str, OutputLayout]
+) -> dict[str, Array]:
+    """The outputs that have the same shape for every row."""
+    joined = {}
+    for name, layout in layouts.items():
+        with contextlib.suppress(ModelError, ValueError):
+            joined[name] = np.concatenate([layout.by_row(run[name], rows) for rows, run in runs])
+    return joined
 
 
 def _warn_if_neighbours_matter(
@@ -133,10 +167,12 @@ def _warn_if_neighbours_matter(
         cause = f"The output {listing(mixed)} mixes rows or is random"
     else:
         return
+    fix = "Export it with a dynamic batch axis and set" if evidence.fixed_batch_size else "Set"
     logger.warning(
         "%s, so a row's results depend on the batch that it is in. "
-        "Set batchSize=1 to score each row alone.",
+        "%s batchSize=1 to score each row alone.",
         cause,
+        fix,
     )
 
 

@@ -25,7 +25,7 @@ _NO_MEMORY = re.compile(
 _REFUSED_VALUES = {"InvalidArgument", "Fail", "RuntimeException"}
 _FREE_UP = "Run fewer tasks on it at once, or use a smaller model or input."
 _NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*?\.onnx failed:"
     r"|\S+\.(cc|h|cu|cuh):\d+ (\w+ )?([^()]{0,200}\(.*?\)( const)?( \[with .*?\])? )?"
 )
 

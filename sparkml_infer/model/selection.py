@@ -12,6 +12,7 @@ from sparkml_infer.model import analysis
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.bundling import bundle_graph
 from sparkml_infer.model.graph import all_nodes, class_labels, names_read, read_graph, upstream
+from sparkml_infer.model.repairs import repaired
 from sparkml_infer.model.variables import Label
 
 
@@ -31,6 +32,7 @@ def inner_tensors(bundle: ModelBundle) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=128)
 def select(bundle: ModelBundle, wanted: frozenset[str], locale: str | None) -> Selection:
     """`wanted` names outputs or inner tensors. Whatever they do not need is dropped, inputs too."""
+    bundle = repaired(bundle)
     model = read_graph(bundle)
     map_keys = _cut_zip_maps(model)
     edited = _set_outputs(model, wanted, bundle)
@@ -47,7 +49,9 @@ def _cut_zip_maps(model: onnx.ModelProto) -> dict[str, tuple[Label, ...]]:
     for node in model.graph.node:
         if node.op_type == "ZipMap":
             keys[node.output[0]] = class_labels(node)
-            node.CopyFrom(helper.make_node("Identity", node.input, node.output, node.name))
+            # skl2onnx feeds it doubles too, though a map holds only floats.
+            cast = helper.make_node("Cast", node.input, node.output, to=onnx.TensorProto.FLOAT)
+            node.CopyFrom(cast)
         elif node.op_type == "Identity" and node.input[0] in keys:
             keys[node.output[0]] = keys[node.input[0]]
     for info in (*model.graph.output, *model.graph.value_info):

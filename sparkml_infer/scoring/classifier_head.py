@@ -16,7 +16,8 @@ from sparkml_infer.model.dtypes import DOUBLE, STRING
 from sparkml_infer.model.variables import Label
 from sparkml_infer.scoring.heads import Padding, ResultColumn, as_matrix
 
-_ROUNDING = 1e-3
+#: How far a probability may stray. Quantised ones are off by up to a step of 1/255.
+ROUNDING = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,32 @@ class Classes:
 
 
 @dataclass(frozen=True)
+class Scores:
+    """Where a row's scores lie: in one output, or side by side in several."""
+
+    layouts: tuple[OutputLayout, ...]
+    sizes: tuple[int, ...]
+    #: Each label of several has two scores, and the second is that of its presence.
+    paired: bool = False
+
+    @property
+    def width(self) -> int:
+        """One score is that of the second of two classes."""
+        return sum(self.sizes) // (2 if self.paired else 1)
+
+    def read(self, tensors: Mapping[str, Array]) -> Array:
+        pairs = zip(self.layouts, self.sizes, strict=True)
+        first, *others = (as_matrix(tensors[each.name], each, size) for each, size in pairs)
+        joined = np.hstack([first, *others]) if others else first
+        return (joined[:, 1::2] if self.paired else joined).astype(DOUBLE)
+
+
+@dataclass(frozen=True)
 class ClassifierHead:
     label: OutputLayout | None
-    scores: OutputLayout | None
-    #: Scores in a row. One score is that of the second of two classes.
-    width: int
+    scores: Scores | None
+    #: The logits or margins, where the model gives them beside its probabilities.
+    raw: Scores | None
     #: The runtime gives a binary SVM's margins with the chosen class lowest.
     negated: bool
     #: "probabilities", "softmax", "sigmoid" or "margin".
@@ -46,10 +68,12 @@ class ClassifierHead:
     top_k: int | None
     #: {"prediction", "probability", "raw", "label" and "top": column, or "" for none}
     names: Mapping[str, str]
+    reading: Mapping[str, str]
 
     @property
     def layouts(self) -> list[OutputLayout]:
-        return [layout for layout in (self.label, self.scores) if layout is not None]
+        of_scores = [layout for each in (self.scores, self.raw) if each for layout in each.layouts]
+        return [self.label, *of_scores] if self.label else of_scores
 
     @property
     def fields(self) -> dict[str, Field]:
@@ -66,10 +90,10 @@ class ClassifierHead:
 
     @property
     def columns(self) -> list[ResultColumn]:
-        names, size = self.names, max(self.width, 2)
-        made = []
+        names, made = self.names, []
         if self.scores is not None:
-            raw = "probability" if self.score_type == "probabilities" else "raw"
+            size = max(self.scores.width, 2)
+            raw = "probability" if self.score_type == "probabilities" and not self.raw else "raw"
             made.append(ResultColumn(names["raw"], (raw,), "vector", size))
             if self.score_type != "margin":
                 made.append(ResultColumn(names["probability"], ("probability",), "vector", size))
@@ -88,7 +112,9 @@ class ClassifierHead:
         results: dict[str, Nested] = {}
         ranked = None
         if self.scores is not None:
-            raw, ranked = self._raw_and_ranked(tensors[self.scores.name], self.scores)
+            raw, ranked = self._raw_and_ranked(tensors, self.scores)
+            if self.raw is not None:
+                raw = self._in_class_order(_for_each_class(self.raw.read(tensors), total=0))
             results = {"raw": Nested.of_tensor(raw), "probability": Nested.of_tensor(ranked)}
             if self.top_k:
                 best = np.argsort(-ranked, axis=1, kind="stable")[:, : self.top_k]
@@ -113,16 +139,15 @@ class ClassifierHead:
         shown = self.classes.shown
         return np.array(shown, STRING if isinstance(shown[0], str) else None)
 
-    def _raw_and_ranked(self, tensor: Array, layout: OutputLayout) -> tuple[Array, Array]:
+    def _raw_and_ranked(self, tensors: Mapping[str, Array], scores: Scores) -> tuple[Array, Array]:
         """The scores in the order of the classes, and the probabilities, if they give any."""
-        raw = as_matrix(tensor, layout, self.width).astype(DOUBLE)
-        if self.score_type == "probabilities" and (abs(raw - 0.5) > 0.5 + _ROUNDING).any():
+        raw, layout = scores.read(tensors), scores.layouts[0]
+        if self.score_type == "probabilities" and (abs(raw - 0.5) > 0.5 + ROUNDING).any():
             raise ModelError(
                 f"The output {layout.name!r} was taken for probabilities, but ranges from "
                 f"{np.nanmin(raw):g} to {np.nanmax(raw):g}. Set scoreType to what it holds."
             )
-        if self.width == 1:
-            raw = np.hstack([1 - raw if self.score_type == "probabilities" else -raw, raw])
+        raw = _for_each_class(raw, total=int(self.score_type == "probabilities"))
         raw = self._in_class_order(-raw if self.negated else raw)
         with np.errstate(over="ignore", invalid="ignore"):
             if self.score_type == "sigmoid":
@@ -166,6 +191,13 @@ class ClassifierHead:
                 "so the model is not multi-label. Take its outputs with OnnxTransformer."
             )
         return self._in_class_order(flags).astype(bool)
+
+
+def _for_each_class(scores: Array, total: int) -> Array:
+    """A single score is that of the second class, and the first gets what is left of `total`."""
+    if scores.shape[1] > 1:
+        return scores
+    return np.hstack([total - scores if total else -scores, scores])
 
 
 def _comparable(scores: Array | None) -> Array:

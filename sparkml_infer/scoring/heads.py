@@ -38,6 +38,10 @@ class Head(Protocol):
     def columns(self) -> Sequence[ResultColumn]:
         """What Spark makes of that."""
 
+    @property
+    def reading(self) -> Mapping[str, str]:
+        """What was decided about the outputs and why, by topic, for a description."""
+
     def finish(self, tensors: Mapping[str, Array], padding: Padding) -> Mapping[str, Nested]:
         """The fields for one run. `tensors` holds each output by name, with one entry a row."""
 

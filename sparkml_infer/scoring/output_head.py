@@ -36,6 +36,10 @@ class OutputHead:
         form: Final = "vector" if self.format == "vector" else "plain"
         return [ResultColumn(self.column, ("output",), form, self._size)]
 
+    @property
+    def reading(self) -> dict[str, str]:
+        return {}
+
     def finish(self, tensors: Mapping[str, Array], padding: Padding) -> dict[str, Nested]:
         nested = self._nested(tensors[self.layout.name], padding)
         return {"output": nested if self.format == "nested" else nested.flattened()}

@@ -11,6 +11,7 @@ from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.devices import Device
 from sparkml_infer.model.options import RuntimeOptions
 from sparkml_infer.scoring.heads import Head
+from sparkml_infer.scoring.rounding import Rounding
 
 REASON_FIELD = "reason"
 #: The index of the GPU that a row went to, or ON_CPU.
@@ -42,6 +43,7 @@ class ScoringPlan:
     gives_device: bool
     #: Batches between speed lines, or 0 for none.
     log_every: int
+    rounding: Rounding
 
     @property
     def has_tokens(self) -> bool:

@@ -17,6 +17,7 @@ class RegressorHead:
     layout: OutputLayout
     column: str
     targets: int
+    reading: Mapping[str, str]
 
     @property
     def layouts(self) -> list[OutputLayout]:

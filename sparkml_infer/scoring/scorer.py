@@ -36,6 +36,7 @@ class Scorer:
         self._model = cached_model(plan.bundle, plan.device, plan.options)
         self._layouts = {layout.name: layout for head in plan.heads for layout in head.layouts}
         self._fields = plan.fields
+        self._batches = 0
         self.device = self._model.device
         self.observers: list[Observer] = []
         self.model_nanoseconds = 0
@@ -49,6 +50,9 @@ class Scorer:
     def score(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """The results for `batch`, a row for each row and in order, in one piece or several."""
         truncated = 0
+        self._batches += 1
+        if self._batches.bit_count() == 1:  # Batches 1, 2, 4, 8 and so on cost next to nothing.
+            self._plan.rounding.warn_of_merged_values(batch)
         for feed in load_feeds(batch, self._plan, self.device):
             self._raise_if_asked(feed)
             for window in feed.windows():

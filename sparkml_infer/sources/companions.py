@@ -15,9 +15,23 @@ def pin_companions(files: Files, folder: PurePath) -> dict[str, Path]:
         return found and store.put_file(found, ".json")
 
     companions = {name: path for name in configs.NAMES if (path := pinned(name))}
-    if configs.SENTENCE_POOLING not in companions and configs.TOKENIZER in companions:
-        for kind, inner in configs.Configs(companions).sentence_modules():
-            is_inside = PurePath(inner).parts == (inner,) and inner != ".."
-            if kind == "Pooling" and is_inside and (path := pinned(f"{inner}/config.json")):
-                companions[configs.SENTENCE_POOLING] = path
+    if configs.TOKENIZER not in companions:
+        return companions
+    folders = {
+        kind: inner
+        for kind, inner in configs.Configs(companions).sentence_modules()
+        if PurePath(inner).parts == (inner,) and inner != ".."
+    }
+    elsewhere = {
+        configs.SENTENCE_POOLING: [f"{folders['Pooling']}/config.json"]
+        if "Pooling" in folders
+        else [],
+        configs.SENTENCE_TEXT: list(configs.OLD_SENTENCE_TEXTS),
+    }
+    if "Transformer" in folders:
+        names = (configs.SENTENCE_TEXT, *configs.OLD_SENTENCE_TEXTS)
+        elsewhere[configs.SENTENCE_TEXT] = [f"{folders['Transformer']}/{name}" for name in names]
+    for name, others in elsewhere.items():
+        if name not in companions and (path := next(filter(None, map(pinned, others)), None)):
+            companions[name] = path
     return companions

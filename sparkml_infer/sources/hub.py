@@ -55,7 +55,7 @@ class HubFiles:
     def _download_configs(self, revision: str) -> Path:
         """This also settles the commit, and records it in the cache for use offline."""
         folders = [self.path / "onnx", self.path, *self.path.parents]
-        names = [*configs.NAMES, "*Pooling/config.json"]
+        names = [*configs.NAMES, "*Pooling/config.json", "*sentence_*_config.json"]
         patterns = [str(folder / name).lstrip("/") for folder in folders for name in names]
         try:
             folder = self._hub.snapshot_download(

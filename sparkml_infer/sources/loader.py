@@ -5,6 +5,7 @@ from sparkml_infer.model.cache import cached_model
 from sparkml_infer.model.devices import Device
 from sparkml_infer.model.loaded import LoadedModel
 from sparkml_infer.model.options import RuntimeOptions
+from sparkml_infer.model.repairs import repaired
 from sparkml_infer.sources.pinning import ModelSource, pin_model
 
 
@@ -16,7 +17,7 @@ def load_model(
     Equal content on the same device shares one session. `num_threads` defaults to every core.
     """
     device = Device.parse(device)
-    return cached_model(pin_model(source).bundle, device, RuntimeOptions(num_threads))
+    return cached_model(repaired(pin_model(source).bundle), device, RuntimeOptions(num_threads))
 
 
 def load_model_from_bytes(

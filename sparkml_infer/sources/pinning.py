@@ -74,9 +74,7 @@ def _pin_path(files: Files, path: PurePath, origin: str, limits: Limits) -> Mode
 
     def fetch_weights(location: str) -> Path:
         weights = _fetch(files, _inside(path.parent, location, origin), origin)
-        # A hub's cache keeps the graph and its weights as links into one other folder.
-        homes = (graph.parent.resolve(), graph.resolve().parent)
-        if not any(weights.resolve().is_relative_to(home) for home in homes):
+        if not any(weights.resolve().is_relative_to(home) for home in _homes_of(graph)):
             raise _outside(location, origin)
         sizes.append(weights.stat().st_size)
         limits.check_model(sum(sizes), origin)
@@ -84,6 +82,20 @@ def _pin_path(files: Files, path: PurePath, origin: str, limits: Limits) -> Mode
 
     bundle = bundle_file(graph.read_bytes(), origin, fetch_weights)
     return make_reference(origin, bundle, pin_companions(files, path.parent), signature)
+
+
+def _homes_of(graph: Path) -> list[Path]:
+    """The folders that links to a graph's weights may lead into.
+
+    A hub's cache links a snapshot's files to the blobs of its repository, and the large ones on to
+    blobs that all repositories share.
+    """
+    folder = graph.parent.resolve()
+    homes = [folder, graph.resolve().parent]
+    for snapshots in folder.parents:
+        if snapshots.name == "snapshots" and snapshots.parent.name.startswith("models--"):
+            homes += [snapshots.parent / "blobs", snapshots.parent.parent / "blobs"]
+    return homes
 
 
 def _graph_in_folder(files: Files, folder: PurePath, names: list[str], origin: str) -> str:

@@ -25,21 +25,29 @@ def pin_tokenizer(source: Any) -> TokenizerReference:
             f"tokenizer must be a {configs.TOKENIZER}, its folder, a URI or a Tokenizer, not a "
             f"{type(source).__name__}."
         )
-    beside = (configs.TOKENIZER_SETTINGS, configs.SENTENCE_TEXT)
+    beside = (*configs.BESIDE_TOKENIZER, configs.SENTENCE_TEXT)
     return make_tokenizer_reference(*_pin(os.fspath(source), configs.TOKENIZER, beside))
 
 
 def pin_image_config(source: Any) -> dict[str, Any]:
     """The settings themselves, as plain JSON values."""
     if isinstance(source, str | os.PathLike):
-        _, files = _pin(os.fspath(source), configs.PREPROCESSOR)
-        return configs.Configs(files).read(configs.PREPROCESSOR)
+        source = _read_image_config(os.fspath(source))
     if isinstance(source, Mapping):
         try:
-            return dict(json.loads(json.dumps(dict(source), default=lambda value: value.tolist())))
-        except (AttributeError, TypeError):
+            settings = dict(source.get("image_processor", source))
+            return dict(json.loads(json.dumps(settings, default=lambda value: value.tolist())))
+        except (AttributeError, TypeError, ValueError):
             pass
     raise ParamError(f"imageConfig must be a dict of JSON values, or a {configs.PREPROCESSOR}.")
+
+
+def _read_image_config(location: str) -> dict[str, Any]:
+    with open_location(location) as (files, path, _):
+        whole = files.fetch(path / configs.PROCESSOR) if files.names(path) is not None else None
+        if whole and (nested := configs.Configs({configs.PROCESSOR: whole}).image_settings()):
+            return nested
+    return configs.Configs(_pin(location, configs.PREPROCESSOR)[1]).read(configs.PREPROCESSOR)
 
 
 def _pin(location: str, name: str, beside: tuple[str, ...] = ()) -> tuple[str, dict[str, Path]]:

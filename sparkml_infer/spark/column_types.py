@@ -69,3 +69,9 @@ def column_form(field: T.StructField, variable: Variable) -> ColumnForm:
             f"takes {expected}. Cast the column, or choose another.{hint}"
         )
     return form
+
+
+def may_be_rounded(data_type: T.DataType) -> bool:
+    """Whether it holds numbers, of which float32 cannot hold all."""
+    wide = (T.DoubleType, T.DecimalType, T.LongType, T.IntegerType)
+    return is_vector(data_type) or isinstance(innermost(data_type)[0], wide)

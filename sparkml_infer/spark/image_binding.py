@@ -13,7 +13,8 @@ from sparkml_infer.spark.request import ScoringRequest
 
 def bind_image(request: ScoringRequest, raw: RawColumns) -> tuple[ImageEncoder, list[InputPlan]]:
     recipe, columns = _recipe(request, raw), (ColumnPlan(raw.names[0]),)
-    plans = [InputPlan(raw.lead, columns, recipe.row_shape)]
+    sizes = zip(row_shape(raw.lead) or recipe.row_shape, recipe.row_shape, strict=True)
+    plans = [InputPlan(raw.lead, columns, tuple(fixed or own for fixed, own in sizes))]
     for mask in raw.followers:
         sizes = zip(row_shape(mask) or (None, None), recipe.size, strict=True)
         plans.append(InputPlan(mask, columns, tuple(fixed or own for fixed, own in sizes)))
@@ -24,11 +25,14 @@ def bind_image(request: ScoringRequest, raw: RawColumns) -> tuple[ImageEncoder, 
 def _recipe(request: ScoringRequest, raw: RawColumns) -> Recipe:
     if request.image_config is not None:
         return read_recipe(request.image_config, None, raw.lead)
-    if configs.PREPROCESSOR not in request.configs:
+    settings = request.configs.image_settings()
+    if settings is None:
         raise SchemaError(
             f"Column {raw.names[0]!r} holds images, but no {configs.PREPROCESSOR} lies beside the "
             "model to say how they were prepared for it. Set imageConfig, such as {'size': 224, "
             "'image_mean': [0.485, 0.456, 0.406], 'image_std': [0.229, 0.224, 0.225]}."
         )
     model_type = request.configs.read(configs.MODEL).get("model_type")
-    return read_recipe(request.configs.read(configs.PREPROCESSOR), model_type, raw.lead)
+    sentence = request.configs.read(configs.SENTENCE_TEXT)
+    in_call = (sentence.get("processing_kwargs") or {}).get("image") or {}
+    return read_recipe(settings | in_call, model_type, raw.lead)

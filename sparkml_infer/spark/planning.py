@@ -7,6 +7,7 @@ from pathlib import Path
 from sparkml_infer.columns.input_plan import InputPlan
 from sparkml_infer.errors import ModelError, ParamError, listing
 from sparkml_infer.images.encoder import ImageEncoder
+from sparkml_infer.model.batch_axis import batch_first
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.options import CONVERTED, CPU_PROVIDER
@@ -14,7 +15,9 @@ from sparkml_infer.model.precision import convert
 from sparkml_infer.model.probe import Loading, probe
 from sparkml_infer.model.selection import Selection, select
 from sparkml_infer.scoring.plan import ScoringPlan
+from sparkml_infer.scoring.rounding import Rounding
 from sparkml_infer.spark.binding import Binding, bind
+from sparkml_infer.spark.column_types import may_be_rounded
 from sparkml_infer.spark.names import Columns
 from sparkml_infer.spark.request import Findings, ScoringRequest
 
@@ -29,6 +32,8 @@ class Study:
     bundle: ModelBundle
     binding: Binding
     behaviour: Behaviour
+    #: Where the model has its batch, if that is not the first axis.
+    batch_axis: str
 
 
 def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
@@ -40,7 +45,7 @@ def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
     for layout in behaviour.outputs.values():
         _check_is_per_row(layout, behaviour, batch_size)
 
-    heads = [wanted.make(behaviour.outputs) for wanted in request.heads]
+    heads = [wanted.make(behaviour) for wanted in request.heads]
     results = [column.name for head in heads for column in head.columns]
     columns.check_free([*results, request.error_column] if request.error_column else results)
 
@@ -59,6 +64,7 @@ def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
         gives_reasons=request.handle_invalid == "skip" or request.error_column is not None,
         gives_device=request.device_column is not None,
         log_every=request.log_every,
+        rounding=Rounding(_rounded_columns(binding, behaviour, columns), request.stage),
     )
 
 
@@ -69,6 +75,8 @@ def select_for(request: ScoringRequest) -> Selection:
 
 def study(request: ScoringRequest, columns: Columns | None, *, checks: bool) -> Study:
     selection = select_for(request)
+    fed = batch_first(selection.bundle, _loading(request).custom_ops)
+    selection = replace(selection, bundle=fed.bundle)
     binding = bind(request, selection.bundle, columns, checks=checks)
     rewrite = request.heads[0].rewrite
     behaviour = _probe(request, selection, binding)
@@ -77,23 +85,34 @@ def study(request: ScoringRequest, columns: Columns | None, *, checks: bool) -> 
         return study(rewrite(request, found), columns, checks=checks)
     if binding.text:
         behaviour = binding.text.refine(behaviour)
-    return Study(request, selection.bundle, binding, behaviour)
+    return Study(request, selection.bundle, binding, behaviour, fed.explanation)
 
 
-def _probe(request: ScoringRequest, selection: Selection, binding: Binding) -> Behaviour:
+def _loading(request: ScoringRequest) -> Loading:
     options = request.options
     libraries = tuple(path for path in options.custom_ops if Path(path).is_file())
-    loading = Loading(
+    return Loading(
         libraries,
         lacks_libraries=libraries != options.custom_ops
         or bool(set(options.providers) - {CPU_PROVIDER}),
         on_gpu=options.settle(request.device).kind == "cuda",
     )
+
+
+def _probe(request: ScoringRequest, selection: Selection, binding: Binding) -> Behaviour:
     shapes = tuple(each.known_shape for each in binding.inputs)
     stated = tuple(sorted(request.output_shapes.items()))
     # A request that is rewritten is probed again, and warned about then.
     padded, warns = _pads_dynamic_axis(binding), request.heads[0].rewrite is None
-    behaviour = probe(selection.bundle, shapes, stated, loading, padded=padded, warns=warns)
+    behaviour = probe(
+        selection.bundle,
+        shapes,
+        stated,
+        _loading(request),
+        padded=padded,
+        warns=warns,
+        sampled=any(head.needs_samples for head in request.heads),
+    )
     layouts = {
         name: replace(layout, map_keys=selection.map_keys.get(name))
         for name, layout in behaviour.outputs.items()
@@ -117,6 +136,13 @@ def _input_plans(
     if (binding.text is None or binding.text.may_be_padded()) and _padding_can_be_undone(behaviour):
         return tuple(plans)
     return tuple(replace(p, pad_value=None) if None in p.row_shape else p for p in plans)
+
+
+def _rounded_columns(binding: Binding, behaviour: Behaviour, columns: Columns) -> tuple[str, ...]:
+    plans = (each.plan for each in binding.inputs if each.plan.dtype.kind in "fiu")
+    fed = (plan for plan in plans if plan.variable.name in behaviour.rounded_for_trees)
+    names = dict.fromkeys(column.name for plan in fed for column in plan.columns)
+    return tuple(name for name in names if may_be_rounded(columns.get(name).dataType))
 
 
 def _check_params_apply(request: ScoringRequest, binding: Binding) -> None:

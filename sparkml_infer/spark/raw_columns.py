@@ -59,7 +59,9 @@ def find_images(
         return []
     named, found = _named(request, needed), []
     masks = [v for v in needed if v.name == PIXEL_MASK and len(leads) == 1]
-    has_config = request.image_config is not None or configs.PREPROCESSOR in request.configs
+    has_config = request.image_config is not None or any(
+        name in request.configs for name in (configs.PREPROCESSOR, configs.PROCESSOR)
+    )
     for lead in leads:
         names = _names_for(lead, request, named, columns)
         if len(names) == 1 and (

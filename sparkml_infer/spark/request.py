@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from sparkml_infer.columns.input_plan import InputPlan, Value
-from sparkml_infer.model.behaviour import OutputLayout
+from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.devices import Device
@@ -31,14 +31,18 @@ class Findings:
 class HeadRequest:
     #: The outputs or inner tensors that the head reads.
     tensors: Sequence[str]
-    #: Makes the head, once their layouts are known.
-    make: Callable[[Mapping[str, OutputLayout]], Head]
+    #: Makes the head, once the model has been probed.
+    make: Callable[[Behaviour], Head]
     #: For a first head that extends the graph: gives the request that replaces this one.
     rewrite: Callable[[ScoringRequest, Findings], ScoringRequest] | None = None
+    #: Whether `make` looks at the outputs' values for made-up rows.
+    needs_samples: bool = False
 
 
 @dataclass(frozen=True)
 class ScoringRequest:
+    #: The stage's uid.
+    stage: str
     bundle: ModelBundle
     device: Device
     options: RuntimeOptions

@@ -14,6 +14,7 @@ from sparkml_infer.spark.raw_columns import RawColumns
 from sparkml_infer.spark.request import ScoringRequest
 from sparkml_infer.text import roles, trials
 from sparkml_infer.text.encoder import WORKING_BYTES_PER_TOKEN, TextEncoder
+from sparkml_infer.text.overrides import effective_tokenizer
 from sparkml_infer.text.settings import TextSettings, read_settings
 from sparkml_infer.text.tokenizer import load_tokenizer
 
@@ -71,7 +72,7 @@ def bind_text(
             f"Column {listing(raw.names)} is string, but the input {raw.lead} takes numbers, and "
             f"no {configs.TOKENIZER} lies beside the model. Set tokenizer, or cast the column."
         )
-    path = request.configs.files[configs.TOKENIZER]
+    path = effective_tokenizer(request.configs)
     tokenizer = load_tokenizer(path)
     settings, template = read_settings(request.configs, tokenizer), tokenizer.template(len(columns))
     role_of = {v: roles.role_of(v) or roles.IDS for v in raw.variables}
@@ -98,7 +99,7 @@ def bind_text(
         max_length=max_length,
         keeps_end=settings.keeps_end,
         prompt=settings.prompt,
-        lowercases=settings.lowercases,
+        has_types=settings.has_types,
         limits=request.limits,
     )
     plans = [

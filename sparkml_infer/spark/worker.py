@@ -33,7 +33,11 @@ class TaskScorer:
 
     def __init__(self, setup: TaskSetup, folder: Path) -> None:
         self._setup = setup
-        self._plan = replace(setup.plan, bundle=replace(setup.plan.bundle, folder=folder))
+        self._plan = replace(
+            setup.plan,
+            bundle=replace(setup.plan.bundle, folder=folder),
+            rounding=replace(setup.plan.rounding, folder=None if setup.is_staged else folder),
+        )
         self.columns = setup.plan.columns
 
     def score(self, columns: list[pa.Array]) -> Iterator[pa.StructArray]:

@@ -279,6 +279,7 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
             for key, column in (self.getOutputs() or {}).items()
         ]
         return ScoringRequest(
+            stage=self.uid,
             bundle=bundle,
             device=Device.parse(self.getDevice()),
             options=RuntimeOptions(
@@ -317,8 +318,8 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
         )
 
     def _configs(self, model: ModelReference) -> Configs:
-        files, tokenizer = dict(model.companions), self.getTokenizer()
-        return Configs(files | dict(tokenizer.companions if tokenizer else {}))
+        own, tokenizer = Configs(model.companions), self.getTokenizer()
+        return own.with_tokenizer(tokenizer.companions) if tokenizer else own
 
     def _require_at_most_one(self, *names: str) -> None:
         given = [name for name in names if self.isSet(name) and self.getOrDefault(name) is not None]

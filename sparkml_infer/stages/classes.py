@@ -1,17 +1,19 @@
 """Deciding what a classifier's outputs mean, from its graph, its config and the Params."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sparkml_infer.errors import ModelError, ParamError, listing
 from sparkml_infer.model import configs
-from sparkml_infer.model.behaviour import OutputLayout
-from sparkml_infer.model.classifiers import ClassifierGraph
+from sparkml_infer.model.behaviour import Behaviour, OutputLayout
+from sparkml_infer.model.classifiers import Choice, ClassifierGraph
 from sparkml_infer.model.dtypes import STRING
 from sparkml_infer.model.variables import Label
-from sparkml_infer.scoring.classifier_head import Classes, ClassifierHead
+from sparkml_infer.scoring.classifier_head import Classes, ClassifierHead, Scores
 from sparkml_infer.sources.reference import ModelReference
-from sparkml_infer.stages.outputs import values_per_row
+from sparkml_infer.stages.outputs import explain_choice, values_per_row
+from sparkml_infer.stages.trial_results import Seen, runs_against
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class ClassifierConfig:
 
 @dataclass(frozen=True)
 class ClassifierSettings:
+    chosen_output: str | None
     classes: Sequence[Label] | None
     score_type: str
     threshold: float | None
@@ -46,13 +49,20 @@ def make_head(
     graph: ClassifierGraph,
     config: ClassifierConfig,
     settings: ClassifierSettings,
-    layouts: Mapping[str, OutputLayout],
+    behaviour: Behaviour,
 ) -> ClassifierHead:
-    label, scores = (layouts[name] if name else None for name in (graph.label, graph.scores))
-    width = values_per_row(scores) if scores else 0
-    labels_per_row = values_per_row(label) if label else 0
+    label = behaviour.outputs[graph.label] if graph.label else None
+    labels_per_row = values_per_row(label) if label else graph.label_count
+    scores = _find_scores(graph, behaviour, labels_per_row)
+    width = scores.width if scores else 0
+    seen = Seen.of(behaviour, label, scores)
     independent = graph.independent or config.problem_type == "multi_label_classification"
-    score_type = _score_type(graph, config, settings, width, independent) if scores else "margin"
+    score_type, reading = "margin", {}
+    if scores is not None:
+        score_type, why = _score_type(graph, config, settings, scores, seen, independent)
+        reading = {"Output": explain_choice(graph.scores), "Scores": f"{score_type}: {why}"}
+    elif graph.scores.candidates:
+        reading = {"Output": explain_choice(replace(graph.scores, name=graph.label))}
     by_sigmoid = score_type == "sigmoid" or (independent and score_type != "softmax")
     multi_label = labels_per_row > 1 or (label is None and width > 1 and by_sigmoid)
 
@@ -60,46 +70,122 @@ def make_head(
     own: Sequence[Label] | None = None if multi_label else graph.classes
     # With more than two classes such margins are not one for each, and only the label decides.
     pairwise = graph.pairwise and label is not None and len(own or ()) > 2
+    is_listed = own is not None or graph.label_is_position or settings.classes is None
     if own is None and label is not None and not (multi_label or graph.label_is_position):
         own = _labels_given(label, settings.classes)
+    if width == 1 and len(config.classes or ()) == 1:  # It names the score, and not two classes.
+        config = replace(config, classes=None)
     classes = _classes(own, config, settings.classes, None if pairwise else count)
+    if classes and graph.label_is_position and not multi_label:
+        classes = replace(classes, own=classes.positions)
     if (settings.threshold is not None or settings.top_k) and (scores is None or pairwise):
         raise ParamError("threshold and topK need a score for each class, and the model has none.")
     if settings.threshold is not None:
         _check_threshold(settings.threshold, score_type, is_binary=multi_label or count == 2)
+
+    negated = graph.pairwise and not pairwise
+    if label is None and labels_per_row > 1 and width != labels_per_row:
+        raise ModelError(
+            f"The model has {labels_per_row} labels, but {width} scores. Export it again with "
+            "other options, or take its outputs as they are with OnnxTransformer."
+        )
+    if label and classes and scores and is_listed and not multi_label:
+        seen.check_labels_are_among(classes)
+    if label and (multi_label or (classes and scores and not pairwise)):
+        assert classes is not None
+        if fault := seen.label_fault(classes, graph.label_has_own_rule, multi_label, negated):
+            if settings.chosen_output is None:
+                raise ModelError(
+                    f"{fault} Name the output to follow with modelOutput, or take them all as "
+                    "they are with OnnxTransformer."
+                )
+            return make_head(
+                _with_only(graph, settings.chosen_output, fault), config, settings, behaviour
+            )
+    reading["Label"] = _label_text(graph, multi_label, settings.threshold is not None, seen)
     return ClassifierHead(
         label=label,
         scores=scores,
-        width=width,
-        negated=graph.pairwise and not pairwise,
+        raw=_find_raw(graph, behaviour, scores) if score_type == "probabilities" else None,
+        negated=negated,
         score_type=score_type,
         classes=classes,
         multi_label=multi_label,
         threshold=settings.threshold,
         top_k=settings.top_k,
         names=settings.names,
+        reading=reading,
     )
+
+
+def _with_only(graph: ClassifierGraph, chosen: str, fault: str) -> ClassifierGraph:
+    """Where the label and the scores disagree, the one that the user chose stands alone."""
+    if chosen != graph.label:
+        return replace(graph, label=None, label_is_position=False)
+    if not graph.parts:
+        raise ModelError(f"{fault} Take it as it is with OnnxTransformer.")
+    return replace(graph, scores=Choice(None), parts=(), raw=None, pairwise=False)
+
+
+def _find_scores(graph: ClassifierGraph, behaviour: Behaviour, labels: int) -> Scores | None:
+    layouts = tuple(behaviour.outputs[name] for name in graph.parts)
+    if len(layouts) == 1 and labels > 1 and layouts[0].usual_shape == (labels, 2):
+        return Scores(layouts, (labels * 2,), paired=True)
+    sizes = tuple(map(values_per_row, layouts))
+    if len(sizes) > 1 and sizes != (2,) * labels:
+        return None if labels else Scores(layouts, sizes)
+    return Scores(layouts, sizes, paired=len(sizes) > 1) if layouts else None
+
+
+def _find_raw(graph: ClassifierGraph, behaviour: Behaviour, scores: Scores | None) -> Scores | None:
+    """Only if it has a value for each score, and is not seen to fall where that rises."""
+    layout = behaviour.outputs[graph.raw] if graph.raw else None
+    if not (layout and scores and layout.usual_shape is not None):
+        return None
+    raw = Scores((layout,), (math.prod(layout.usual_shape),))
+    return raw if raw.width == scores.width and not runs_against(behaviour, raw, scores) else None
 
 
 def _score_type(
     graph: ClassifierGraph,
     config: ClassifierConfig,
     settings: ClassifierSettings,
-    width: int,
+    scores: Scores,
+    seen: Seen,
     independent: bool,
-) -> str:
-    if settings.score_type == "softmax" and width == 1:
-        raise ParamError(f"{graph.scores!r} has one score a row. Use scoreType='sigmoid'.")
+) -> tuple[str, str]:
+    """The type, and why."""
+    name, origin = graph.scores.name, graph.origin
+    assert origin is not None
+    if settings.score_type == "softmax" and scores.width == 1:
+        raise ParamError(f"{name!r} has one score a row. Use scoreType='sigmoid'.")
     if settings.score_type != "auto":
-        return settings.score_type
+        return settings.score_type, "scoreType says so"
     if graph.score_kind == "regression" or config.problem_type == "regression":
         raise ModelError(
-            f"The output {graph.scores!r} is that of a regressor. Use OnnxRegressor, or set "
+            f"The output {name!r} is that of a regressor. Use OnnxRegressor, or set "
             "scoreType if it does hold class scores."
         )
-    if graph.score_kind == "logits":
-        return "sigmoid" if width == 1 or independent else "softmax"
-    return graph.score_kind
+    source = f"they come from {' and '.join(sorted(each or 'an input' for each in origin.makers))}"
+    if graph.score_kind == "probabilities":
+        seen.check_probabilities(str(name), sum_to_one=graph.promises_sum)
+        return "probabilities", f"{source}, and {seen.scores_text}"
+    if seen.are_probabilities(origin):
+        return "probabilities", seen.scores_text
+    kind = graph.score_kind
+    if kind == "logits":
+        kind = "sigmoid" if scores.width == 1 or independent else "softmax"
+        source = f"they are read as logits, since {source}"
+    return kind, f"{source}, and {seen.scores_text}"
+
+
+def _label_text(graph: ClassifierGraph, multi_label: bool, has_threshold: bool, seen: Seen) -> str:
+    if graph.label is None or has_threshold:
+        if multi_label:
+            return "every class whose score passes the threshold"
+        return "the second class above the threshold" if has_threshold else "the best class"
+    text = f"{graph.label!r}, {'a flag for each class' if multi_label else 'as the model gives it'}"
+    return text if seen.labels is None else f"{text}, checked on {len(seen.labels)} trial rows"
 
 
 def _labels_given(label: OutputLayout, given: Sequence[Label] | None) -> Sequence[Label] | None:

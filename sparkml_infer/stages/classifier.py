@@ -5,7 +5,7 @@ from functools import partial
 
 from typing_extensions import Unpack
 
-from sparkml_infer.model.classifiers import read_classifier
+from sparkml_infer.model.classifiers import ClassifierGraph, read_classifier
 from sparkml_infer.model.variables import Label
 from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.spark.request import HeadRequest
@@ -94,13 +94,19 @@ class OnnxClassifier(OnnxPredictor):
         """Get classes, or else those that the model names. None: they are numbered from 0."""
         classes, model = self._getClasses(), self.getModel()
         if classes is None and model is not None:
-            graph = read_classifier(model.bundle, self._chosen_output(model))
-            classes = graph.classes or read_config(model).classes
+            named = self._graph(model).classes or read_config(model).classes or ()
+            classes = named if len(named) > 1 else None
         return None if classes is None else list(classes)
 
+    def _graph(self, model: ModelReference) -> ClassifierGraph:
+        count = len(self._getClasses() or read_config(model).classes or ())
+        wants_raw = self.getScoreType() not in ("auto", "probabilities")
+        return read_classifier(model.bundle, self._chosen_output(model), count or None, wants_raw)
+
     def _own_heads(self, model: ModelReference) -> list[HeadRequest]:
-        graph = read_classifier(model.bundle, self._chosen_output(model))
+        graph = self._graph(model)
         settings = ClassifierSettings(
+            chosen_output=self._chosen_output(model),
             classes=self._getClasses(),
             score_type=self.getScoreType(),
             threshold=self.getThreshold(),
@@ -113,5 +119,5 @@ class OnnxClassifier(OnnxPredictor):
                 "top": self.getTopKCol(),
             },
         )
-        tensors = [name for name in (graph.label, graph.scores) if name]
-        return [HeadRequest(tensors, partial(make_head, graph, read_config(model), settings))]
+        make = partial(make_head, graph, read_config(model), settings)
+        return [HeadRequest(graph.tensors, make, needs_samples=True)]

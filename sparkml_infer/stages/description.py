@@ -55,7 +55,9 @@ def describe(
     try:
         studied = study(request, columns, checks=False)
         run, binding = studied.bundle, studied.binding
-        heads = [wanted.make(studied.behaviour.outputs) for wanted in studied.request.heads]
+        heads = [wanted.make(studied.behaviour) for wanted in studied.request.heads]
+        facts += [("Batch", studied.batch_axis)] if studied.batch_axis else []
+        facts += [fact for head in heads for fact in head.reading.items()]
     except ModelError as error:  # A model that cannot score is the one most worth looking at.
         facts.append(("Error", str(error)))
         binding = None
@@ -80,10 +82,10 @@ def _input_rows(
     whole: ModelBundle, run: ModelBundle, binding: Binding | None
 ) -> list[tuple[str, ...]]:
     plans = [each.plan for each in binding.inputs] if binding else []
-    sources = {p.variable: ", ".join(c.name for c in p.columns) or "(by name)" for p in plans}
-    return [
-        _row("input", v, sources.get(v, "") if v in run.inputs else _UNUSED) for v in whole.inputs
-    ]
+    sources = {variable.name: "" for variable in run.inputs} | {
+        plan.variable.name: ", ".join(c.name for c in plan.columns) or "(by name)" for plan in plans
+    }
+    return [_row("input", v, sources.get(v.name, _UNUSED)) for v in whole.inputs]
 
 
 def _row(role: str, variable: Variable, column: str) -> tuple[str, ...]:

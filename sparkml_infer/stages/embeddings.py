@@ -61,7 +61,11 @@ def with_pooling(
     mode = _mode(settings, layout, axes)
     is_masked = len(axes) == 1 and mode in ("mean", "max")
     mask = _mask(request.bundle, found.inputs) if is_masked else None
-    pooling = Pooling(layout.name, shape, mode, axes, mask, settings.normalizes)
+    if tokens := next((plan for plan in found.inputs if plan.holds_tokens), None):
+        is_settled = request.max_length or tokens.row_shape[0] or layout.name == "text_embeds"
+        sentence_models.check_texts(request.configs, knows_length=bool(is_settled))
+    kept = sentence_models.truncated_width(settings.configs, layout)
+    pooling = Pooling(layout.name, shape, mode, axes, mask, settings.normalizes, kept)
     bundle = add_pooling(request.bundle, pooling)
     stated = dict(request.output_shapes)
     if layout.name in stated:

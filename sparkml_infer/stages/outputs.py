@@ -1,16 +1,19 @@
 """Finding the outputs that Params name."""
 
 import difflib
-from collections.abc import Mapping
+import logging
 
 from sparkml_infer.errors import ModelError, SchemaError, listing
-from sparkml_infer.model.behaviour import OutputLayout
+from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.classifiers import Choice
 from sparkml_infer.model.dtypes import STRING
 from sparkml_infer.model.selection import inner_tensors
 from sparkml_infer.model.variables import OUTPUT_PREFIX, find_variable, names_text, shape_text
 from sparkml_infer.scoring.output_head import OutputHead
 from sparkml_infer.spark.request import HeadRequest
+
+logger = logging.getLogger(__name__)
 
 
 def tensor_name(bundle: ModelBundle, key: str, advice: str = "") -> str:
@@ -33,7 +36,8 @@ def output_request(bundle: ModelBundle, key: str, column: str, format: str) -> H
     advice = " outputs is {model output: column}, so this entry looks reversed."
     name = tensor_name(bundle, key, advice if is_reversed else "")
 
-    def make(layouts: Mapping[str, OutputLayout]) -> OutputHead:
+    def make(behaviour: Behaviour) -> OutputHead:
+        layouts = behaviour.outputs
         if format == "vector" and layouts[name].dtype == STRING:
             raise SchemaError(
                 f"The output {name!r} holds text, which a Vector cannot. "
@@ -42,6 +46,19 @@ def output_request(bundle: ModelBundle, key: str, column: str, format: str) -> H
         return OutputHead(layouts[name], column, format)
 
     return HeadRequest([name], make)
+
+
+def explain_choice(choice: Choice) -> str:
+    """Why an output is read. It warns if others would fit as well."""
+    reasons = list(choice.reasons)
+    if choice.candidates:
+        logger.warning(
+            "The outputs %s could each be the model's prediction, so the first is read. "
+            "Choose one with modelOutput.",
+            listing(choice.candidates),
+        )
+        reasons.append(f"it is the first of {listing(choice.candidates)}, which all fit")
+    return f"{choice.name!r}, since {' and '.join(reasons or ['no other output fits'])}"
 
 
 def values_per_row(layout: OutputLayout) -> int:

@@ -1,19 +1,25 @@
 """The stage that predicts numbers."""
 
-from collections.abc import Mapping
+import logging
 
 from typing_extensions import Unpack
 
 from sparkml_infer.errors import ModelError
-from sparkml_infer.model.behaviour import OutputLayout
-from sparkml_infer.model.classifiers import read_classifier
+from sparkml_infer.model import configs
+from sparkml_infer.model.behaviour import Behaviour
+from sparkml_infer.model.classifiers import Choice, read_classifier, read_regressor
+from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.dtypes import STRING
 from sparkml_infer.scoring.regressor_head import RegressorHead
 from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.spark.request import HeadRequest
 from sparkml_infer.stages.arguments import StageArguments
-from sparkml_infer.stages.outputs import values_per_row
+from sparkml_infer.stages.outputs import explain_choice, values_per_row
+from sparkml_infer.stages.sentence_models import cross_encoder_activation
 from sparkml_infer.stages.task import OnnxPredictor
+from sparkml_infer.text import roles
+
+logger = logging.getLogger(__name__)
 
 
 class OnnxRegressor(OnnxPredictor):
@@ -32,22 +38,36 @@ class OnnxRegressor(OnnxPredictor):
         super().__init__(predictionCol=predictionCol, modelOutput=modelOutput, **params)
 
     def _own_heads(self, model: ModelReference) -> list[HeadRequest]:
-        name = self._chosen_output(model) or _first_numbers(model)
+        chosen = self._chosen_output(model)
+        choice = Choice.named(chosen) if chosen else read_regressor(model.bundle)
+        name = str(choice.name)
 
-        def make(layouts: Mapping[str, OutputLayout]) -> RegressorHead:
-            if layouts[name].dtype == STRING:
+        def make(behaviour: Behaviour) -> RegressorHead:
+            layout = behaviour.outputs[name]
+            if layout.dtype == STRING:
                 raise ModelError(f"The output {name!r} holds text. Use OnnxClassifier.")
-            return RegressorHead(
-                layouts[name], self.getPredictionCol(), values_per_row(layouts[name])
-            )
+            _warn_of_activation(model, name)
+            reading = {"Output": explain_choice(choice)}
+            return RegressorHead(layout, self.getPredictionCol(), values_per_row(layout), reading)
 
         return [HeadRequest([name], make)]
 
 
-def _first_numbers(model: ModelReference) -> str:
-    graph = read_classifier(model.bundle, None)
-    if graph.classes is not None:
-        raise ModelError(
-            "The model is a classifier. Use OnnxClassifier, or name an output with modelOutput."
+def _warn_of_activation(model: ModelReference, output: str) -> None:
+    is_of_text = configs.TOKENIZER in model.companions or any(
+        map(roles.role_of, model.bundle.inputs)
+    )
+    activation = cross_encoder_activation(Configs(model.companions)) if is_of_text else None
+    if activation in (None, "Identity"):
+        return
+    origin = read_classifier(model.bundle, output).origin
+    if origin is None or activation not in origin.makers:
+        fix = f"apply {activation} to the prediction"
+        if activation == "Sigmoid":
+            fix = "use OnnxClassifier with scoreType='sigmoid', and take the second probability"
+        logger.warning(
+            "The model's config names the activation %s, which CrossEncoder.predict applies, but "
+            "the prediction is the logit. For the value of predict, %s.",
+            activation,
+            fix,
         )
-    return str(graph.scores or graph.label)

@@ -1,9 +1,18 @@
 """The steps of a sentence-transformers model that an export may have left out of the graph."""
 
+import logging
+
 from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.model import configs
+from sparkml_infer.model.behaviour import OutputLayout
 from sparkml_infer.model.configs import Configs
-from sparkml_infer.text.settings import default_prompt
+from sparkml_infer.text.settings import (
+    chat_template_error,
+    default_prompt,
+    has_unstated_chat_template,
+)
+
+logger = logging.getLogger(__name__)
 
 #: An export that holds every step gives this output.
 WHOLE_OUTPUT = "sentence_embedding"
@@ -15,10 +24,47 @@ _EXPORT_WHOLE = (
 )
 
 
+def check_texts(files: Configs, *, knows_length: bool) -> None:
+    """For an embedder of texts."""
+    if has_unstated_chat_template(files):
+        raise chat_template_error()
+    if not knows_length and configs.SENTENCE_TEXT not in files:
+        logger.warning(
+            "No %s lies beside the model, so the length at which texts are cut was guessed from "
+            "its other files. Long texts may then get another embedding than from "
+            "sentence-transformers. Set maxLength to the model's max_seq_length.",
+            configs.SENTENCE_TEXT,
+        )
+
+
+def truncated_width(files: Configs, layout: OutputLayout) -> int | None:
+    """sentence-transformers applies truncate_dim after the steps that an export holds."""
+    if layout.name != WHOLE_OUTPUT:
+        return None
+    width = files.read(configs.SENTENCE_SETTINGS).get("truncate_dim")
+    whole = (layout.usual_shape or (width,))[-1]
+    return int(width) if width and width <= whole else None
+
+
+def cross_encoder_activation(files: Configs) -> str | None:
+    """What CrossEncoder.predict applies to the logits, if a config says."""
+    model = files.read(configs.MODEL)
+    named = (
+        files.read(configs.SENTENCE_SETTINGS).get("activation_fn")
+        or (model.get("sentence_transformers") or {}).get("activation_fn")
+        or model.get("sbert_ce_default_activation_function")
+    )
+    return str(named).rpartition(".")[2] if named else None
+
+
 def check_ends_with_pooling(files: Configs) -> None:
     steps = [kind for kind, _ in files.sentence_modules() if kind not in _KNOWN_STEPS]
     if files.read(configs.SENTENCE_SETTINGS).get("truncate_dim"):
         steps.append("truncate_dim")
+    modalities = files.read(configs.SENTENCE_TEXT).get("modality_config") or {}
+    taken = (modalities.get("text") or {}).get("method_output_name")
+    if taken not in (None, "last_hidden_state"):
+        steps.append(taken)
     if steps:
         raise ModelError(
             f"The model has the step {listing(steps)} outside its graph, so pooling alone would "

@@ -9,7 +9,7 @@ from sparkml_infer.stages.params import declare
 
 class OnnxTaskStage(OnnxStage):
     modelOutput, getModelOutput, setModelOutput = declare(
-        "modelOutput", check.name, "the output or inner tensor to read; else the first that fits."
+        "modelOutput", check.name, "the output or inner tensor to read; else the one that fits."
     )
 
     def _chosen_output(self, model: ModelReference) -> str | None:

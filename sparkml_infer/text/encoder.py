@@ -43,7 +43,7 @@ class TextEncoder:
     #: Whether a long text loses its start and not its end.
     keeps_end: bool
     prompt: str
-    lowercases: bool
+    has_types: bool
     limits: Limits
 
     @property
@@ -67,8 +67,6 @@ class TextEncoder:
     ) -> dict[str, ShapedRows]:
         texts = [self._read(batch.column(column.name), column, faults) for column in self.columns]
         texts[0] = [self.prompt + text for text in texts[0]]
-        if self.lowercases:
-            texts = [[text.lower() for text in column] for column in texts]
         tokenizer = load_tokenizer(resources.folder / self.tokenizer_file)
         tokenizer.use_threads(resources.threads)
         room = self.max_length - self.template.added
@@ -84,7 +82,7 @@ class TextEncoder:
         )
         values = {
             IDS: ids,
-            TYPES: types,
+            TYPES: types * self.has_types,
             MASK: np.ones(lengths.sum(), np.int64),
             POSITIONS: spans(np.zeros_like(lengths), lengths),
         }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from sparkml_infer.errors import ModelError
 from sparkml_infer.model import configs
 from sparkml_infer.model.configs import Configs
 from sparkml_infer.text.tokenizer import Tokenizer
@@ -11,6 +12,9 @@ from sparkml_infer.text.tokenizer import Tokenizer
 _LONGEST_MEANT = 10**9
 # These number their positions from just after the padding id.
 _OFFSET_POSITIONS = ("roberta", "camembert", "mpnet", "longformer", "luke", "data2vec-text", "xmod")
+_HARMLESS_IN_A_CALL = ("max_length", "pad_to_multiple_of", "padding", "return_tensors")
+_USUAL_IN_A_CALL = {"add_special_tokens": (True,), "truncation": (True, "longest_first")}
+_GIVE_IDS = "Tokenise the texts yourself, and give the ids as arrays."
 
 
 @dataclass(frozen=True)
@@ -25,23 +29,53 @@ class TextSettings:
     pads_start: bool
     keeps_end: bool
     prompt: str
-    lowercases: bool
+    #: False where the tokenizer gives no token types, so that the model takes them all for 0.
+    has_types: bool
 
 
 def read_settings(files: Configs, tokenizer: Tokenizer) -> TextSettings:
     whole = files.read(configs.MODEL)
     model = {**whole, **(whole.get("text_config") or {})}
-    own, sentence = files.read(configs.TOKENIZER_SETTINGS), files.read(configs.SENTENCE_TEXT)
+    own, call = files.tokenizer_settings(), _call_settings(files)
     return TextSettings(
-        usual_length=_first_length(sentence.get("max_seq_length"), own.get("model_max_length")),
+        usual_length=_first_length(call.get("max_length"), own.get("model_max_length")),
         positions=_positions(model),
         pad_id=_pad_id(own, model, tokenizer),
         needs_full_length=str(model.get("model_type")).startswith("siglip"),
-        pads_start=own.get("padding_side") == "left",
-        keeps_end=own.get("truncation_side") == "left",
+        pads_start=own.get("padding_side", tokenizer.stored_sides["padding"]) == "left",
+        keeps_end=own.get("truncation_side", tokenizer.stored_sides["truncation"]) == "left",
         prompt=default_prompt(files),
-        lowercases=bool(sentence.get("do_lower_case")),
+        has_types="token_type_ids" in own.get("model_input_names", ["token_type_ids"]),
     )
+
+
+def _call_settings(files: Configs) -> dict[str, Any]:
+    """What sentence-transformers passes to the tokenizer with every text."""
+    sentence = files.read(configs.SENTENCE_TEXT)
+    if "message" in (sentence.get("modality_config") or {}):
+        raise chat_template_error()
+    groups = sentence.get("processing_kwargs") or {}
+    call = {**(groups.get("text") or {}), **(groups.get("common") or {})}
+    for key, value in call.items():
+        if key not in _HARMLESS_IN_A_CALL and value not in _USUAL_IN_A_CALL.get(key, ()):
+            raise ModelError(
+                f"The setting {key}={value!r} of processing_kwargs in {configs.SENTENCE_TEXT} is "
+                f"not supported. {_GIVE_IDS}"
+            )
+    return call
+
+
+def chat_template_error() -> ModelError:
+    return ModelError(
+        "sentence-transformers puts this model's texts into its chat template, which is not "
+        f"supported. {_GIVE_IDS}"
+    )
+
+
+def has_unstated_chat_template(files: Configs) -> bool:
+    """sentence-transformers applies the template of a model that it did not save itself."""
+    has_template = configs.CHAT_TEMPLATE in files or files.tokenizer_settings().get("chat_template")
+    return bool(has_template) and configs.SENTENCE_MODULES not in files
 
 
 def default_prompt(files: Configs) -> str:

@@ -18,6 +18,10 @@ class Tokenizer:
         self._library = require("tokenizers", "text", "Scoring text")
         stored = configs.read_json(path, configs.TOKENIZER, dict)
         self.stored_pad_id: int | None = (stored.get("padding") or {}).get("pad_id")
+        self.stored_sides = {
+            step: str((stored.get(step) or {}).get("direction")).lower()
+            for step in ("padding", "truncation")
+        }
         plain = {**stored, "padding": None, "truncation": None}
         try:
             loaded = self._library.Tokenizer.from_str(json.dumps(plain))

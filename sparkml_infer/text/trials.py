@@ -11,9 +11,8 @@ from sparkml_infer.batching.arrays import Array
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.errors import SparkMLInferError
 from sparkml_infer.model.bundle import ModelBundle
-from sparkml_infer.model.layouts import close
 from sparkml_infer.model.loaded import LoadedModel
-from sparkml_infer.model.trials import LENGTHS, load_for_trials, made_up, sample_shape
+from sparkml_infer.model.trials import LENGTHS, close, load_for_trials, made_up, sample_shape
 from sparkml_infer.model.variables import RowShape, tensor_dtype
 from sparkml_infer.text.roles import IDS, MASK, POSITIONS, TYPES
 

@@ -19,7 +19,7 @@ DECIMAL = DecimalType(38, 18)
         ("int32", FLOAT, [2.0**31, -0.0], [None, 0]),
         ("uint64", LONG, [2**63 - 1, -1], [Decimal(2**63 - 1), None]),
         ("bool", DOUBLE, [0.0, 1.0, 2.0, 0.5], [False, True, None, None]),
-        ("float", DOUBLE, [0.1, 1e300], [0.10000000149011612, float("inf")]),
+        ("float", DOUBLE, [0.1, 1e300], [0.10000000149011612, None]),
         ("int64", DECIMAL, ["9007199254740993", "-1.5", "1e19"], [2**53 + 1, None, None]),
         ("int8", DecimalType(2, 2), ["0", "-0.99", None], [0, None, None]),
         ("bool", DECIMAL, ["1", "2"], [True, None]),

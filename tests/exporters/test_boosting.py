@@ -1,7 +1,8 @@
-"""Exported models give what LightGBM and XGBoost predict."""
+"""Exported models give what the libraries of boosted trees predict."""
 
 import numpy as np
 import pytest
+from pyspark.ml.classification import GBTClassifier
 from pyspark.ml.linalg import Vectors
 
 from sparkml_infer import OnnxClassifier, OnnxRegressor
@@ -83,3 +84,40 @@ def test_xgboost_with_two_targets_is_right_or_warned_of(score_alone, caplog):
     results = score_alone(export(onnxmltools.convert_xgboost, estimator), ROWS, OnnxRegressor)
     is_right = np.allclose(results["prediction"], estimator.predict(X), atol=1e-5)
     assert is_right != ("targets have no trees" in caplog.text)
+
+
+def test_catboost_with_classes_1_and_2(score, tmp_path):
+    catboost = pytest.importorskip("catboost")
+    estimator = catboost.CatBoostClassifier(
+        10, verbose=0, thread_count=1, allow_writing_files=False
+    )
+    estimator.fit(X, classes_of(2) + 1).save_model(str(tmp_path / "model.onnx"), format="onnx")
+    results = score(tmp_path, ROWS, OnnxClassifier, inputCol="x", outputs={"label": "own"})
+    assert_same_as(estimator, X, results)
+    assert results["own"] == results["predictedLabel"]
+
+
+def test_sparks_own_boosted_trees(spark):
+    table = spark.createDataFrame(
+        [(Vectors.dense(row), float(label)) for row, label in zip(X, classes_of(2), strict=True)],
+        ["features", "label"],
+    ).coalesce(1)
+    native = GBTClassifier(maxIter=2, maxDepth=2).fit(table)
+    types = [("features", onnxmltools.convert.common.data_types.FloatTensorType([None, 5]))]
+    model = onnxmltools.convert_sparkml(native, "trees", types, spark_session=spark)
+    ours, own = (each.transform(table).collect() for each in (OnnxClassifier(model=model), native))
+    assert [row.prediction for row in ours] == [row.prediction for row in own]
+    np.testing.assert_allclose(
+        [row.probability for row in ours], [row.probability for row in own], atol=1e-5
+    )
+
+
+def test_float32_merges_timestamps(score_alone, caplog):
+    moments = 1.7e9 + RNG.integers(0, 86_400, len(X))
+    features = np.column_stack([moments, RNG.standard_normal((len(X), 4))])
+    estimator = lightgbm.LGBMRegressor(n_estimators=3, verbose=-1, n_jobs=1).fit(features, moments)
+    rows = {name: (DOUBLE, line.tolist()) for name, line in zip("tabcd", features.T, strict=True)}
+    model = export(onnxmltools.convert_lightgbm, estimator)
+    score_alone(model, rows, OnnxRegressor, inputCols=list(rows))
+    (message,) = caplog.messages
+    assert message.startswith("Column 't' holds distinct values")

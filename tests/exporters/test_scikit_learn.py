@@ -116,13 +116,51 @@ def test_svm_with_a_margin_for_each_pair_of_classes(score_alone, target):
         score_alone(model, ROWS, OnnxClassifier, topK=1)
 
 
-def test_outlier_detector_needs_its_classes(score_alone):
+@pytest.mark.parametrize("classes", [None, [-1, 1]])
+def test_outlier_detector(score_alone, classes):
     estimator = ensemble.IsolationForest(n_estimators=3, random_state=0)
     model = export(estimator, None)
-    with pytest.raises(ModelError, match=r"label -1, which is not among.*Set classes"):
-        score_alone(model, ROWS, OnnxClassifier)
-    results = score_alone(model, ROWS, OnnxClassifier, classes=[-1, 1])
+    results = score_alone(model, ROWS, OnnxClassifier, classes=classes)
     assert results["prediction"] == estimator.predict(X).tolist()
+    assert OnnxClassifier(model=model).getClasses() == [-1, 1]
+    scores = score_alone(model, ROWS, OnnxRegressor)["prediction"]
+    np.testing.assert_allclose(scores, estimator.decision_function(X), atol=1e-5)
+
+
+def test_one_output_for_each_class(score):
+    estimator = linear_model.LogisticRegression()
+    model = export(estimator, TARGETS["strings"], options={"zipmap": "columns"})
+    results = score(model, ROWS, OnnxClassifier)
+    assert results["predictedLabel"] == estimator.predict(X).tolist()
+    np.testing.assert_allclose(results["probability"], estimator.predict_proba(X), atol=1e-5)
+
+
+def test_multi_label_forest(score):
+    estimator = forest()
+    results = score(export(estimator, (X[:, :3] > 0).astype(int)), ROWS, OnnxClassifier)
+    assert results["prediction"] == [np.flatnonzero(row).tolist() for row in estimator.predict(X)]
+    present = np.array(estimator.predict_proba(X))[..., 1].T
+    np.testing.assert_allclose(results["probability"], present, atol=1e-5)
+
+
+def test_several_targets_of_many_classes_are_refused(score_alone):
+    model = export(forest(), np.column_stack([Y % 2 + 1, Y // 2 + 1]), options={"zipmap": False})
+    with pytest.raises(ModelError, match=r"not multi-label.*OnnxTransformer"):
+        score_alone(model, ROWS, OnnxClassifier)
+
+
+@pytest.mark.parametrize("is_encoded", [False, True])
+def test_isotonic_calibration_gives_the_files_probabilities(score_alone, is_encoded):
+    """An encoder that refuses unknown text refuses the trial rows too."""
+    estimator = calibration.CalibratedClassifierCV(svm.LinearSVC(), method="isotonic", cv=2)
+    features, rows = X, ROWS
+    if is_encoded:
+        features = np.array(["a", "b", "c"])[(Y + (X[:, 0] > 1)) % 3].reshape(-1, 1)
+        rows = {"X": (STRING, features[:, 0].tolist())}
+        estimator = make_pipeline(preprocessing.OneHotEncoder(sparse_output=False), estimator)
+    model = export(estimator, Y % 2, features, options={"zipmap": False})
+    own = score_alone(model, rows)["probabilities"]
+    assert score_alone(model, rows, OnnxClassifier)["probability"] == own
 
 
 @pytest.mark.parametrize("name", ["logistic", "boosting"])

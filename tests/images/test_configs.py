@@ -132,6 +132,78 @@ SAVED = [
 ]
 
 
+SETTINGS = [
+    {"do_resize": False},
+    {"do_center_crop": True, "crop_size": {"height": 10, "width": 7}},
+    {"do_center_crop": False},
+    {"do_pad": True},
+    {"do_pad": True, "pad_size": {"height": 90, "width": 90}},
+    {"do_flip_channel_order": True},
+    {"do_normalize": True, "image_mean": MEAN, "image_std": STD},
+    {"do_rescale": False},
+    {"rescale_factor": 0.5, "resample": 0},
+    {"size": 18, "default_to_square": False},
+    {"size": 18, "default_to_square": True},
+    {"size": 18, "max_size": 25},
+    {"size": [12, 17]},
+    {"size": {"shortest_edge": 18, "longest_edge": 25}},
+    {"size": {"max_height": 18, "max_width": 25}},
+    {"size": {"shortest_edge": 18}, "crop_pct": 0.6},
+]
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_each_setting_is_followed_or_refused(score_alone, name):
+    kind = getattr(pytest.importorskip("transformers"), f"{name}ImageProcessorPil")
+    picture, differing, equal = noise(37, 50), [], 0
+    for setting in SETTINGS:
+        config = {
+            "size": 21,
+            "crop_size": 16,
+            "image_processor_type": f"{name}ImageProcessor",
+        } | setting
+        try:
+            expected = kind.from_dict(config)(Image.fromarray(picture))["pixel_values"][0]
+            (got,) = score_alone(
+                pixels("[N,3,H,W]"), {"x": (BINARY, [encoded(picture)])}, imageConfig=config
+            )["y"]
+        except (
+            ParamError,
+            AttributeError,
+            TypeError,
+            ValueError,
+        ):  # We refuse it, or transformers does.
+            continue
+        if np.shape(got) == np.shape(expected) and np.allclose(got, expected, atol=1e-3):
+            equal += 1
+        else:
+            differing.append(setting)
+    assert differing == []
+    assert equal > len(SETTINGS) / 2
+
+
+def test_settings_inside_the_config_of_a_whole_processor(prepared, tmp_path):
+    """As transformers 5 saves CLIP. They stand before those of a file of their own."""
+    onnx.save(pixels("[N,4,4,3]"), tmp_path / "model.onnx")
+    path = tmp_path / "processor_config.json"
+    path.write_text(
+        json.dumps({"image_processor": {"size": 4}, "processor_class": "CLIPProcessor"})
+    )
+    for _ in range(2):
+        for config, model in [(None, tmp_path), (tmp_path, pixels()), (path, pixels())]:
+            np.testing.assert_allclose(prepared(config, model), resized(4, 4) / 255, atol=1e-6)
+        (tmp_path / "preprocessor_config.json").write_text('{"size": 2}')
+
+
+def test_pictures_that_fit_without_a_resize(score_alone):
+    files = {"x": (BINARY, [encoded(PICTURE), encoded(noise(12, 8))])}
+    results = score_alone(
+        pixels("[N,8,12,3]"), files, imageConfig=UNCHANGED | {"do_resize": False}, errorCol="why"
+    )
+    assert results["y"] == [PICTURE.tolist(), None]
+    assert "[12,8,3]" in results["why"][1]
+
+
 def test_every_processor_is_compared():
     assert {name.lower() for name in PROCESSORS} == set(DEFAULTS)
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from sparkml_infer import ModelError
+from sparkml_infer import ModelError, Variable
+from sparkml_infer.model import analysis
 from tests.support import models
 from tests.support.tables import FLOAT, LONG, array
 
@@ -122,3 +123,50 @@ def test_workers_check_every_batch_against_the_plan(score_alone):
     model = refusing_made_up_rows("float[N,2]", "y = Concat<axis=0>(v, v)")
     with pytest.raises(ModelError, match=r"'y' came with shape \[4,2\] for 2 row"):
         score_alone(model, HUNDREDS, handleInvalid="keep")
+
+
+MIXING = {
+    "largest": "top = ReduceMax(x) y = Div(x, top)",
+    "smallest": "low = ReduceMin(x) y = Sub(x, low)",
+    "running total": "y = CumSum(x, first)",
+    "running total backwards": "y = CumSum<reverse=1>(x, first)",
+    "only beside a large row": "top = ReduceMax(x) size = Max(top, ten) y = Div(x, size)",
+    "integers": "top = ReduceMax(x) is = Equal(x, top) y = Cast<to=7>(is)",
+}
+
+
+@pytest.mark.parametrize("batch", ["N", "2", "4"])
+@pytest.mark.parametrize("name", MIXING)
+def test_neighbours_of_any_size_are_tried(score_alone, caplog, name, batch):
+    element = "int64" if name == "integers" else "float"
+    signature = f"(float[{batch},2] x) => ({element}[{batch},2] y)"
+    score_alone(models.model(signature, MIXING[name], first=0, ten=10.0), COLUMNS)
+    (message,) = caplog.messages
+    assert "'y' mixes rows" in message
+    assert ("Export it with a dynamic batch axis" in message) == (batch != "N")
+
+
+@pytest.mark.parametrize("batch", ["N", "2", "4"])
+def test_rows_that_stay_apart_get_no_warning(score_alone, caplog, batch):
+    body = "logs = Log(x) y = Softmax<axis=1>(logs)"
+    results = score_alone(
+        models.model(f"(float[{batch},2] x) => (float[{batch},2] y)", body), COLUMNS
+    )
+    np.testing.assert_allclose(results["y"], [np.divide(row, sum(row)) for row in ROWS], rtol=1e-6)
+    assert caplog.messages == []
+
+
+def test_fixed_batch_on_the_second_axis_of_an_output(score_alone):
+    model = models.model("(float[2,2] x) => (float[2,2] y)", "y = Transpose(x)")
+    assert score_alone(model, COLUMNS) == {"y": ROWS}
+
+
+def test_values_that_become_divisors_or_sizes_stay_small(score_alone):
+    """A trial value below 1 would become a divisor of 0, and a large one fill the memory."""
+    body = "whole = Cast<to=7>(x) y = Div(twelve, whole)"
+    assert score_alone(taking_pairs("int64[N,2]", body, twelve=12), COLUMNS)["y"][0] == [12, 6]
+    for model, expected in [
+        (taking_pairs("int64[N,2]", body, twelve=12), True),
+        (models.scale(), False),
+    ]:
+        assert analysis.is_fragile(model.graph, [Variable("x", "float32", (None, 2))]) == expected

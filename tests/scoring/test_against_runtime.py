@@ -96,7 +96,9 @@ def tensor_of(row, dtype, shape, fill):
             return None
         values = [int(value) for value in values]
     with np.errstate(over="ignore"):
-        return np.array(values, dtype).reshape(cells.shape)
+        tensor = np.array(values, dtype).reshape(cells.shape)
+    overflows = dtype.kind == "f" and np.isinf(tensor).sum() > sum(map(math.isinf, values))
+    return None if overflows else tensor
 
 
 @seed(20261225)

@@ -68,6 +68,25 @@ def test_weights_linked_out_of_the_folder(tmp_path):
     assert factor_of(path) == 2
 
 
+@pytest.mark.parametrize("shared", [["weights"], ["model.onnx"], ["weights", "model.onnx"]])
+def test_hub_cache_whose_repositories_share_blobs(tmp_path, shared):
+    repository = tmp_path / "models--owner--name"
+    path = models.save_with_external_weights(repository / "snapshots/commit/onnx", 2)
+
+    def link(file, target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        file.symlink_to(file.rename(target))
+
+    for name in ("weights", "model.onnx"):
+        link(path.with_name(name), repository / "blobs" / name)
+    for name in shared:
+        link(repository / "blobs" / name, tmp_path / "blobs" / name[:2] / name)
+    assert factor_of(path.parents[1]) == 2
+    link(path.with_name("weights").resolve(), tmp_path / "private")
+    with pytest.raises(ModelError, match="outside its folder"):
+        load_model(path)
+
+
 def test_absolute_weights_path_is_refused(tmp_path):
     path = models.save_with_external_weights(tmp_path / "model", 2)
     model = onnx.load(path, load_external_data=False)

@@ -41,10 +41,13 @@ def embed(score_alone, tmp_path):
     return embed
 
 
+SENTENCE_TEXT = "sentence_bert_config.json"
+
+
 def sentence_model(pooling, *more, folder="1_Pooling"):
     steps = [("Transformer", ""), ("Pooling", folder), *((name, f"2_{name}") for name in more)]
     modules = [{"type": f"sentence_transformers.models.{t}", "path": path} for t, path in steps]
-    return {"modules.json": modules, f"{folder}/config.json": pooling}
+    return {"modules.json": modules, f"{folder}/config.json": pooling, SENTENCE_TEXT: {}}
 
 
 def test_one_line(score, tmp_path):
@@ -96,7 +99,7 @@ def test_vector_column_knows_its_size(spark, tmp_path):
             "cls",
         ),
         (sentence_model({"pooling_mode": "max"}, "Normalize", folder="pool"), "max"),
-        ({"1_Pooling/config.json": {"pooling_mode_mean_tokens": True}}, "mean"),
+        ({"1_Pooling/config.json": {"pooling_mode_mean_tokens": True}, SENTENCE_TEXT: {}}, "mean"),
     ],
 )
 def test_pooling_from_the_config(embed, caplog, configs, mode):
@@ -106,9 +109,9 @@ def test_pooling_from_the_config(embed, caplog, configs, mode):
 
 
 def test_warns_when_nothing_names_the_pooling(embed, caplog):
-    embed(pooling="mean")
+    embed(pooling="mean", maxLength=99)
     assert warnings(caplog) == []
-    embed()
+    embed(maxLength=99)
     assert ["names its pooling" in message for message in warnings(caplog)] == [True]
 
 
@@ -150,6 +153,42 @@ def test_export_that_holds_every_step(embed, caplog):
     assert warnings(caplog) == []
     with pytest.raises(ModelError, match="Dense"):
         embed(whole_model(), configs, pooling="mean")
+
+
+@pytest.mark.parametrize("width", [2, 3, 9])
+def test_truncate_dim_cuts_a_finished_embedding(embed, width):
+    got = embed(whole_model(), {SETTINGS: {"truncate_dim": width}})
+    assert_close(got, [unit(-row[:width]) for row in expected("cls")])
+
+
+@pytest.mark.parametrize(
+    ("configs", "params", "warns"),
+    [
+        ({"tokenizer_config.json": {"model_max_length": 512}}, {}, True),
+        ({}, {"maxLength": 256}, False),
+        ({SENTENCE_TEXT: {"max_seq_length": 256}}, {}, False),
+        ({"sentence_roberta_config.json": {"max_seq_length": 256}}, {}, False),
+    ],
+)
+def test_warns_when_the_length_is_a_guess(embed, caplog, configs, params, warns):
+    assert_close(embed(configs=configs, pooling="mean", **params), expected("mean"))
+    assert ["was guessed" in message for message in warnings(caplog)] == [True] * warns
+
+
+@pytest.mark.parametrize(
+    "configs",
+    [
+        {"chat_template.jinja": "{{ messages }}"},
+        {"tokenizer_config.json": {"chat_template": "{{ messages }}"}},
+    ],
+)
+def test_chat_template_is_refused_where_the_library_applies_it(embed, configs):
+    with pytest.raises(ModelError, match="chat template"):
+        embed(configs=configs)
+    assert_close(embed(configs=configs | sentence_model(MEAN)), expected("mean"))
+    stated = {SENTENCE_TEXT: {"modality_config": {"text": {}, "message": {}}}}
+    with pytest.raises(ModelError, match="chat template"):
+        embed(configs=configs | sentence_model(MEAN) | stated)
 
 
 def test_pooling_needs_tokens(embed):

@@ -7,9 +7,9 @@ import onnx
 from onnx import numpy_helper
 
 
-def model(signature, body, *, opset=17, **weights):
+def model(signature, body, *, opset=17, ml_opset=3, **weights):
     """`weights` become initializers. Integers are int64 and other numbers float32."""
-    header = f'<ir_version: 8, opset_import: ["" : {opset}, "ai.onnx.ml" : 3]>'
+    header = f'<ir_version: 8, opset_import: ["" : {opset}, "ai.onnx.ml" : {ml_opset}]>'
     parsed = onnx.parser.parse_model(f"{header} graph_ {signature} {{ {body} }}")
     for name, value in weights.items():
         array = np.asarray(value)
@@ -96,3 +96,29 @@ def save_with_external_weights(folder, factor):
     proto = scale(np.full(2, factor, np.float32))
     onnx.save(proto, path, save_as_external_data=True, location="weights", size_threshold=0)
     return path
+
+
+def stump(kind="Regressor", element="float", weights=(1.0, 2.0), ids=(0, 0), **settings):
+    """One tree, that splits its input's first value at 0. Each leaf has half of the weights."""
+    part, leaves = "target" if kind == "Regressor" else "class", len(weights) // 2
+    tree = {
+        "nodes_treeids": [0, 0, 0],
+        "nodes_nodeids": [0, 1, 2],
+        "nodes_featureids": [0, 0, 0],
+        "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"],
+        "nodes_values": [0.0, 0.0, 0.0],
+        "nodes_truenodeids": [1, 0, 0],
+        "nodes_falsenodeids": [2, 0, 0],
+        f"{part}_treeids": [0] * len(weights),
+        f"{part}_nodeids": [1] * leaves + [2] * leaves,
+        f"{part}_ids": list(ids),
+        f"{part}_weights": list(weights),
+    }
+    if kind == "Regressor":
+        names, outputs, settings = "y", "float[N,1] y", {"n_targets": 1, **settings}
+    else:
+        label = "string" if "classlabels_strings" in settings else "int64"
+        names, outputs = "label, y", f"{label}[N] label, float[N,2] y"
+    listed = ", ".join(f"{key}={json.dumps(value)}" for key, value in (tree | settings).items())
+    body = f"{names} = ai.onnx.ml.TreeEnsemble{kind}<{listed}>(x)"
+    return model(f"({element}[N,?] x) => ({outputs})", body)

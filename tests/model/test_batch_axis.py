@@ -1,0 +1,109 @@
+"""Models whose batch is not the first axis."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from sparkml_infer import OnnxRegressor, OnnxTransformer
+from tests.support import models
+from tests.support.tables import FLOAT, LONG, array
+
+RNG = np.random.default_rng(0)
+WEIGHTS = {
+    "w": RNG.standard_normal((1, 12, 2)).astype(np.float32),
+    "r": RNG.standard_normal((1, 12, 3)).astype(np.float32),
+}
+SEQUENCES = RNG.standard_normal((5, 4, 2)).astype(np.float32)
+
+
+def lstm(steps, batch, more_inputs="", state=""):
+    signature = f"""(float[{steps},{batch},2] x{more_inputs})
+        => (float[{steps},{batch},3] every, float[{batch},3] last)"""
+    body = f"""all, final = LSTM<hidden_size=3>(x, w, r{state})
+        every = Squeeze(all, second) last = Squeeze(final, first)"""
+    return models.model(signature, body, first=[0], second=[1], **WEIGHTS)
+
+
+def alone(sequence, **more):
+    model = lstm("?", "?", *([", float[1,?,3] h", ', "", "", h'] if more else []))
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), None, ["CPUExecutionProvider"]
+    )
+    every, last = session.run(None, {"x": np.array(sequence)[:, np.newaxis], **more})
+    return every[:, 0], last[0]
+
+
+def assert_each_as_if_alone(results, sequences):
+    for sequence, every, last in zip(sequences, results["every"], results["last"], strict=True):
+        for got, expected in zip((every, last), alone(sequence), strict=True):
+            np.testing.assert_allclose(np.ravel(got), expected.ravel(), atol=1e-5)
+
+
+def column(sequences):
+    return {"x": (array(FLOAT, 2), [sequence.tolist() for sequence in sequences])}
+
+
+def test_sequences_of_unequal_length(score):
+    sequences = [sequence[: 2 + row % 3] for row, sequence in enumerate(SEQUENCES)]
+    assert_each_as_if_alone(score(lstm("seq", "batch"), column(sequences)), sequences)
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+@pytest.mark.parametrize(
+    "axes",
+    [("seq", "batch_size"), ("?", "?"), ("L", "N"), ("4", "1"), ("4", "4"), ("T", "2")],
+    ids=str,
+)
+def test_however_the_axes_are_declared(score_alone, axes, batch_size):
+    results = score_alone(lstm(*axes), column(SEQUENCES), batchSize=batch_size)
+    assert_each_as_if_alone(results, SEQUENCES)
+
+
+@pytest.mark.parametrize("batch", ["batch", "?"])
+def test_a_state_follows_the_sequence(score_alone, batch):
+    model = lstm("seq", batch, f", float[1,{batch},3] h", ', "", "", h')
+    states = RNG.standard_normal((5, 3)).astype(np.float32)
+    results = score_alone(model, column(SEQUENCES) | {"h": (array(FLOAT), states.tolist())})
+    expected = [alone(x, h=h.reshape(1, 1, 3))[1] for x, h in zip(SEQUENCES, states, strict=True)]
+    np.testing.assert_allclose(results["last"], expected, atol=1e-5)
+
+
+def test_stated_shapes_follow_the_batch_axis(score_alone):
+    shapes = {"every": [4, 3], "last": [3]}
+    results = score_alone(lstm("4", "batch"), column(SEQUENCES), outputShapes=shapes)
+    assert_each_as_if_alone(results, SEQUENCES)
+
+
+def test_token_ids_with_the_steps_first(score_alone):
+    model = models.model("(int64[?,?] x) => (int64[?] y)", "y = ReduceSum<keepdims=0>(x, a)", a=[0])
+    assert score_alone(model, {"x": (array(LONG), [[1, 2], [30, 40]])}) == {"y": [3, 70]}
+
+
+def test_features_first(score_alone):
+    body = "y = ReduceSum<keepdims=0>(x, a)"
+    model = models.model("(float[2,batch] x) => (float[batch] y)", body, a=[0])
+    results = score_alone(model, {"x": (array(FLOAT), [[1.0, 2.0]] * 3)}, OnnxRegressor)
+    assert results == {"prediction": [3, 3, 3]}
+
+
+def test_description_and_warning_say_how_the_axis_is_known(caplog):
+    named = repr(OnnxTransformer(model=lstm("steps", "batch"), inputCol="c").describe())
+    assert "Batch:  axis 1 of 'x', as the model names it" in named
+    assert "input x float[steps,batch,2]" in " ".join(named.split())
+    assert caplog.messages == []
+    assert "since trial rows" in repr(OnnxTransformer(model=lstm("S", "?")).describe())
+    assert "batch is taken to be axis 1 of 'x'" in caplog.text
+
+
+def test_a_first_axis_that_is_named_as_the_batch_stays_so(score_alone, caplog):
+    """As when batch_first was forgotten in training, so that the rows really do mix."""
+    score_alone(lstm("batch", "seq"), column(SEQUENCES), outputs={"every": "every"})
+    assert "'every' mixes rows" in caplog.text
+
+
+@pytest.mark.parametrize("shape", ["[?,?,2]", "[?,1,2]", "[1,batch,2]"])
+def test_rows_that_do_not_mix_are_fed_as_declared(score_alone, caplog, shape):
+    assert score_alone(models.scale(2.0, shape), column(np.ones((3, 1, 2)))) == {
+        "y": [[[2, 2]]] * 3
+    }
+    assert caplog.messages == []
