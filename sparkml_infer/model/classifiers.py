@@ -112,7 +112,10 @@ class _Outputs:
     def _is_label(self, variable: Variable) -> bool:
         if isinstance(variable.dtype, str):
             return False
-        return variable.dtype.kind != "f" or self.lineage.maker(variable.name).op_type in POSITIONS
+        has_others = len(self.by_name) > 1
+        return variable.dtype.kind != "f" or self.lineage.is_class(
+            variable.name, looked_up=has_others
+        )
 
     def width(self, name: str | None) -> int | None:
         """The values in a row, if the graph declares them."""
@@ -326,7 +329,9 @@ def _with_meaning(outputs: _Outputs, graph: ClassifierGraph, *, is_chosen: bool)
         kind = "probabilities"
     elif maker.op_type.endswith("Regressor"):
         kind = "margin" if label else "regression"
-    elif outputs.exporter == "onnxmltools" and len(set(attributes(maker).get("class_ids", ()))) > 1:
+    elif outputs.exporter == "onnxmltools" and any(
+        attributes(maker, "class_ids").get("class_ids", ())
+    ):
         kind = "logits"  # XGBoost's multi:softmax, whose predict_proba is their softmax.
     elif maker.op_type in CLASSIFIERS or outputs.is_scikit_style:
         kind = "margin" if has_classes or is_chosen else "regression"

@@ -26,8 +26,10 @@ def read_graph(bundle: ModelBundle) -> onnx.ModelProto:
     return onnx.load_model(bundle.graph_path, load_external_data=False)
 
 
-def attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
+def attributes(node: onnx.NodeProto, *starts: str) -> dict[str, Any]:
+    """All, or those whose names start so. A forest's are too long to read without need."""
+    wanted = (each for each in node.attribute if each.name.startswith(starts or ""))
+    return {each.name: helper.get_attribute_value(each) for each in wanted}
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -94,8 +96,7 @@ def class_labels(node: onnx.NodeProto) -> tuple[Label, ...]:
 
 def post_transform(node: onnx.NodeProto) -> str:
     """What a model operator does to its scores. TreeEnsemble numbers what the others name."""
-    found = [helper.get_attribute_value(a) for a in node.attribute if a.name == "post_transform"]
-    value = next(iter(found), 0)
+    value = attributes(node, "post_transform").get("post_transform", 0)
     return str(value.decode() if isinstance(value, bytes) else _POST_TRANSFORMS.get(value))
 
 

@@ -122,6 +122,13 @@ class Lineage:
         """Whether an output is a choice among classes, and not a count or an id."""
         return any(node.op_type in _DECISIONS for node in upstream(self._graph, {name}))
 
+    def is_class(self, name: str, *, looked_up: bool) -> bool:
+        """Whether a tensor of floats holds labels. A regressor may look up its value as well."""
+        maker, decision = self.maker(name), self.decision(name)
+        if maker.op_type in CLASSIFIERS:
+            return bool(self.source(name) == maker.output[0])
+        return maker.op_type in POSITIONS or (looked_up and decision.op_type == "ArgMax")
+
     def decision(self, label: str) -> onnx.NodeProto:
         """The node that chose the class, before any that only name it."""
         return self._naming(label)[-1]
@@ -256,10 +263,16 @@ def _in_unit_range(values: Array | None) -> bool:
 
 
 def _kind_of_model(node: onnx.NodeProto) -> Kind:
-    settings, transform = attributes(node), post_transform(node)
-    if transform == "LOGISTIC":
-        return "sigmoid"
+    if (transform := post_transform(node)) != "NONE":
+        return (
+            "sigmoid"
+            if transform == "LOGISTIC"
+            else "shares"
+            if "SOFTMAX" in transform
+            else "linear"
+        )
+    settings = attributes(node, "base_values", "class_weights", "prob_a")
     # A forest's leaves are shares of the vote. Boosted leaves are signed.
     votes = min(settings.get("class_weights") or [-1]) >= 0
     is_forest = votes and not any(settings.get("base_values", ()))
-    return "shares" if "SOFTMAX" in transform or settings.get("prob_a") or is_forest else "linear"
+    return "shares" if settings.get("prob_a") or is_forest else "linear"

@@ -51,7 +51,8 @@ def _has_faulty_classes(node: onnx.NodeProto) -> bool:
     """
     if node.op_type != _CLASSIFIER or len(class_labels(node)) != 2:
         return False
-    settings, transform = attributes(node), post_transform(node)
+    settings = attributes(node, "base_values", "class_ids", "class_weights")
+    transform = post_transform(node)
     scored = set(settings.get("class_ids", ()))
     if scored != {0}:
         return scored == {0, 1} and transform in _TRANSFORMS
@@ -64,7 +65,7 @@ def _has_faulty_transform(node: onnx.NodeProto) -> bool:
     """The runtime skips the sigmoid of one target, and in TreeEnsemble swaps it with softmax."""
     if node.op_type not in _REGRESSORS or post_transform(node) not in ("LOGISTIC", "SOFTMAX"):
         return False
-    has_one_target = attributes(node).get("n_targets", 1) == 1
+    has_one_target = attributes(node, "n_targets").get("n_targets", 1) == 1
     return post_transform(node) == "LOGISTIC" if has_one_target else node.op_type == "TreeEnsemble"
 
 

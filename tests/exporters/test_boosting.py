@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from pyspark.ml.classification import GBTClassifier
+from pyspark.ml import classification
 from pyspark.ml.linalg import Vectors
 
 from sparkml_infer import OnnxClassifier, OnnxRegressor
@@ -97,12 +97,21 @@ def test_catboost_with_classes_1_and_2(score, tmp_path):
     assert results["own"] == results["predictedLabel"]
 
 
-def test_sparks_own_boosted_trees(spark):
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: classification.GBTClassifier(maxIter=2, maxDepth=2),
+        lambda: classification.RandomForestClassifier(numTrees=3, maxDepth=2),
+        lambda: classification.LogisticRegression(maxIter=2),
+    ],
+    ids=["boosting", "forest", "logistic"],
+)
+def test_sparks_own_classifiers(spark, make):
     table = spark.createDataFrame(
         [(Vectors.dense(row), float(label)) for row, label in zip(X, classes_of(2), strict=True)],
         ["features", "label"],
     ).coalesce(1)
-    native = GBTClassifier(maxIter=2, maxDepth=2).fit(table)
+    native = make().fit(table)
     types = [("features", onnxmltools.convert.common.data_types.FloatTensorType([None, 5]))]
     model = onnxmltools.convert_sparkml(native, "trees", types, spark_session=spark)
     ours, own = (each.transform(table).collect() for each in (OnnxClassifier(model=model), native))

@@ -241,12 +241,13 @@ def test_label_with_its_own_threshold_or_costs_stands(classify, decision):
                 <keys_int64s=[2, 1], values_strings=["b", "a"]>(key)""",
             ["b", "a", "b"],
         ),
+        ("float", "label = Gather(names, best)", [7.5, 2.5, 7.5]),
         ("int64", "is = Cast<to=9>(best) label = Where(is, first, minus)", [1, -1, 1]),
     ],
 )
 def test_classes_that_the_graph_computes(classify, element, naming, labels):
     body = f"y = Softmax(z) best = ArgMax<axis=1, keepdims=0>(y) {naming}"
-    model = graph(f"{element}[N] label, float[N,2] y", body, first=1, minus=-1)
+    model = graph(f"{element}[N] label, float[N,2] y", body, first=1, minus=-1, names=[2.5, 7.5])
     assert classify(model)["predictedLabel"] == labels
     assert OnnxClassifier(model=model).getClasses() == [labels[1], labels[0]]
 
