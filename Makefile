@@ -5,6 +5,7 @@ RUN := $(VENV)/bin/python scripts/with_java.py
 # Each test process starts a JVM of its own. Give WORKERS=0 for a few tests, or to debug.
 WORKERS ?= 2
 IN_PARALLEL := --numprocesses=$(WORKERS) --dist=worksteal
+NOTEBOOKS := tests/deployment/test_notebooks.py
 
 # The pins were resolved for one version of Python. Another gets the newest releases.
 PINS := constraints/python$(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')
@@ -16,7 +17,7 @@ INSTALL := install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo environments test test-cluster test-connect test-floor test-tokenizers test-install
-.PHONY: lint bench constraints
+.PHONY: test-notebooks lint bench constraints
 
 demo: $(VENV)/.installed
 	@$(RUN) $(VENV)/bin/sparkml-infer demo
@@ -24,7 +25,11 @@ demo: $(VENV)/.installed
 environments: $(VENV)/.installed-dev $(FLOOR)/.installed
 
 test: $(VENV)/.installed-dev
-	$(RUN) $(VENV)/bin/pytest $(IN_PARALLEL) $(ARGS)
+	$(RUN) $(VENV)/bin/pytest $(IN_PARALLEL) --ignore=$(NOTEBOOKS) $(ARGS)
+
+# Each starts a kernel and a JVM of its own.
+test-notebooks: $(VENV)/.installed-dev
+	$(RUN) $(VENV)/bin/pytest $(NOTEBOOKS) $(ARGS)
 
 # On separate executors that lack this package, then on ones that are assigned GPUs.
 test-cluster: $(VENV)/.installed-dev

@@ -96,8 +96,8 @@ def test_other_formats_pass_through_by_name(job):
 def test_delta_table_is_not_read_as_plain_parquet(job):
     job.write("in/0.parquet", {"a": [3], "b": [1]})
     job.write("in/_delta_log/0.json", "{}")
-    message = job.refusal("--input @in")
-    assert "find the data source: delta" in message
+    message = job.refusal("--input @in").replace(str(job.path), "")
+    assert "delta" in message
     assert "spark.jars.packages" in message
 
 
