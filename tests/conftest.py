@@ -23,6 +23,9 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
 )
 
+# It holds no test, and imports libraries that the oldest environment lacks.
+collect_ignore = ["exporters/catalogue.py"]
+
 needs_arrow_udf = pytest.mark.skipif(not HAS_ARROW_UDF, reason="needs Spark 4.1")
 TRANSPORTS = [
     pytest.param("pandas", marks=pytest.mark.spark),

@@ -37,11 +37,11 @@ def asked_of_the_runtime(spark, frame, **params):
         import onnxruntime
         from pyspark import BarrierTaskContext
 
-        from sparkml_infer.errors import DeviceError
+        from sparkml_infer.errors import SparkMLInferError
 
         real = onnxruntime.InferenceSession
         with mock.patch.object(onnxruntime, "InferenceSession", side_effect=real) as spy:
-            with suppress(DeviceError):  # A pretended GPU cannot be opened, and a real one can.
+            with suppress(SparkMLInferError):  # A real GPU opens, and a pretended one does not.
                 _ = scorer.scorer
             yield BarrierTaskContext.get().resources()["gpu"].addresses[0], spy.call_args[0][2]
 
