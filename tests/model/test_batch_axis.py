@@ -16,19 +16,20 @@ WEIGHTS = {
 SEQUENCES = RNG.standard_normal((5, 4, 2)).astype(np.float32)
 
 
-def lstm(steps, batch, more_inputs="", state=""):
-    signature = f"""(float[{steps},{batch},2] x{more_inputs})
+def lstm(steps, batch, has_state=False):
+    state = f", float[1,{batch},3] h" if has_state else ""
+    signature = f"""(float[{steps},{batch},2] x{state})
         => (float[{steps},{batch},3] every, float[{batch},3] last)"""
-    body = f"""all, final = LSTM<hidden_size=3>(x, w, r{state})
+    body = """all, final = LSTM<hidden_size=3>(x, w, r)
         every = Squeeze(all, second) last = Squeeze(final, first)"""
-    return models.model(signature, body, first=[0], second=[1], **WEIGHTS)
+    model = models.model(signature, body, first=[0], second=[1], **WEIGHTS)
+    model.graph.node[0].input.extend(["", "", "h"] if has_state else [])
+    return model
 
 
 def alone(sequence, **more):
-    model = lstm("?", "?", *([", float[1,?,3] h", ', "", "", h'] if more else []))
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), None, ["CPUExecutionProvider"]
-    )
+    model = lstm("?", "?", has_state=bool(more)).SerializeToString()
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     every, last = session.run(None, {"x": np.array(sequence)[:, np.newaxis], **more})
     return every[:, 0], last[0]
 
@@ -61,7 +62,7 @@ def test_however_the_axes_are_declared(score_alone, axes, batch_size):
 
 @pytest.mark.parametrize("batch", ["batch", "?"])
 def test_a_state_follows_the_sequence(score_alone, batch):
-    model = lstm("seq", batch, f", float[1,{batch},3] h", ', "", "", h')
+    model = lstm("seq", batch, has_state=True)
     states = RNG.standard_normal((5, 3)).astype(np.float32)
     results = score_alone(model, column(SEQUENCES) | {"h": (array(FLOAT), states.tolist())})
     expected = [alone(x, h=h.reshape(1, 1, 3))[1] for x, h in zip(SEQUENCES, states, strict=True)]
