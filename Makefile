@@ -5,6 +5,7 @@ RUN := $(VENV)/bin/python scripts/with_java.py
 # Each test process starts a JVM of its own. Give WORKERS=0 for a few tests, or to debug.
 WORKERS ?= 2
 IN_PARALLEL := --numprocesses=$(WORKERS) --dist=worksteal
+QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 NOTEBOOKS := tests/deployment/test_notebooks.py
 
 # The pins were resolved for one version of Python. Another gets the newest releases.
@@ -23,6 +24,13 @@ demo: $(VENV)/.installed
 	@$(RUN) $(VENV)/bin/sparkml-infer demo
 
 environments: $(VENV)/.installed-dev $(FLOOR)/.installed
+
+# The classes that Spark loads, ready to map. Where the tests find one, a JVM starts a third sooner.
+$(VENV)/spark.jsa: $(VENV)/.installed-dev
+$(FLOOR)/spark.jsa: $(FLOOR)/.installed
+%/spark.jsa:
+	SPARK_SUBMIT_OPTS="$(QUICK_JVM) -XX:ArchiveClassesAtExit=$@ -Xlog:disable" \
+		$*/bin/python scripts/with_java.py $*/bin/sparkml-infer demo --device cpu 2>&1 | tail -n 1
 
 test: $(VENV)/.installed-dev
 	$(RUN) $(VENV)/bin/pytest $(IN_PARALLEL) --ignore=$(NOTEBOOKS) $(ARGS)

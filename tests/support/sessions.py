@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -17,6 +18,9 @@ CONF = Path(__file__).parents[2] / "conf"
 SPARK_SUBMIT = Path(pyspark.__file__).parent / "bin" / "spark-submit"
 # The jobs are tiny, so the optimising compiler and a concurrent collector cost more than they save.
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+CLASS_ARCHIVE = Path(sys.prefix, "spark.jsa")  # The Makefile says how it is made.
+if CLASS_ARCHIVE.exists():
+    QUICK_JVM += f" -XX:SharedArchiveFile={shlex.quote(str(CLASS_ARCHIVE))} -Xlog:disable"
 
 
 def settings(folder):
