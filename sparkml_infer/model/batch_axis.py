@@ -1,6 +1,5 @@
 """Feeding a model whose batch is not the first axis of its inputs, such as [seq,batch,features]."""
 
-import functools
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 import onnx
 
 from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.model import store
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.bundling import bundle_graph
 from sparkml_infer.model.graph import ADDED, Nodes, read_graph, subgraphs, with_nested
@@ -28,7 +28,7 @@ class BatchFirst:
     explanation: str = ""
 
 
-@functools.lru_cache(maxsize=128)
+@store.cached(lambda fed: fed.bundle.paths)
 def batch_first(bundle: ModelBundle, custom_ops: tuple[str, ...]) -> BatchFirst:
     if all((variable.shape or (None,))[0] == 1 for variable in bundle.inputs):
         return BatchFirst(bundle)  # A run holds one row, whatever its axes are called.

@@ -1,12 +1,12 @@
 """Adding pooling and normalising to a graph, so that hidden states never leave the device."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from sparkml_infer.model import store
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.bundling import bundle_graph
 from sparkml_infer.model.graph import ADDED, Nodes, read_graph
@@ -41,7 +41,7 @@ class Pooling:
         return self.row_shape if len(self.axes) == 1 else (None,)
 
 
-@functools.lru_cache(maxsize=128)
+@store.cached(lambda bundle: bundle.paths)
 def add_pooling(bundle: ModelBundle, pooling: Pooling) -> ModelBundle:
     """The bundle with the further output EMBEDDING, in float32."""
     model = read_graph(bundle)

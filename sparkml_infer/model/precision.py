@@ -1,7 +1,6 @@
 """Converting a graph to int8 or fp16 with the runtime's own tools."""
 
 import contextlib
-import functools
 import logging
 import tempfile
 import threading
@@ -11,6 +10,7 @@ from pathlib import Path
 import onnx
 
 from sparkml_infer.errors import ModelError
+from sparkml_infer.model import store
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.bundling import bundle_file
 from sparkml_infer.model.graph import read_graph
@@ -25,7 +25,7 @@ _QUANTISED = ["MatMul", "Attention", "LSTM"]
 _lock = threading.Lock()
 
 
-@functools.lru_cache(maxsize=128)
+@store.cached(lambda bundle: bundle.paths)
 def convert(bundle: ModelBundle, precision: str) -> ModelBundle:
     """The same inputs and outputs, computed in "int8" or "fp16"."""
     with _lock, tempfile.TemporaryDirectory() as scratch, _root_logger_untouched():

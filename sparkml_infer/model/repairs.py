@@ -1,13 +1,12 @@
 """Replacing the nodes that ONNX Runtime is known to get wrong with ones that it gets right."""
 
-import functools
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from sparkml_infer.model import analysis
+from sparkml_infer.model import analysis, store
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.bundling import bundle_graph
 from sparkml_infer.model.graph import Nodes, attributes, class_labels, post_transform, read_graph
@@ -16,7 +15,7 @@ _CLASSIFIER, _REGRESSORS = "TreeEnsembleClassifier", ("TreeEnsemble", "TreeEnsem
 _TRANSFORMS = {"NONE": "Identity", "LOGISTIC": "Sigmoid", "SOFTMAX": "Softmax"}
 
 
-@functools.lru_cache(maxsize=128)
+@store.cached(lambda bundle: bundle.paths)
 def repaired(bundle: ModelBundle) -> ModelBundle:
     """The bundle itself, if nothing in it needs repair."""
     if bundle.operators.isdisjoint((_CLASSIFIER, *_REGRESSORS)):

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from sparkml_infer.model import analysis
+from sparkml_infer.model import analysis, store
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.bundling import bundle_graph
 from sparkml_infer.model.graph import all_nodes, class_labels, names_read, read_graph, upstream
@@ -29,7 +29,7 @@ def inner_tensors(bundle: ModelBundle) -> tuple[str, ...]:
     return tuple(name for node in read_graph(bundle).graph.node for name in node.output if name)
 
 
-@functools.lru_cache(maxsize=128)
+@store.cached(lambda selection: selection.bundle.paths)
 def select(bundle: ModelBundle, wanted: frozenset[str], locale: str | None) -> Selection:
     """`wanted` names outputs or inner tensors. Whatever they do not need is dropped, inputs too."""
     bundle = repaired(bundle)

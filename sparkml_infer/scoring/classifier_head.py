@@ -117,7 +117,7 @@ class ClassifierHead:
                 raw = self._in_class_order(_for_each_class(self.raw.read(tensors), total=0))
             results = {"raw": Nested.of_tensor(raw), "probability": Nested.of_tensor(ranked)}
             if self.top_k:
-                best = np.argsort(-ranked, axis=1, kind="stable")[:, : self.top_k]
+                best = _best(ranked, self.top_k)
                 results["label"] = Nested.of_tensor(self._shown[best])
                 results["score"] = Nested.of_tensor(np.take_along_axis(ranked, best, axis=1))
 
@@ -198,6 +198,19 @@ def _for_each_class(scores: Array, total: int) -> Array:
     if scores.shape[1] > 1:
         return scores
     return np.hstack([total - scores if total else -scores, scores])
+
+
+def _best(scores: Array, count: int) -> Indices:
+    """The positions of each row's highest scores, in order. Equal ones keep their order."""
+    losses = np.where(np.isnan(scores), np.inf, -scores)
+    if count >= losses.shape[1]:
+        return np.argsort(losses, axis=1, kind="stable")
+    last = np.partition(losses, count - 1, axis=1)[:, count - 1 : count]
+    rows, positions = np.nonzero(losses <= last)  # More than `count` in a row only where they tie.
+    order = np.lexsort((losses[rows, positions], rows))
+    starts = np.searchsorted(rows, np.arange(len(scores)))
+    best: Indices = positions[order][starts[:, np.newaxis] + np.arange(count)]
+    return best
 
 
 def _comparable(scores: Array | None) -> Array:

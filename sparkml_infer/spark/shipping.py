@@ -55,6 +55,6 @@ def _send(paths: Sequence[Path], spark: SparkSession) -> None:
             shipped.add(path.name)
 
 
-@functools.cache
+@store.cached(lambda path: [path])
 def _stored_archive() -> Path:
     return store.put_bytes(package.archive(), ".zip")

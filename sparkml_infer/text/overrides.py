@@ -3,7 +3,6 @@
 Each is written into a copy of the file, or else refused where it disagrees with the file.
 """
 
-import functools
 import json
 import re
 from collections.abc import Iterator
@@ -55,7 +54,7 @@ def effective_tokenizer(files: Configs) -> Path:
     return _rewritten(files.files[configs.TOKENIZER], json.dumps(given), family, lowercases)
 
 
-@functools.lru_cache(maxsize=32)
+@store.cached(lambda path: [path])
 def _rewritten(path: Path, settings: str, family: str, lowercases: bool) -> Path:
     stored, given = configs.read_json(path, configs.TOKENIZER, dict), json.loads(settings)
     parts = ("normalizer", "pre_tokenizer", "added_tokens")

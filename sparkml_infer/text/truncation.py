@@ -14,6 +14,7 @@ from sparkml_infer.text.tokenizer import Tokenizer
 # of a text is read, with enough spare tokens that where it breaks off cannot change those kept.
 _SPARE_TOKENS = 256
 _CHARACTERS_PER_TOKEN = 8
+_STRETCH = 2048
 
 
 def characters_read(room: int) -> int:
@@ -50,11 +51,28 @@ def _starts(tokenizer: Tokenizer, texts: list[str], room: int) -> list[list[int]
     first_read = characters_read(room)
     encoded = tokenizer.encode([text[:first_read] for text in texts])
     for row, text in enumerate(texts):
-        read = first_read
-        while read < len(text) and len(encoded[row]) < room + _SPARE_TOKENS:
-            read *= 4
-            (encoded[row],) = tokenizer.encode([text[:read]])
+        if first_read < len(text) and len(encoded[row]) < room + _SPARE_TOKENS:
+            encoded[row] = _sparse_start(tokenizer, text, first_read, room + _SPARE_TOKENS)
     return encoded
+
+
+def _sparse_start(tokenizer: Tokenizer, text: str, read: int, wanted: int) -> list[int]:
+    """For a text with few tokens to its length, such as one endless unknown word.
+
+    A stretch is left out if the text before it, followed by a letter, has the same tokens with it
+    and without it. So the tokenizer never holds more than the stretches that matter.
+    """
+    kept, goal = text[:read], read * 2
+    for start in range(read, len(text), _STRETCH):
+        before, stretch = kept[-_STRETCH // 2 :], text[start : start + _STRETCH]
+        without, within = tokenizer.encode([f"{before}a", f"{before}{stretch}a"])
+        if without != within or start + _STRETCH >= len(text):
+            kept += stretch
+        if len(kept) >= goal:
+            goal *= 2
+            if len(ids := tokenizer.encode([kept])[0]) >= wanted:
+                return ids
+    return tokenizer.encode([kept])[0]
 
 
 def _shares(lengths: Indices, room: int) -> Indices:

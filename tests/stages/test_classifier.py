@@ -42,6 +42,14 @@ def test_zip_map_becomes_a_vector_in_the_order_of_the_classes(score, classes, nu
     }
 
 
+@pytest.mark.parametrize("count", [1, 3, 8, 9])
+def test_best_classes_are_those_of_a_full_sort(classify, count):
+    scores = np.random.default_rng(0).integers(0, 4, (50, 8))
+    results = classify(models.logits(8), rows(*scores), topK=count, scoreType="margin")
+    expected = np.argsort(-scores, axis=1, kind="stable")[:, :count]
+    assert [[label for label, _ in row] for row in results["topK"]] == expected.tolist()
+
+
 def test_multi_label_lists_the_labels_present(score):
     columns = rows([1, -1, 2], [-1, -1, -1])
     results = score(

@@ -116,6 +116,20 @@ def test_long_text_gives_its_first_tokens_wherever_they_lie(score_alone, echo):
     assert results["ids"] == [ids_of("a b a"), ids_of("a b a"), ids_of("[UNK]"), ids_of("[UNK] b")]
 
 
+def test_endless_word_is_never_tokenised_whole(score_alone, echo, monkeypatch):
+    lengths, encode = [], Tokenizer.encode
+
+    def measured(tokenizer, rows):
+        lengths.extend(map(len, rows))
+        return encode(tokenizer, rows)
+
+    monkeypatch.setattr(Tokenizer, "encode", measured)
+    text = f"b {'a' * 300_000} c{' ' * 100_000}d{'a' * 200_000},e"
+    results = score_alone(echo, column(text), inputCol="text", maxLength=16)
+    assert results["ids"] == [ids_of("b [UNK] c [UNK] [UNK] e")]
+    assert max(lengths) < 20_000
+
+
 def test_two_long_texts_and_the_longer_gets_the_odd_token(score_alone, echo):
     columns = {"q": (STRING, ["a " * 50_001, "a " * 50_000]), "d": (STRING, ["b " * 50_000] * 2)}
     results = score_alone(echo, columns, inputCols=["q", "d"], maxLength=6)
