@@ -10,6 +10,7 @@ import pyspark
 
 from benchmarks.chart import draw_chart
 from benchmarks.contenders import Race
+from benchmarks.csv_command import report_csv
 from benchmarks.gpu import report_gpu
 from benchmarks.images import Images
 from benchmarks.memory import report_memory
@@ -39,7 +40,7 @@ ON_GPU: dict[str, Workload] = WORKLOADS | {
     "text": Text(rows=64_000, peer_batch_sizes=(32, 128, 256)),
     "images": Images(rows=3200, peer_batch_sizes=(8, 32, 128)),
 }
-PARTS = [*WORKLOADS, "growth", "driver", "memory", "logging"]
+PARTS = [*WORKLOADS, "growth", "csv", "driver", "memory", "logging"]
 
 
 @click.command()
@@ -73,6 +74,8 @@ def main(
     with start_spark(CORES) as spark:
         if "growth" in parts:
             report_growth(spark, rounds)
+        if "csv" in parts:
+            report_csv(spark, rounds)
         if "driver" in parts:
             report_driver_time(spark)
     if "memory" in parts:

@@ -39,7 +39,8 @@ class Trees(Tabular):
         import onnxmltools
 
         features = np.random.default_rng(0).standard_normal((5000, self.width))
-        labels = (features[:, :10].sum(axis=1) + features[:, 10] * features[:, 11] > 0).astype(int)
+        pair = features[:, 10:12] if self.width > 11 else features[:, :2]
+        labels = (features[:, :10].sum(axis=1) + pair.prod(axis=1) > 0).astype(int)
         trained = lightgbm.LGBMClassifier(n_estimators=100, verbose=-1).fit(features, labels)
         inputs = [("x", onnxmltools.convert.common.data_types.FloatTensorType([None, self.width]))]
         for name, zips in (("trees.onnx", True), (WITHOUT_ZIP_MAP, False)):

@@ -19,7 +19,15 @@ _QUOTED_OR_PARAM = re.compile(
 #: {what Spark says: what to do}
 _FIXES = {
     "not a Parquet file": "If it is in another format, give --read-format.",
-    "CSV header does not conform": "Give every file the same header, or score them apart.",
+    "No space left on device": "A disk is full. Free space for the output, any checkpoint and "
+    "Spark's temporary folder, and run the command again.",
+    "Read-only file system": "The file system is read-only. Choose another place.",
+    "Permission denied": "This user may not write or read there. Check the folder's permissions.",
+    **dict.fromkeys(
+        ("Mkdirs failed", "mkdir of", "Parent path is not a directory"),
+        "A folder cannot be made there: the place is read-only or full, this user may not write to "
+        "it, or a file stands in the way.",
+    ),
     "DATA_SOURCE_NOT_FOUND": "Give Spark that format's package: --conf spark.jars.packages=...",
     "UNABLE_TO_INFER_SCHEMA": (
         "Spark reads no file whose name starts with _ or a dot, and inner folders only with "
@@ -44,5 +52,6 @@ def _of_another(failure: Exception) -> str:
     is_sparks = type(failure).__module__.startswith(("pyspark", "py4j"))
     text = shortened(failure) if is_sparks else repr(failure)
     cause = "\n".join(text.strip().splitlines()[:_MOST_LINES])[:_MOST_CHARACTERS]
-    fixes = [fix for sign, fix in _FIXES.items() if sign in str(failure)]
+    whole = "".join(map(str, [failure, getattr(failure, "getStackTrace", str)()]))
+    fixes = dict.fromkeys(fix for sign, fix in _FIXES.items() if sign in whole)
     return f"{cause}\n{' '.join([*fixes, '--verbose shows the whole trace.'])}"

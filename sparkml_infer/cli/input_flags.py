@@ -8,9 +8,7 @@ import click
 from pyspark.sql import SparkSession
 
 from sparkml_infer.cli.options import pairs_option, together
-from sparkml_infer.datasets.inputs import Input
-from sparkml_infer.datasets.places import input_place
-from sparkml_infer.datasets.reading import open_input
+from sparkml_infer.datasets.places import Place, input_place, named_place
 
 input_options = together(
     click.option("--input", "source", required=True, help="A file, folder, pattern or table."),
@@ -21,6 +19,12 @@ input_options = together(
     ),
     click.option("--separator", help="Of a CSV input, such as ';' or tab. Default: a comma."),
     click.option("--encoding", help="Of a text input, such as windows-1252. Default: UTF-8."),
+    click.option(
+        "--skip-lines",
+        type=click.IntRange(min=0),
+        default=0,
+        help="Lines to pass over above the header of each CSV file, such as a title.",
+    ),
     click.option("--decimal-comma", is_flag=True, help="The model's columns write 1.5 as 1,5."),
     pairs_option("--read-option", "read_options", "An option of Spark's reader."),
 )
@@ -32,6 +36,7 @@ class InputFlags:
     format: str | None
     options: Mapping[str, str]
     decimal_comma: bool
+    skip_lines: int
 
     @classmethod
     def given(cls, flags: Mapping[str, Any]) -> "InputFlags":
@@ -43,7 +48,13 @@ class InputFlags:
             flags["read_format"],
             options | flags["read_options"],
             flags["decimal_comma"],
+            flags["skip_lines"],
         )
 
-    def open(self, spark: SparkSession) -> Input:
-        return open_input(spark, input_place(spark, self.source, self.format, self.options))
+    @property
+    def named(self) -> Place:
+        """As far as the flags say, without a look at it."""
+        return named_place(self.source, self.format or "parquet", self.options)
+
+    def place(self, spark: SparkSession) -> Place:
+        return input_place(spark, self.source, self.format, self.options)

@@ -12,6 +12,8 @@ from sparkml_infer.cli.failures import DRIFT_EXIT_CODE
 from sparkml_infer.cli.input_flags import InputFlags, input_options
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.cli.stage_flags import StageFlags, stage_options
+from sparkml_infer.datasets.inputs import Reading
+from sparkml_infer.datasets.reading import open_input
 from sparkml_infer.datasets.scoring import naming_doubt, with_numbers
 from sparkml_infer.errors import DataError
 from sparkml_infer.monitoring.report import ScoringReport, write_whole
@@ -64,12 +66,13 @@ def profile(
     for target in targets:
         _check_target(target, overwrite)
     earlier = None if baseline is None else ScoringReport.load(baseline)
-    data = source.open(start_spark(conf, [source.format]))
-    stage = chosen.stage(data.content_column)
-    with naming_doubt(data):
-        request = stage._request()
-        frame, _ = with_numbers(data.batch(), data, request, source.decimal_comma, fails=True)
-        report = stage.profile(frame, earlier, tensors=tensors, weights=weights)
+    spark = start_spark(conf, [source.format])
+    with Reading(spark, chosen.params.get("stagingDir"), False, source.skip_lines) as reading:
+        data = open_input(reading, source.place(spark))
+        stage = chosen.stage(data.content_column)
+        with naming_doubt(data):
+            frame = with_numbers(reading, data, stage._request(), source.decimal_comma)
+            report = stage.profile(frame, earlier, tensors=tensors, weights=weights)
     click.echo(report)
     for target in targets:
         _WRITERS[target.suffix.lower()](report, target)

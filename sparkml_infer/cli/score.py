@@ -1,5 +1,6 @@
 """sparkml-infer score"""
 
+import re
 import time
 from typing import Any
 
@@ -11,14 +12,24 @@ from sparkml_infer.cli.input_flags import InputFlags, input_options
 from sparkml_infer.cli.session import shows_progress, start_spark
 from sparkml_infer.cli.stage_flags import StageFlags, stage_options
 from sparkml_infer.datasets.flattening import with_write_options
+from sparkml_infer.datasets.inputs import Reading
 from sparkml_infer.datasets.outcome import Outcome
-from sparkml_infer.datasets.overlap import check_apart
+from sparkml_infer.datasets.overlap import check_apart, check_spares_model
 from sparkml_infer.datasets.places import Place, output_place
-from sparkml_infer.datasets.resuming import write_resumably
+from sparkml_infer.datasets.reading import open_input
+from sparkml_infer.datasets.resuming import open_checkpoint, write_resumably
 from sparkml_infer.datasets.scoring import Scoring
 from sparkml_infer.datasets.writing import check_writable, write
+from sparkml_infer.stages.base import OnnxStage
 from sparkml_infer.stages.converters import names_or_empty
 from sparkml_infer.stages.params import checked
+
+_PACING_OPTIONS = ("latestfirst", "maxbytespertrigger", "maxfileage", "maxfilespertrigger")
+#: Spark's settings of values and files, and not those of speed.
+_DECIDING_CONF = re.compile(
+    r"spark\.sql\.(ansi|avro|caseSensitive|csv|files\.ignore|json|legacy|orc|parquet|session"
+    r"|sources\.partitionColumn|timestampType)"
+)
 
 
 @click.command()
@@ -59,24 +70,55 @@ def score(
     keep = None if keep_cols is None else _column_names(keep_cols)
     spark = start_spark(conf, [source.format, output.format])
 
+    check_apart(spark, source.named, output, checkpoint, ())
+    check_spares_model(spark, output, str(chosen.params["model"]))
+    resumed = None if checkpoint is None else open_checkpoint(spark, checkpoint, output)
+    if resumed is None:
+        check_writable(spark, output, overwrite)
+
     if shows_progress():
         click.echo("Reading the input and the model", err=True)
-    data = source.open(spark)
-    stage = chosen.stage(data.content_column)
-    check_apart(data, output, stage.getModel().origin, checkpoint)
-    if checkpoint is None:
-        check_writable(spark, output, overwrite)
-    if shows_progress():
-        click.echo("Scoring", err=True)
-        stage.setLogEvery(chosen.params.get("logEvery", 0))  # The lines would break Spark's bar.
+    with Reading(
+        spark, chosen.params.get("stagingDir"), bool(resumed), source.skip_lines
+    ) as reading:
+        place = source.place(spark)
+        data = open_input(reading, place)
+        check_apart(spark, place, output, checkpoint, data.raw.inputFiles())
+        stage = chosen.stage(data.content_column)
+        if shows_progress():
+            click.echo("Scoring", err=True)
+            stage.setLogEvery(chosen.params.get("logEvery", 0))  # They would break Spark's bar.
 
-    scoring = Scoring(data, stage._request(), keep, source.decimal_comma)
-    start = time.perf_counter()
-    if checkpoint is None:
-        outcome = write(scoring, output, overwrite)
-    else:
-        outcome = write_resumably(scoring, output, checkpoint, chosen.deciding(stage))
+        scoring = Scoring(data, stage._request(), keep, source.decimal_comma)
+        start = time.perf_counter()
+        if resumed is None:
+            outcome = write(scoring, output, overwrite)
+        else:
+            noted = _deciding_flags(source, place, output, conf, stage)
+            outcome = write_resumably(
+                scoring, place, output, resumed, chosen.deciding(stage), noted
+            )
     click.echo(_summary(outcome, time.perf_counter() - start, output))
+
+
+def _deciding_flags(
+    source: InputFlags, place: Place, output: Place, conf: dict[str, str], stage: OnnxStage
+) -> dict[str, Any]:
+    """Beside the stage's Params, what must stay the same for a job to be resumed."""
+    options = {key: value for key, value in place.options.items() if key not in _PACING_OPTIONS}
+    flags = {
+        "--separator": options.pop("sep", ","),
+        "--encoding": options.pop("encoding", None),
+        "--decimal-comma": source.decimal_comma,
+        "--skip-lines": source.skip_lines,
+        "--read-option": options,
+        "--write-option": dict(output.options),
+        "--conf": {key: value for key, value in conf.items() if _DECIDING_CONF.match(key)},
+        "files beside the model": {n: path.stem for n, path in stage.getModel().companions.items()},
+    }
+    # A job that failed at a row may go on without such rows, but then always in the same way.
+    handling = stage.getHandleInvalid()
+    return flags if handling == "error" else flags | {"--handle-invalid": handling}
 
 
 def _column_names(given: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""The record in a checkpoint, which keeps another job from resuming it.
+"""The records in a checkpoint, which keep another job from resuming it.
 
 docs/command-line.md describes the format.
 """
@@ -15,7 +15,8 @@ from sparkml_infer.spark.listing import list_files, literal
 from sparkml_infer.spark.storage import spark_path
 
 FORMAT_VERSION = 1
-_RECORD = "job"
+_JOB, _NOTES = "job", "notes"
+_SPARKS_OWN = ("commits", "metadata", "offsets", "sources")
 
 
 class Checkpoint:
@@ -23,42 +24,83 @@ class Checkpoint:
         self._spark, self.location = spark, location
         self._path = spark_path(spark, location)
         self.uri = self._path.qualified()
-        self._record = f"{self.uri}/{_RECORD}"
+        self._existed = self._path.exists()
+        records = self._read(_JOB) if self._existed else []
+        if not records and self._existed and self._path.names() not in ([], [_JOB]):
+            raise ParamError(f"{self.location} exists, and is no checkpoint of this command.")
+        #: None for a new checkpoint.
+        self._job = self._job_of(records[0]) if records else None
+        #: What runs have noted since. Notes are only added, so a kill cannot lose one.
+        self.notes = (
+            {k: v for each in self._read(_NOTES) for k, v in each.items()} if records else {}
+        )
 
-    def has_commits(self) -> bool:
-        return bool((self._path / "commits").names())
+    @property
+    def resumes(self) -> bool:
+        return self._job is not None
 
-    def resumes(self, job: Mapping[str, Any]) -> bool:
-        """False for a new checkpoint. An error if it is another job's."""
-        if not list_files(self._spark, literal(self._record)):
-            if self._path.exists() and self._path.names() not in ([], [_RECORD]):
-                raise ParamError(f"{self.location} exists, and is no checkpoint of this command.")
-            return False
-        text = "".join(row[0] for row in self._spark.read.text(literal(self._record)).collect())
+    def last_batch(self, log: str) -> int:
+        """The last in Spark's log of "offsets" (started) or "commits" (finished), or else -1."""
+        names = (self._path / log).names() or []
+        return max((int(name) for name in names if name.isdigit()), default=-1)
+
+    def check_is_for(self, job: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
+        """A flag that an earlier run did not note may have any value."""
+        if self._job is None:
+            return
+        # As JSON, since NaN is not equal to itself.
+        changed = [k for k in {**self._job, **job} if _json(self._job.get(k)) != _json(job.get(k))]
+        changed += [k for k, v in flags.items() if _json(self.notes.get(k, v)) != _json(v)]
+        if changed:
+            raise ParamError(
+                f"The checkpoint {self.location} is that of a job with another {listing(changed)}. "
+                "Repeat the first command, or choose a new checkpoint and output."
+            )
+
+    def start(self, job: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
+        if self._job is None:
+            self._append(_JOB, {"formatVersion": FORMAT_VERSION, "job": job})
+        self.note(flags)
+
+    def note(self, notes: Mapping[str, Any]) -> None:
+        if new := {key: value for key, value in notes.items() if key not in self.notes}:
+            self._append(_NOTES, new)
+            self.notes |= new
+
+    def remove(self) -> None:
+        """For one that this run began. Whatever else lay in its folder stays."""
+        entries = (self._path / name for name in (_JOB, _NOTES, *_SPARKS_OWN))
+        for path in entries if self._existed else [self._path]:
+            path.delete()
+
+    def _append(self, folder: str, record: Mapping[str, Any]) -> None:
+        frame = self._spark.range(0, 1, 1, 1).select(F.lit(_json(record)))
+        frame.write.mode("append").text(f"{self.uri}/{folder}", compression="none")
+
+    def _read(self, folder: str) -> list[dict[str, Any]]:
+        pattern = literal(f"{self.uri}/{folder}")
+        if not list_files(self._spark, pattern):
+            return []
         try:
-            saved = json.loads(text)
-            version, earlier = saved["formatVersion"], dict(saved["job"])
+            lines = (row[0] for row in self._spark.read.text(pattern, wholetext=True).collect())
+            return [dict(json.loads(line)) for line in lines] or [{}]
+        except (ValueError, TypeError) as error:
+            raise self._damaged(error) from None
+
+    def _job_of(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            version, job = record["formatVersion"], dict(record["job"])
         except (ValueError, KeyError, TypeError) as error:
-            raise PersistenceError(
-                f"The checkpoint {self.location} is damaged ({error!r})."
-            ) from None
+            raise self._damaged(error) from None
         if version != FORMAT_VERSION:
             raise PersistenceError(
                 f"The checkpoint {self.location} has format version {version}, and this release "
                 f"reads {FORMAT_VERSION}. Upgrade sparkml_infer."
             )
-        # As JSON, since NaN is not equal to itself.
-        if changed := [k for k in {**earlier, **job} if _json(earlier.get(k)) != _json(job.get(k))]:
-            raise ParamError(
-                f"The checkpoint {self.location} is that of a job with another {listing(changed)}. "
-                "Repeat the first command, or choose a new checkpoint and output."
-            )
-        return True
+        return job
 
-    def start(self, job: Mapping[str, Any]) -> None:
-        line = _json({"formatVersion": FORMAT_VERSION, "job": job})
-        frame = self._spark.range(0, 1, 1, 1).select(F.lit(line))
-        frame.write.mode("overwrite").text(self._record, compression="none")
+    def _damaged(self, error: Exception) -> PersistenceError:
+        return PersistenceError(f"The checkpoint {self.location} is damaged ({error!r}).")
 
 
 def _json(value: object) -> str:

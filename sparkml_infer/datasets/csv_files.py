@@ -1,132 +1,236 @@
-"""Reading CSV as text, and refusing a file that Spark would misread."""
+"""Opening a CSV input: its dialect, its header, and a check of every line before the job."""
 
-from dataclasses import replace
+import codecs
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StringType, StructField, StructType
 
-from sparkml_infer.datasets.csv_header import TITLE_ADVICE, Header, read_header
-from sparkml_infer.datasets.inputs import Input
+from sparkml_infer.datasets.csv_parser import FINDINGS, Dialect, Parser, Part, Record, records
+from sparkml_infer.datasets.inputs import Input, Reading, TextRows
 from sparkml_infer.datasets.places import Place
-from sparkml_infer.datasets.text_files import (
-    UNDECODED,
-    example,
-    file_name,
-    place_of,
-    wrong_encoding,
-)
-from sparkml_infer.errors import DataError
-from sparkml_infer.spark.failures import raising
-from sparkml_infer.spark.listing import list_files
-from sparkml_infer.spark.names import column
+from sparkml_infer.errors import DataError, ParamError, listing
+from sparkml_infer.spark.names import quoted
 from sparkml_infer.spark.sessions import slots
 
-#: Holds a line that has too few or too many values.
-_MALFORMED = "sparkml_infer_malformed"
-#: CSV as spreadsheets and pandas write it.
-_OPTIONS = {
-    "header": "true",
-    "multiline": "true",
-    "escape": '"',
-    "unescapedquotehandling": "RAISE_ERROR",
-    "columnnameofcorruptrecord": _MALFORMED,
-}
+_LINE = "sparkml_infer_line"
+_TITLE_ADVICE = "The first line must be the header, so pass over any title row with --skip-lines."
+_SEPARATORS = {";": "';'", "\t": "tab", "|": "'|'", ",": "','"}
+_SAMPLED_LINES, _SAMPLED_CELLS, _BYTES_OF_A_SAMPLED_LINE = 1000, 20_000, 4 << 20
 _FEWEST_ROWS_IN_A_TASK = 2000
-_LONE_QUOTE = (
-    "A quoted value holds a lone quote, or is never closed. Double the quotes inside values. If a "
-    "backslash escapes them, add --read-option 'escape=\\'."
+# With these, Spark gives each file whole to a task of its own.
+_WHOLE_FILES = dict.fromkeys(
+    ("spark.sql.files.maxPartitionBytes", "spark.sql.files.openCostInBytes"), str(1 << 40)
 )
 
 
-def read_csv(spark: SparkSession, place: Place) -> Input:
-    place = replace(place, options=_OPTIONS | dict(place.options))
-    # With a filter on all columns, that rule doubles its work for each one that is renamed.
-    spark.conf.set("spark.sql.constraintPropagation.enabled", "false")
-    header = read_header(spark, place)
-    # Otherwise a file with its columns in another order would be read by position.
-    by_position = header.has_unnamed_columns and len(list_files(spark, place.location) or ()) == 1
-    found = {"enforceschema": str(by_position), "ignoreleadingwhitespace": str(header.is_spaced)}
-    place = replace(place, options=found | dict(place.options))
-    fields = [*header.written, _MALFORMED, *header.partitions]
-    schema = StructType([StructField(name, StringType()) for name in fields])
-    raw = spark.read.options(**place.options).schema(schema).csv(place.location)
-    try:
-        rows = _count_sound_rows(raw, header, place)
-    except Exception as failure:  # Which kind it is differs between Sparks.
-        if "Unescaped quote character" in str(failure):
-            raise DataError(f"{header.doubt} {_LONE_QUOTE}".strip()) from failure
-        raise
+@dataclass(frozen=True)
+class _Header:
+    dialect: Dialect
+    cells: list[str]
+    names: list[str]
+    #: Some rows below it.
+    sample: list[list[str]]
+    #: What is odd about it, and the fix.
+    doubt: str
+
+
+def read_csv(reading: Reading, place: Place) -> Input:
+    spark, dialect = reading.spark, _dialect(place.options, reading.skip_lines)
+    # A folder named zip=00501 gives text too.
+    reading.set({"spark.sql.sources.partitionColumnTypeInference.enabled": "false"})
+    options = {**place.options, "linesep": _line_separator(place.options), "encoding": "UTF-8"}
+    as_text = replace(place, format="text", options=options)
+    raw = spark.read.options(**options).schema(f"{_LINE} string").text(place.location)
+    partitions = raw.columns[1:]
+    lines = partial(_lines, partitions)
+    header = _read_header(lines(raw), dialect, place)
+    if twice := [name for name in header.names if name.lower() in map(str.lower, partitions)]:
+        raise DataError(
+            f"The header and a partition folder both name {listing(twice)}. Rename one."
+        )
+    parser = Parser(header.dialect, header.cells, [*header.names, *partitions])
+    parser, found = _checked(reading, partial(lines, raw), parser, header.doubt)
+
+    rows = sum(task.rows for task in found)
     tasks = min(slots(spark), rows // _FEWEST_ROWS_IN_A_TASK)
-    return Input(
-        place,
-        raw,
-        partial(_tidy, header),
-        is_text=True,
-        doubt=header.doubt,
-        # A value may span lines, so Spark gives a whole file to one task.
-        tasks=tasks if tasks > len(raw.inputFiles()) else None,
+    spreads = tasks > len(found) and not reading.streams
+    text = TextRows(
+        StructType([StructField(name, StringType()) for name in parser.names]),
+        parser.parse_split if spreads else parser.parse,
+        {
+            name: [row[at] for row in header.sample if row[at] != dialect.null]
+            for at, name in enumerate(header.names)
+        },
+        count=rows,
+    )
+    tidy = partial(_spread, reading, parser, partitions, tasks) if spreads else lines
+    return Input(as_text, raw, tidy, text=text, doubt=header.doubt)
+
+
+def _lines(partitions: Sequence[str], raw: DataFrame) -> DataFrame:
+    others = (f"{quoted(name)} as partition{at}" for at, name in enumerate(partitions))
+    return raw.selectExpr(
+        f"cast({_LINE} as binary) as line",
+        "_metadata.file_path as file",
+        "_metadata.file_block_start as start",
+        *others,
     )
 
 
-def _tidy(header: Header, raw: DataFrame) -> DataFrame:
-    named = raw.toDF(*header.names, _MALFORMED, *header.partitions)
-    malformed = F.col(_MALFORMED)
-    # For a file that came or changed after the check.
-    failure = raising(DataError, F.concat(F.lit("A line is malformed: "), malformed)).isNull()
-    is_kept = F.when(_is_blank(header.names), False).when(malformed.isNotNull(), failure)
-    return named.where(is_kept.otherwise(True)).drop(_MALFORMED)
+def _spread(
+    reading: Reading, parser: Parser, partitions: Sequence[str], tasks: int, raw: DataFrame
+) -> DataFrame:
+    """Where few tasks can read the files, all can still score their rows, in order."""
+    rows = reading.map(_lines(partitions, raw), parser.split, "cells array<string>")
+    numbered = rows.withColumn("position", F.monotonically_increasing_id())
+    spread = numbered.repartitionByRange(tasks, "position")
+    return spread.sortWithinPartitions("position").drop("position")
 
 
-def _is_blank(names: list[str]) -> Column:
-    """Spreadsheets write an empty row as its separators."""
-    line = F.coalesce(_MALFORMED, F.concat_ws("", *map(column, names)))
-    return line.rlike(r"^\s*$") | F.col(_MALFORMED).rlike(r"^[\s,;|]*$").eqNullSafe(True)
+def _line_separator(options: Mapping[str, str]) -> str:
+    """The parser finds carriage returns itself."""
+    given = options.get("linesep", "\n")
+    return "\n" if not given.strip("\r\n") else given
 
 
-def _count_sound_rows(raw: DataFrame, header: Header, place: Place) -> int:
-    """One pass ahead, so that a job of hours does not end at a bad line."""
-    named = raw.toDF(*header.names, _MALFORMED, *header.partitions)
-    malformed, line = F.col(_MALFORMED), F.concat_ws(",", *map(column, header.names))
-    rows = named.where(~_is_blank(header.names)).select(
-        F.input_file_name().alias("file"),
-        malformed,
-        line.alias("line"),
-        column(header.names[-1]).contains("\n").alias("spans_lines"),
+def _dialect(options: Mapping[str, str], skip_lines: int) -> Dialect:
+    """From the options that Spark's own CSV reader has for it."""
+
+    def is_on(key: str, default: bool = False) -> bool:
+        return options.get(key, str(default)).lower() == "true"
+
+    quote = options.get("quote", '"').strip("\0")
+    escape = options.get("escape", quote).strip("\0")
+    separator = options.get("sep", ",")
+    with contextlib.suppress(UnicodeError):  # Spark reads \t and \u0001 as escapes.
+        separator = separator.encode("ascii").decode("unicode_escape")
+    if not separator or set(separator) & {quote, "\r", "\n"} or max(len(quote), len(escape)) > 1:
+        raise ParamError(
+            "The separator cannot be empty, a quote or a line break, and quote and escape are one "
+            "character each."
+        )
+    if options.get("emptyvalue"):
+        raise ParamError("emptyValue is not supported, since an empty value is null. Remove it.")
+    return Dialect(
+        separator=separator,
+        quote=quote,
+        escape=escape if quote and escape not in ("", quote) else None,
+        comment=options.get("comment", "").strip("\0") or None,
+        encoding=_encoding(options.get("encoding", options.get("charset"))),
+        skip_lines=skip_lines,
+        has_header=is_on("header", True),
+        null=options.get("nullvalue", ""),
+        strips_start=is_on("ignoreleadingwhitespace"),
+        strips_end=is_on("ignoretrailingwhitespace"),
+        drops_malformed=options.get("mode", "").upper() == "DROPMALFORMED",
+        is_strict=options.get("unescapedquotehandling", "RAISE_ERROR").upper() == "RAISE_ERROR",
     )
-    ((count, undecoded, count_malformed, first_malformed, spans_lines),) = rows.agg(
-        F.count("file"),
-        example(F.col("line").rlike(UNDECODED), F.col("line")),
-        F.count(malformed),
-        example(malformed.isNotNull(), malformed),
-        F.max("spans_lines"),
-    ).collect()
-    if undecoded and "encoding" not in place.options:
-        raise wrong_encoding(place_of(undecoded))
-    if first_malformed:
-        advice = TITLE_ADVICE if count_malformed == count > 1 else "Correct or remove them."
-        raise DataError(
-            f"{count_malformed:,} of {count:,} lines do not have the header's {len(header.names)} "
-            f"value(s): {place_of(first_malformed)}. {header.doubt or advice}"
-        )
-    if spans_lines:
-        _check_quotes_close(raw.sparkSession, place)
-    return int(count)
 
 
-def _check_quotes_close(spark: SparkSession, place: Place) -> None:
-    """Spark would take the rest of the file for one value of the last column."""
-    quote = place.options.get("quote", '"')
-    if not quote or place.options["escape"] != quote:
-        return
-    unsplit = {**place.options, "header": "false", "quote": "", "sep": "\x01", "mode": "PERMISSIVE"}
-    lines = spark.read.options(**unsplit).schema("line string").csv(place.location)
-    quotes = F.length("line") - F.length(F.translate("line", quote, ""))
-    counted = lines.select(F.input_file_name().alias("file"), quotes.alias("quotes"))
-    by_file = counted.groupBy("file").agg(F.sum("quotes").alias("quotes"))
-    if odd := by_file.where("quotes % 2 = 1").first():
-        raise DataError(
-            f"{file_name(odd)} has a quote that is never closed, which "
-            "would make one value of the lines after it. Close it, or double it inside quotes."
+def _encoding(name: str | None) -> str | None:
+    try:
+        b"a".decode(name or "utf-8", "replace")
+    except LookupError:
+        raise ParamError(
+            f"There is no encoding {name!r}. Name one such as windows-1252 or utf-16."
+        ) from None
+    return name and codecs.lookup(name).name
+
+
+def _read_header(lines: DataFrame, dialect: Dialect, place: Place) -> _Header:
+    shortened = lines.select(F.substring("line", 1, _BYTES_OF_A_SAMPLED_LINE), "file")
+    head = shortened.where("start = 0").head(dialect.skip_lines + _SAMPLED_LINES)
+    first: list[Record] = []
+    for uri, own in itertools.groupby(head, key=lambda row: str(row.file)):
+        data = b"\n".join(row[0] for row in own)
+        first = first or _first_records(uri, data, dialect)
+        if first and "ignoreleadingwhitespace" not in place.options and _is_spaced(first):
+            dialect = replace(dialect, strips_start=True)
+            first = _first_records(uri, data, dialect)
+        if first:
+            break
+    if not first:
+        raise DataError(f"The input {place} is empty.")
+    cells = first[0].cells
+    sample = [row.cells for row in first[dialect.has_header :] if len(row.cells) == len(cells)]
+    numbered = [f"_c{position}" for position in range(len(cells))]
+    if not dialect.has_header:
+        return _Header(dialect, [""] * len(cells), numbered, sample, "")
+    # pandas leaves its index unnamed.
+    names = [cell.strip() or number for cell, number in zip(cells, numbered, strict=True)]
+    doubt, counts = _doubt(first[0].text, cells, dialect), Counter(map(str.lower, names))
+    if twice := [name for name in names if counts[name.lower()] > 1]:
+        raise DataError(f"The header repeats a name: {listing(twice)}. Rename one. {doubt}".strip())
+    return _Header(dialect, cells, names, sample, doubt)
+
+
+def _first_records(uri: str, data: bytes, dialect: Dialect) -> list[Record]:
+    """The sample may break off anywhere, so faults are left to the check of the whole file."""
+    lenient = replace(dialect, is_strict=False, encoding=dialect.encoding or "utf-8")
+    found: list[Record] = []
+    for record in records(Part(uri, True, (), iter([data])), lenient):
+        found.append(record)
+        if len(found) > max(_SAMPLED_CELLS // len(found[0].cells), 2):
+            break
+    return found
+
+
+def _is_spaced(first: Sequence[Record]) -> bool:
+    """Whether a space follows every separator, in the rows too, and so is no part of the values."""
+    header, *rows = (record.cells[1:] for record in first[:2])
+    return bool(header) and all(cell.startswith(" ") for row in (header, *rows) for cell in row)
+
+
+def _doubt(line: str, cells: list[str], dialect: Dialect) -> str:
+    if line.lower().startswith("sep="):
+        return (
+            f"The first line, {line.strip()!r}, is a note for Excel. Add --skip-lines 1, and give "
+            "--separator."
         )
+    others = [each for each in _SEPARATORS if each != dialect.separator]
+    if line.count(commonest := max(others, key=line.count)) >= len(cells):
+        return (
+            f"The separator seems to be {commonest!r}, so add --separator {_SEPARATORS[commonest]}."
+        )
+    return _TITLE_ADVICE if len(cells) == 1 or not all(cells[1:]) else ""
+
+
+def _checked(
+    reading: Reading, lines: partial[DataFrame], parser: Parser, doubt: str
+) -> tuple[Parser, list[Row]]:
+    """One pass ahead, so that a job of hours does not end at a bad line.
+
+    Tasks first check parts of files. That is the whole truth if every line is one sound row.
+    Otherwise files are checked from their starts, which also gives the numbers of their lines.
+    """
+
+    def check(parser: Parser) -> list[Row]:
+        return reading.map(lines(), parser.check, from_arrow_schema(FINDINGS)).collect()
+
+    # A stream may get files that were never checked.
+    found = check(parser) if parser.dialect.can_be_split and not reading.streams else None
+    if found is None or any(f.spans_lines or f.malformed or f.error for f in found):
+        reading.set(_WHOLE_FILES)
+        parser = replace(parser, needs_whole_files=True)
+        if found is None or any(task.is_later_part for task in found):
+            found = check(parser)
+    rows, malformed = (sum(task[key] for task in found) for key in ("rows", "malformed"))
+    if error := next(filter(None, (task.error for task in found)), None):
+        is_of_quotes = "lone quote" in error and doubt != _TITLE_ADVICE
+        raise DataError(f"{doubt} {error}".strip() if is_of_quotes else error)
+    if malformed:
+        place = next(filter(None, (task.first_malformed for task in found)))
+        advice = _TITLE_ADVICE if malformed == rows > 1 else "Correct or remove them."
+        raise DataError(
+            f"{malformed:,} of {rows:,} lines do not have the header's {len(parser.header)} "
+            f"value(s): {place}. {doubt or advice}"
+        )
+    return parser, found

@@ -9,9 +9,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkml_infer.datasets.places import Place
-from sparkml_infer.datasets.written_numbers import NUMBER
 from sparkml_infer.spark.column_types import is_text, is_vector
-from sparkml_infer.spark.names import column
+from sparkml_infer.spark.names import column, quoted
 
 # Spark's defaults would cut times to milliseconds, and drop null fields.
 _EXACT = {
@@ -32,10 +31,10 @@ _OPTIONS = {
 _WITHOUT_VECTORS = ("avro", "csv", "json", "orc", "xml")
 #: What a spreadsheet would run, unless it is a number. Python and Java read this alike.
 _FORMULA = (
-    "^(?!\\s*"
-    + NUMBER.replace(r"\.", "[.,]")
-    + "\\s*$)(?=[\t\r]|\\s*[-=+@\uff0d\uff1d\uff0b\uff20])"
+    r"^(?=[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20])"
+    r"(?!\s*[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))\s*$)"
 )
+_GUARD, _LINE_BREAK = "'", "\r\n"
 
 
 def with_write_options(place: Place) -> Place:
@@ -45,27 +44,33 @@ def with_write_options(place: Place) -> Place:
 def fitted(frame: DataFrame, format: str) -> DataFrame:
     if format not in _WITHOUT_VECTORS:
         return frame
-    frame = frame.select(*map(_without_vector, frame.schema.fields))
-    return frame.select(*map(_as_cell, frame.schema.fields)) if format == "csv" else frame
+    vectors = [field.name for field in frame.schema.fields if is_vector(field.dataType)]
+    if vectors:
+        frame = frame.withColumns({name: _as_array(column(name)) for name in vectors})
+    # As SQL, since building a Column takes many calls to the JVM, and there may be thousands.
+    return frame.selectExpr(*map(_as_cell, frame.schema.fields)) if format == "csv" else frame
 
 
-def _without_vector(field: T.StructField) -> Column:
-    value = column(field.name)
-    if not is_vector(field.dataType):
-        return value
-    return F.when(value.isNotNull(), vector_to_array(value)).alias(field.name)
+def _as_array(vector: Column) -> Column:
+    return F.when(vector.isNotNull(), vector_to_array(vector))
 
 
-def _as_cell(field: T.StructField) -> Column:
-    value, kind = column(field.name), field.dataType
+def _as_cell(field: T.StructField) -> str:
+    value, kind = quoted(field.name), field.dataType
     if isinstance(kind, T.ArrayType | T.MapType | T.StructType):
-        value = F.to_json(value, _EXACT)
+        options = ", ".join(_literal(text) for pair in _EXACT.items() for text in pair)
+        value = f"to_json({value}, map({options}))"
     elif isinstance(kind, T.BinaryType):
-        value = _as_text(F.regexp_replace(F.base64(value), r"\s", ""))
+        value = _as_text(f"translate(base64({value}), {_literal(_LINE_BREAK)}, '')")
     elif is_text(kind) or isinstance(kind, T.NullType):
-        value = _as_text(value.cast("string"))
-    return value.alias(re.sub(_FORMULA, "'", field.name))
+        value = _as_text(f"cast({value} as string)")
+    return f"{value} as {quoted(re.sub(_FORMULA, _GUARD, field.name))}"
 
 
-def _as_text(value: Column) -> Column:
-    return F.regexp_replace(value, _FORMULA, "'")
+def _as_text(value: str) -> str:
+    return f"regexp_replace({value}, {_literal(_FORMULA)}, {_literal(_GUARD)})"
+
+
+def _literal(text: str) -> str:
+    """In a form that no setting of Spark's parser reads otherwise."""
+    return f"cast(x'{text.encode().hex()}' as string)"

@@ -3,10 +3,10 @@
 import logging
 from dataclasses import replace
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkml_infer.datasets.inputs import Input
+from sparkml_infer.datasets.inputs import Input, Reading
 from sparkml_infer.datasets.places import IMAGE_SUFFIXES, Place
 from sparkml_infer.errors import DataError, listing
 from sparkml_infer.spark.arrow_batches import bound_batches
@@ -17,7 +17,8 @@ logger = logging.getLogger(__name__)
 _ENDINGS = tuple(f".{suffix}" for suffix in IMAGE_SUFFIXES)
 
 
-def read_images(spark: SparkSession, place: Place) -> Input:
+def read_images(reading: Reading, place: Place) -> Input:
+    spark = reading.spark
     place = replace(
         place, format="binaryFile", options={"recursivefilelookup": "true", **place.options}
     )

@@ -1,22 +1,90 @@
 """A command's input, once its reader's options are settled."""
 
 import posixpath
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pyarrow as pa
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 from sparkml_infer.datasets.places import TABLE, Place
 from sparkml_infer.datasets.tables import TRANSACTIONAL
 from sparkml_infer.spark.listing import literal
-from sparkml_infer.spark.names import scratch_name
-from sparkml_infer.spark.sessions import slots
+from sparkml_infer.spark.parquet.source import ParquetSource
+from sparkml_infer.spark.sessions import setting, slots
+from sparkml_infer.spark.shipping import ship
 from sparkml_infer.spark.storage import spark_path
+
+Batches: TypeAlias = Iterable[pa.RecordBatch]
 
 _MOST_COMMITS = 100
 #: A stream would pass over files that are a week older than the newest.
 _ANY_AGE = "100000d"
+
+
+@dataclass
+class Reading:
+    """What the readers of one command share. On leaving it, the session is as it was."""
+
+    spark: SparkSession
+    staging_dir: str | None
+    streams: bool
+    skip_lines: int
+    _before: dict[str, str | None] = field(default_factory=dict)
+
+    def __enter__(self) -> "Reading":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            for key, value in self._before.items():
+                self.spark.conf.unset(key) if value is None else self.spark.conf.set(key, value)
+        except Exception:
+            if failure is None:  # Otherwise Spark may be gone, and the first error says why.
+                raise
+
+    def set(self, settings: Mapping[str, str]) -> None:
+        for key, value in settings.items():
+            before = setting(self.spark, key)
+            try:
+                self.spark.conf.set(key, value)
+            except PySparkException:  # A serverless session allows only a few.
+                continue
+            self._before.setdefault(key, before)
+
+    def map(
+        self,
+        frame: DataFrame,
+        function: Callable[[Path, Batches], Iterator[pa.RecordBatch]],
+        schema: StructType | str,
+    ) -> DataFrame:
+        """`mapInArrow`, on workers that may lack this package."""
+        carried = ship([], self.spark, self.staging_dir).carry(function)
+
+        def read_text(batches: Batches) -> Iterator[pa.RecordBatch]:
+            results: Iterator[pa.RecordBatch] = carried(batches)
+            return results
+
+        return frame.mapInArrow(read_text, schema)
+
+
+@dataclass(frozen=True)
+class TextRows:
+    """The rows of a format whose numbers may be strings."""
+
+    schema: StructType
+    #: Makes batches of those rows, on a worker, from the batches of the input's frame.
+    parse: Callable[[Batches], Iterator[pa.RecordBatch]] | None
+    #: Some values of each column of strings.
+    samples: Mapping[str, Sequence[str]]
+    #: {column: why its numbers would be rounded}
+    inexact: Mapping[str, str] = field(default_factory=dict)
+    #: The number of rows, where the input's frame has another.
+    count: int | None = None
 
 
 @dataclass(frozen=True)
@@ -24,27 +92,17 @@ class Input:
     place: Place
     #: As Spark's reader gives it.
     raw: DataFrame
-    #: Makes the user's rows and columns of that.
+    #: Makes the user's rows of that, or else what `text` parses.
     tidy: Callable[[DataFrame], DataFrame] = lambda frame: frame
-    #: Its numbers may be strings.
-    is_text: bool = False
+    text: TextRows | None = None
     #: A likely cause, should the model's columns not be found.
     doubt: str = ""
-    #: The tasks to spread the rows over, where Spark cannot split the files.
-    tasks: int | None = None
     #: The column for a model that is given none, which is left out of the output.
     content_column: str | None = None
-    #: Whether transformParquet would read the same.
-    is_plain_parquet: bool = False
+    parquet: ParquetSource | None = None
 
     def batch(self) -> DataFrame:
-        frame = self.tidy(self.raw)
-        if self.tasks is None:
-            return frame
-        position = scratch_name()
-        numbered = frame.withColumn(position, F.monotonically_increasing_id())
-        spread = numbered.repartitionByRange(self.tasks, position)
-        return spread.sortWithinPartitions(position).drop(position)
+        return self.tidy(self.raw)
 
     def stream(self) -> DataFrame:
         spark, place, files = self.raw.sparkSession, self.place, self.raw.inputFiles()

@@ -42,7 +42,7 @@ class Outcome:
             scored=sum(part["rows"] for part in parts) - unscored,
             unscored=unscored,
             reason=next(filter(None, (part["reason"] for part in parts)), None),
-            device=_device_text({part[end] for part in parts for end in ("lowest", "highest")}),
+            device=device_text({part[end] for part in parts for end in ("lowest", "highest")}),
         )
 
     @property
@@ -55,7 +55,8 @@ class Outcome:
         return self
 
 
-def _device_text(indices: set[int]) -> str:
+def device_text(seen: set[int | None]) -> str:
+    indices = {index for index in seen if index is not None}
     gpus = indices - {ON_CPU}
     names = ["cpu"] if ON_CPU in indices else []
     if gpus:

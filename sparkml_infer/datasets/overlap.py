@@ -4,11 +4,11 @@ import os
 import posixpath
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from pathlib import Path
 from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
 
-from sparkml_infer.datasets.inputs import Input
 from sparkml_infer.datasets.places import TABLE, Place
 from sparkml_infer.datasets.tables import table_location
 from sparkml_infer.errors import ParamError
@@ -16,23 +16,27 @@ from sparkml_infer.sources.uris import Uri
 from sparkml_infer.spark.storage import spark_path
 
 
-def check_apart(data: Input, output: Place, model: str, checkpoint: str | None) -> None:
-    spark = data.raw.sparkSession
-    source, target = (_uri(spark, place) for place in (data.place, output))
-    read = [*filter(None, [source]), *map(unquote, data.raw.inputFiles())]
-    is_same_table = (
-        output.format == TABLE and output.location.lower() == data.place.location.lower()
-    )
+def check_apart(
+    spark: SparkSession, source: Place, output: Place, checkpoint: str | None, files: Iterable[str]
+) -> None:
+    """`files` are those that the input is known to read, which a view's name does not show."""
+    own, target = (_uri(spark, place) for place in (source, output))
+    read = [*filter(None, [own]), *map(unquote, files)]
+    is_same_table = output.format == TABLE and output.location.lower() == source.location.lower()
     if is_same_table or _overlaps(target, read):
-        raise ParamError(f"The output {output} overlaps the input {data.place}. Choose another.")
-    if Uri.parse(model) is None and _overlaps(
-        target, [f"file:{os.path.realpath(model)}"], inside=False
-    ):
-        raise ParamError(f"The output {output} holds the model. Choose another.")
+        raise ParamError(f"The output {output} overlaps the input {source}. Choose another.")
     if checkpoint and _overlaps(
         spark_path(spark, checkpoint).qualified(), [*read, *filter(None, [target])]
     ):
         raise ParamError("The checkpoint overlaps the input or the output. Choose another.")
+
+
+def check_spares_model(spark: SparkSession, output: Place, model: str) -> None:
+    is_local = Uri.parse(model) is None
+    if is_local and _overlaps(
+        _uri(spark, output), [f"file:{Path(model).expanduser().resolve()}"], inside=False
+    ):
+        raise ParamError(f"The output {output} holds the model. Choose another.")
 
 
 def _uri(spark: SparkSession, place: Place) -> str | None:

@@ -2,15 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from pyspark.sql import SparkSession
 
 from sparkml_infer.errors import DataError, ParamError, listing
 from sparkml_infer.sources.uris import Uri
 from sparkml_infer.spark.listing import list_files
-from sparkml_infer.spark.storage import spark_path
+from sparkml_infer.spark.table_logs import STREAM, Logged, find_table
 
 TABLE, IMAGES = "table", "images"
 IMAGE_SUFFIXES = (
@@ -21,8 +21,7 @@ IMAGE_SUFFIXES = (
 _OTHER_NAMES = {"jsonl": "json", "ndjson": "json", "tsv": "csv"}
 _SUFFIXES = ("parquet", "orc", "avro", "csv", "json", *_OTHER_NAMES)
 _SUFFIX = re.compile(r"\.(\w+)(?:\.(?:gz|bz2|zst|deflate|lz4|snappy))?/*$")
-#: Read as plain Parquet, these would give deleted rows too.
-_LOGS = {"_delta_log": "delta", ".hoodie": "hudi"}
+_PLAIN_FILES = ("avro", "csv", "json", "libsvm", "orc", "parquet", "text", "xml")
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,10 @@ class Place:
     format: str
     #: For Spark's reader or writer, with keys in lower case.
     options: Mapping[str, str]
+    #: For an input of files, the URI of each at or below it.
+    files: Sequence[str] = ()
+    #: The table that an input's path names, if it is no folder of plain files.
+    table: Logged | None = None
 
     def __str__(self) -> str:
         return str(Uri.parse(self.location) or self.location)
@@ -41,17 +44,32 @@ class Place:
 def input_place(
     spark: SparkSession, location: str, format: str | None, options: Mapping[str, str]
 ) -> Place:
-    return _place(location, format or _format_found(spark, location), options)
+    given = named_place(location, format or "parquet", options)
+    if not (is_plain_files(given.format) or given.format in (IMAGES, "binaryfile")):
+        return given
+    files = list_files(spark, location)
+    if files is None:
+        raise DataError(f"The input {given} does not exist. For a table, add --read-format table.")
+    table = find_table(spark, location, files)
+    if table and table.format != STREAM:
+        format = table.format
+    place = named_place(location, format or _format_found(location, files), options)
+    return replace(place, files=files, table=table)
+
+
+def is_plain_files(format: str) -> bool:
+    """Whether a folder of its files is all that there is."""
+    return format.lower() in _PLAIN_FILES or format.endswith("FileFormat")
 
 
 def output_place(location: str, format: str | None, options: Mapping[str, str]) -> Place:
-    place = _place(location, format or _format_named(location) or "parquet", options)
+    place = named_place(location, format or _format_named(location) or "parquet", options)
     if place.format == IMAGES:
         raise ParamError("Results cannot be written as images. Choose another --output.")
     return place
 
 
-def _place(location: str, format: str, options: Mapping[str, str]) -> Place:
+def named_place(location: str, format: str, options: Mapping[str, str]) -> Place:
     if not location.strip():
         raise ParamError("--input and --output cannot be empty.")
     name = format if "." in format else format.lower()  # A class's name keeps its case.
@@ -68,17 +86,8 @@ def _format_named(path: str) -> str | None:
     return IMAGES if suffix in IMAGE_SUFFIXES else suffix if suffix in _SUFFIXES else None
 
 
-def _format_found(spark: SparkSession, location: str) -> str:
+def _format_found(location: str, files: Sequence[str]) -> str:
     """The files' names come before their folder's."""
-    for log, format in _LOGS.items():
-        if (spark_path(spark, location) / log).exists():
-            return format
-    files = list_files(spark, location)
-    if files is None:
-        raise DataError(
-            f"The input {Uri.parse(location) or location} does not exist. For a table, add "
-            "--read-format table."
-        )
     formats = Counter(filter(None, map(_format_named, files)))
     if formats[IMAGES] * 2 > formats.total():  # A list of labels often lies among them.
         return IMAGES

@@ -1,26 +1,29 @@
-"""Opening an input with Spark's reader for its format."""
+"""Opening an input with the reader for its format."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from urllib.parse import unquote
 
-from pyspark.sql import SparkSession
-
 from sparkml_infer.datasets.csv_files import read_csv
 from sparkml_infer.datasets.image_files import read_images
-from sparkml_infer.datasets.inputs import Input
+from sparkml_infer.datasets.inputs import Input, Reading
 from sparkml_infer.datasets.json_files import read_json
 from sparkml_infer.datasets.places import IMAGES, TABLE, Place
-from sparkml_infer.errors import DataError
-from sparkml_infer.spark.listing import list_files
+from sparkml_infer.errors import DataError, ParamError
+from sparkml_infer.spark.parquet.source import open_parquet_source
+from sparkml_infer.spark.table_logs import STREAM, read_table
 
 _CHOOSE_FILES = ("recursivefilelookup", "pathglobfilter", "modifiedbefore", "modifiedafter")
+#: Without merging, Spark takes one file's schema and drops columns that only others have.
+_MERGED = {"mergeschema": "true"}
 
 
-def open_input(spark: SparkSession, place: Place) -> Input:
-    if "encoding" in place.options:  # Spark 4 knows only a few without this, and not Windows'.
-        spark.conf.set("spark.sql.legacy.javaCharsets", "true")
-    opened = _READERS.get(place.format, _read_by_name)(spark, place)
+def open_input(reading: Reading, place: Place) -> Input:
+    if reading.skip_lines and place.format != "csv":
+        raise ParamError(f"--skip-lines is for CSV, and the input is {place.format}. Remove it.")
+    if place.table and place.table.format != STREAM:
+        return Input(place, read_table(reading.spark, place.table, place.options))
+    opened = _READERS.get(place.format, _read_by_name)(reading, place)
     if not opened.raw.columns:
         raise DataError(f"The input {place} is empty.")
     if place.format in _READERS and place.options.keys().isdisjoint(_CHOOSE_FILES):
@@ -30,8 +33,7 @@ def open_input(spark: SparkSession, place: Place) -> Input:
 
 def _check_reads_every_file(opened: Input) -> None:
     """Spark passes over folders that are not named as partitions, without a word."""
-    listed = list_files(opened.raw.sparkSession, opened.place.location) or ()
-    if unread := set(listed) - set(opened.raw.inputFiles()):
+    if unread := set(opened.place.files) - set(opened.raw.inputFiles()):
         raise DataError(
             f"Spark would not read {len(unread):,} file(s) in folders inside the input, such as "
             f"{unquote(min(unread))}. Add --read-option recursiveFileLookup=true, or =false to "
@@ -39,28 +41,29 @@ def _check_reads_every_file(opened: Input) -> None:
         )
 
 
-def _read_by_name(spark: SparkSession, place: Place) -> Input:
-    reader = spark.read.options(**place.options)
+def _read_by_name(reading: Reading, place: Place) -> Input:
+    if "encoding" in place.options:  # Spark 4 knows only a few without this, and not Windows'.
+        reading.set({"spark.sql.legacy.javaCharsets": "true"})
+    reader = reading.spark.read.options(**place.options)
     is_table = place.format == TABLE
     frame = reader.table(place.location) if is_table else reader.load(place.location, place.format)
     return Input(place, frame)
 
 
-def _read_merged(spark: SparkSession, place: Place) -> Input:
-    """Without merging, Spark takes one file's schema and drops columns that only others have."""
-    merged = _read_by_name(spark, replace(place, options={"mergeschema": "true", **place.options}))
-    is_plain = (
-        place.format == "parquet"
-        and not place.options
-        and merged.raw.schema == spark.read.parquet(place.location).schema
-    )
-    return replace(merged, is_plain_parquet=is_plain)
+def _read_orc(reading: Reading, place: Place) -> Input:
+    return _read_by_name(reading, replace(place, options=_MERGED | dict(place.options)))
 
 
-_READERS: dict[str, Callable[[SparkSession, Place], Input]] = {
+def _read_parquet(reading: Reading, place: Place) -> Input:
+    options = _MERGED | dict(place.options)
+    source = open_parquet_source(reading.spark, place.location, place.table, options)
+    return Input(place, source.frame, doubt=source.doubt, parquet=source)
+
+
+_READERS: dict[str, Callable[[Reading, Place], Input]] = {
     "csv": read_csv,
     "json": read_json,
-    "orc": _read_merged,
-    "parquet": _read_merged,
+    "orc": _read_orc,
+    "parquet": _read_parquet,
     IMAGES: read_images,
 }

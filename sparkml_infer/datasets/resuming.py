@@ -1,7 +1,10 @@
 """Writing results in commits, as a stream that ends, so that a killed job can go on."""
 
+import logging
 import posixpath
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,65 +14,163 @@ from pyspark.sql.streaming.query import StreamingQuery
 from sparkml_infer.datasets.checkpoint import Checkpoint
 from sparkml_infer.datasets.flattening import fitted
 from sparkml_infer.datasets.outcome import Outcome, measures
-from sparkml_infer.datasets.places import TABLE, Place
+from sparkml_infer.datasets.places import IMAGES, TABLE, Place, is_plain_files
 from sparkml_infer.datasets.scoring import Scoring
-from sparkml_infer.datasets.tables import find_table, table_location
+from sparkml_infer.datasets.tables import find_table
 from sparkml_infer.datasets.writing import exists
-from sparkml_infer.errors import ParamError
+from sparkml_infer.errors import ParamError, listing
 from sparkml_infer.spark.listing import list_files, literal
 from sparkml_infer.spark.sessions import observed
 from sparkml_infer.spark.storage import spark_path
+from sparkml_infer.spark.table_logs import STREAM_LOG
+
+logger = logging.getLogger(__name__)
 
 _MEASURES = "sparkml_infer"
 _POLL_SECONDS = 1
+_FIRST_FILE = "firstFile"
+_SET_ASIDE = "_uncommitted"
+_NAME_OF_A_PART = re.compile(r"part-\d+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}.c\d{3}.*")
 
 
-def write_resumably(
-    scoring: Scoring, output: Place, location: str, settings: Mapping[str, Any]
-) -> Outcome:
-    """`settings` are those that decide the results. The outcome is that of this run's rows."""
-    spark, source = scoring.data.raw.sparkSession, scoring.data.place
+def open_checkpoint(spark: SparkSession, location: str, output: Place) -> Checkpoint:
+    """Refuses what shows without a look at the input."""
     whole_name = _whole_name(spark, output)
     if output.format != TABLE and literal(whole_name) != whole_name:
         # Spark would take it for a pattern, and so miss the log of the files that count.
         raise ParamError(f"With a checkpoint, the path {whole_name} cannot hold any of []{{}}*?\\.")
-    marked = scoring.marked(streams=True).observe(_MEASURES, *measures())
-    frame = fitted(scoring.finished(marked), output.format)
-    job = {
-        "input": [_whole_name(spark, source), source.format],
-        "output": [whole_name, output.format],
-        "columns": frame.schema.simpleString(),
-        **settings,
-    }
     checkpoint = Checkpoint(spark, location)
-    resumes, has_output = checkpoint.resumes(job), exists(spark, output)
-    if has_output and not resumes:
+    if not checkpoint.resumes and exists(spark, output):
         raise ParamError(
             f"The output {output} already exists, and a job with a new checkpoint cannot keep it "
             "whole until the end. Choose another, or remove it."
         )
-    if checkpoint.has_commits() and not has_output:
+    return checkpoint
+
+
+def write_resumably(
+    scoring: Scoring,
+    source: Place,
+    output: Place,
+    checkpoint: Checkpoint,
+    settings: Mapping[str, Any],
+    flags: Mapping[str, Any],
+) -> Outcome:
+    """`settings` and `flags` decide the results. The outcome is that of this run's rows."""
+    spark = scoring.data.raw.sparkSession
+    marked = scoring.marked(streams=True).observe(_MEASURES, *measures())
+    frame = fitted(scoring.finished(marked), output.format)
+    job = {
+        "input": [
+            _whole_name(spark, source),
+            "binaryFile" if source.format == IMAGES else source.format,
+        ],
+        "output": [_whole_name(spark, output), output.format],
+        "columns": frame.schema.simpleString(),
+        **settings,
+    }
+    checkpoint.check_is_for(job, flags)
+    has_output, finished = exists(spark, output), checkpoint.last_batch("commits")
+    if finished >= 0 and not has_output:
         raise ParamError(
-            f"The checkpoint {location} has finished rows, but the output {output} is gone. "
-            "Restore it, or remove the checkpoint to start again."
+            f"The checkpoint {checkpoint.location} has finished rows, but the output {output} is "
+            "gone. Restore it, or remove the checkpoint to start again."
         )
-    if not resumes:
-        checkpoint.start(job)
+    before = _Folder.of(spark, output) if has_output else None
+    if before:
+        before.check_belongs_to(checkpoint, output)
+    was_stopped = checkpoint.last_batch("offsets") > finished
+    checkpoint.start(job, flags)
 
     writer = frame.writeStream.options(**output.options, checkpointLocation=checkpoint.uri)
     writer = writer.trigger(availableNow=True)
     if output.format == TABLE:
         outcome = _await(writer.toTable(output.location))
-        folder = table_location(spark, output.location)
     else:
-        folder = spark_path(spark, output.location).qualified()
-        outcome = _await(writer.start(folder, output.format))
-    if folder:
-        _remove_uncommitted(spark, folder)
-    if outcome.is_failure and not has_output:  # Or a second try would find it done, and succeed.
+        outcome = _await(
+            writer.start(spark_path(spark, output.location).qualified(), output.format)
+        )
+    if outcome.is_failure and not checkpoint.resumes:
+        # This run made both, and a second try would find them done and succeed.
         _delete(spark, output)
-        spark_path(spark, location).delete()
+        checkpoint.remove()
+    elif after := _Folder.of(spark, output):
+        after.clear_uncommitted(before, was_stopped)
+        checkpoint.note({_FIRST_FILE: min(after.committed)} if after.committed else {})
     return outcome.checked()
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """An output of plain files, beside the log in which Spark lists those that count."""
+
+    spark: SparkSession
+    uri: str
+    has_log: bool
+    present: frozenset[str]
+    committed: frozenset[str]
+
+    @classmethod
+    def of(cls, spark: SparkSession, output: Place) -> "_Folder | None":
+        """None for a format that keeps track of its files itself."""
+        table = find_table(spark, output.location) if output.format == TABLE else None
+        uri = table.location if table else spark_path(spark, output.location).qualified()
+        if not (uri and is_plain_files(str(table.provider) if table else output.format)):
+            return None
+        has_log = (spark_path(spark, uri) / STREAM_LOG).exists()
+        committed = spark.read.load(uri, "binaryFile").inputFiles() if has_log else []
+        present = list_files(spark, f"{literal(uri)}/part-*") or []
+        present_names, committed_names = (
+            frozenset(unquote(posixpath.basename(file)) for file in files)
+            for files in (present, committed)
+        )
+        return cls(spark, uri, has_log, present_names, committed_names)
+
+    def check_belongs_to(self, checkpoint: Checkpoint, output: Place) -> None:
+        finished, started = map(checkpoint.last_batch, ("commits", "offsets"))
+        first = checkpoint.notes.get(_FIRST_FILE)
+        if not self.has_log and (finished >= 0 or self.present):
+            fault = f"has no {STREAM_LOG}, which lists the files that count"
+        elif (finished >= 0 and not self._has_batch(finished)) or self._has_batch(started + 1):
+            fault = f"has the {STREAM_LOG} of another run"
+        elif first is not None and first not in self.committed:
+            fault = "was replaced by that of another job"
+        elif missing := self.committed - self.present:
+            fault = f"lacks the finished file(s) {listing(sorted(missing)[:3])}"
+        else:
+            return
+        raise ParamError(
+            f"The output {output} {fault}, so the checkpoint {checkpoint.location} cannot go on "
+            "with it. Nothing was changed. Restore it, or choose a new checkpoint and output."
+        )
+
+    def clear_uncommitted(self, before: "_Folder | None", was_stopped: bool) -> None:
+        """Failed tasks leave files that the log does not list, but other readers would read.
+
+        Those of this run are deleted. Those that a stopped run seems to have left cannot be told
+        from another job's, so they are only set aside.
+        """
+        path, left = spark_path(self.spark, self.uri), []
+        for name in sorted(self.present - self.committed) if self.has_log else ():
+            is_sparks = _NAME_OF_A_PART.fullmatch(name) is not None
+            if is_sparks and not (before and name in before.present):
+                (path / name).delete()
+            elif is_sparks and was_stopped and path.can_rename:
+                (path / name).move_into(_SET_ASIDE)
+                logger.warning("The unfinished file %s was moved to %s.", name, _SET_ASIDE)
+            else:
+                left.append(name)
+        if left:
+            logger.warning(
+                "The output holds %d file(s) that this job never committed, such as %s. Spark "
+                "passes over them, but other readers do not. Remove them if they are not yours.",
+                len(left),
+                left[0],
+            )
+
+    def _has_batch(self, number: int) -> bool:
+        log = spark_path(self.spark, self.uri) / STREAM_LOG
+        return (log / str(number)).exists() or (log / f"{number}.compact").exists()
 
 
 def _delete(spark: SparkSession, output: Place) -> None:
@@ -95,14 +196,3 @@ def _await(query: StreamingQuery) -> Outcome:
     finally:
         query.stop()
     return Outcome.of(measured.values())
-
-
-def _remove_uncommitted(spark: SparkSession, folder: str) -> None:
-    """A killed run leaves files that Spark's log does not list, but other readers would read."""
-    path = spark_path(spark, folder)
-    if not (path / "_spark_metadata").exists():
-        return
-    committed = set(map(posixpath.basename, spark.read.load(folder, "binaryFile").inputFiles()))
-    for name in map(posixpath.basename, list_files(spark, f"{literal(folder)}/part-*") or ()):
-        if name not in committed:
-            (path / unquote(name)).delete()

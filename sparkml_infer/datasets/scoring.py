@@ -4,20 +4,17 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkml_infer.datasets.inputs import Input
+from sparkml_infer.datasets.inputs import Input, Reading
 from sparkml_infer.datasets.outcome import DEVICE, REASON
-from sparkml_infer.datasets.written_numbers import parse, written_columns
-from sparkml_infer.errors import InvalidRowError, SchemaError
-from sparkml_infer.spark.failures import raising
+from sparkml_infer.datasets.text_columns import TextColumns
+from sparkml_infer.errors import SchemaError
 from sparkml_infer.spark.frames import score_frame
-from sparkml_infer.spark.names import Columns, column
-from sparkml_infer.spark.parquet.route import kept_fields, score_parquet
+from sparkml_infer.spark.names import Columns, quoted
+from sparkml_infer.spark.parquet.route import kept_fields, score_source
 from sparkml_infer.spark.request import ScoringRequest
-
-_UNREADABLE, _AS_WRITTEN = "sparkml_infer_unreadable", "sparkml_infer_written"
 
 
 @dataclass(frozen=True)
@@ -37,32 +34,27 @@ class Scoring:
             error_column=REASON,
             device_column=DEVICE,
         )
-        if data.is_plain_parquet and not streams:
-            return score_parquet(data.raw.sparkSession, data.place.location, self.keep, request)
-        frame = data.stream() if streams else data.batch()
-        names = self.keep
-        if names is None:
-            names = [name for name in frame.columns if name != data.content_column]
-        kept = [field.name for field in kept_fields(Columns.of(frame), names)]
         with naming_doubt(data):
-            typed, originals = with_numbers(frame, data, request, self.decimal_comma, fails=fails)
-            scored = score_frame(typed, request)
-        results = scored.schema.fields[len(typed.columns) :]
-        passed = [
-            column(originals[name]).alias(name) if name in originals else column(name)
-            for name in kept
-        ]
-        if fails or not originals:
-            return scored.select(*passed, *(column(field.name) for field in results))
-        # fillNulls must not stand in for what could not be read.
-        unreadable = F.col(_UNREADABLE)
-        voided = (
-            F.when(unreadable.isNull(), column(f.name)).alias(f.name, metadata=f.metadata)
-            for f in results[:-2]
-        )
-        return scored.select(
-            *passed, *voided, F.coalesce(unreadable, F.col(REASON)).alias(REASON), DEVICE
-        )
+            if data.parquet:
+                data.parquet.check_can_keep(self.keep)
+            if data.parquet and not (streams or data.place.options):
+                return score_source(data.parquet, self.keep, request)
+            frame = data.stream() if streams else data.batch()
+            columns = _columns(data, frame)
+            kept = [field for field in columns.fields if field.name != data.content_column]
+            kept = kept if self.keep is None else kept_fields(columns, self.keep)
+            if data.text:
+                text = TextColumns(data.text, columns, request, self.decimal_comma)
+                text.check_exact(field.name for field in kept)
+                if text.written or data.text.parse:
+                    return text.score(frame, kept)
+            scored = score_frame(frame, request)
+        names = [*(field.name for field in kept), *scored.columns[len(columns.fields) :]]
+        return scored.selectExpr(*map(quoted, names))
+
+    def count_rows(self) -> int:
+        text = self.data.text
+        return self.data.batch().count() if text is None or text.count is None else text.count
 
     def finished(self, marked: DataFrame) -> DataFrame:
         """What the user asked for."""
@@ -75,29 +67,20 @@ class Scoring:
 
 
 def with_numbers(
-    frame: DataFrame, data: Input, request: ScoringRequest, decimal_comma: bool, *, fails: bool
-) -> tuple[DataFrame, dict[str, str]]:
-    """The frame with the model's columns in their types, and where the text of each went."""
-    needed = written_columns(data.tidy(data.raw), request) if data.is_text else []
-    if not needed:
-        return frame, {}
-    parsed = {w.name: parse(w, column(w.name), decimal_comma=decimal_comma) for w in needed}
-    originals = {name: f"{_AS_WRITTEN}{position}" for position, name in enumerate(parsed)}
+    reading: Reading, data: Input, request: ScoringRequest, decimal_comma: bool
+) -> DataFrame:
+    """The rows, with the model's columns in their types."""
+    frame = data.batch()
+    if data.text is None:
+        return frame
+    text = TextColumns(data.text, _columns(data, frame), request, decimal_comma)
+    text.check_exact(())
+    return text.typed(frame, reading) if text.written or data.text.parse else frame
 
-    def typed(name: str) -> Column:
-        value, why = parsed[name]
-        if not fails:
-            return value
-        advice = F.lit(" Correct the row, or set errorCol to go on without it.")
-        return F.when(why.isNull(), value).otherwise(
-            raising(InvalidRowError, F.concat(why, advice))
-        )
 
-    return frame.select(
-        *(typed(name).alias(name) if name in parsed else column(name) for name in frame.columns),
-        *(column(name).alias(scratch) for name, scratch in originals.items()),
-        F.coalesce(*(why for _, why in parsed.values())).alias(_UNREADABLE),
-    ), originals
+def _columns(data: Input, frame: DataFrame) -> Columns:
+    columns = Columns.of(frame)
+    return columns.retyped(data.text.schema.fields) if data.text else columns
 
 
 @contextlib.contextmanager

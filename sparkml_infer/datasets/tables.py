@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkml_infer.errors import DataError
+from sparkml_infer.spark.failures import shortened
 from sparkml_infer.spark.names import quoted
 
 #: These overwrite in one commit, and a rename would lose their history and grants.
@@ -61,9 +63,15 @@ def write_table(frame: DataFrame, name: str, options: Mapping[str, str], overwri
         writer.saveAsTable(incoming.name, earlier.provider)
         _rename(spark, earlier, outgoing)
         _rename(spark, incoming, earlier)
-    except BaseException:
-        if not spark.catalog.tableExists(earlier.name):
-            _rename(spark, outgoing, earlier)
+    except BaseException as failure:
+        if spark.catalog.tableExists(outgoing.name):
+            try:
+                _rename(spark, outgoing, earlier)
+            except Exception:
+                raise DataError(
+                    f"Cannot replace the table {name}: {shortened(failure)} The earlier table is "
+                    f"now named {outgoing.name}."
+                ) from failure
         spark.sql(f"DROP TABLE IF EXISTS {incoming.name}")
         raise
     spark.sql(f"DROP TABLE {outgoing.name}")

@@ -1,17 +1,16 @@
 """Writing results in one go, so that a failure leaves the earlier output whole."""
 
 from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
 
 from sparkml_infer.datasets.flattening import fitted
-from sparkml_infer.datasets.outcome import Outcome, measures
-from sparkml_infer.datasets.places import TABLE, Place
+from sparkml_infer.datasets.outcome import DEVICE, REASON, Outcome, device_text, measures
+from sparkml_infer.datasets.places import TABLE, Place, is_plain_files
 from sparkml_infer.datasets.scoring import Scoring
-from sparkml_infer.datasets.tables import find_table, write_table
+from sparkml_infer.datasets.tables import TRANSACTIONAL, find_table, write_table
 from sparkml_infer.errors import DataError, ParamError
+from sparkml_infer.spark.names import column
 from sparkml_infer.spark.storage import spark_path
-
-#: A folder of these is all that there is, so it can be swapped for another.
-_PLAIN_FILES = ("avro", "csv", "json", "orc", "parquet", "text", "xml")
 
 
 def exists(spark: SparkSession, output: Place) -> bool:
@@ -28,7 +27,7 @@ def check_writable(spark: SparkSession, output: Place, overwrite: bool) -> None:
         raise ParamError(f"The output {output} already exists. Add --overwrite to replace it.")
     if output.format == TABLE and getattr(find_table(spark, output.location), "is_view", False):
         raise ParamError(f"The output {output} is a view. Choose another.")
-    if output.format in _PLAIN_FILES and not spark_path(spark, output.location).can_rename:
+    if is_plain_files(output.format) and not spark_path(spark, output.location).can_rename:
         raise ParamError(
             f"Spark Connect cannot rename files, so it cannot replace {output} safely. Write to a "
             "new folder, or to a table."
@@ -37,7 +36,9 @@ def check_writable(spark: SparkSession, output: Place, overwrite: bool) -> None:
 
 def write(scoring: Scoring, output: Place, overwrite: bool) -> Outcome:
     marked = scoring.marked(streams=False)
-    write_as_fits = _swap_folder if output.format in _PLAIN_FILES else _score_then_write
+    write_as_fits = _swap_folder if is_plain_files(output.format) else _score_then_write
+    if output.format in (TABLE, *TRANSACTIONAL):
+        write_as_fits = _write_table
     return write_as_fits(scoring, marked, output, overwrite)
 
 
@@ -54,6 +55,35 @@ def _swap_folder(scoring: Scoring, marked: DataFrame, output: Place, overwrite: 
         raise DataError(f"Cannot write the output {output}: {error}.") from None
 
 
+def _write_table(scoring: Scoring, marked: DataFrame, output: Place, overwrite: bool) -> Outcome:
+    """A table changes in one step, so nothing is cached, which serverless sessions forbid.
+
+    Delta, Iceberg and Hudi report no observed metrics, so the rows are counted in the table.
+    """
+    spark, is_scored = marked.sparkSession, F.col(REASON).isNull()
+    frame, first = scoring.finished(marked), marked.where(is_scored).select(DEVICE).first()
+    if first is None:
+        Outcome.of(row.asDict() for row in marked.agg(*measures()).collect()).checked()
+    if output.format == TABLE:
+        write_table(frame, output.location, output.options, overwrite)
+        written = spark.table(output.location)
+    else:
+        _save(frame, output, overwrite)
+        written = spark.read.load(output.location, output.format)
+    # A row has all of its results or none.
+    ((rows, scored),) = written.agg(F.count("*"), F.count(column(marked.columns[-3]))).collect()
+    if scoring.request.handle_invalid == "skip":
+        rows = scoring.count_rows()
+    example = marked.where(~is_scored).select(REASON).first() if rows > scored else None
+    devices = {first[0]} if first else set()
+    return Outcome(scored, rows - scored, example[0] if example else None, device_text(devices))
+
+
+def _save(frame: DataFrame, output: Place, overwrite: bool) -> None:
+    mode = "overwrite" if overwrite else "error"
+    frame.write.options(**output.options).save(output.location, output.format, mode)
+
+
 def _score_then_write(
     scoring: Scoring, marked: DataFrame, output: Place, overwrite: bool
 ) -> Outcome:
@@ -61,11 +91,7 @@ def _score_then_write(
     frame = scoring.finished(marked.persist())
     try:
         outcome = Outcome.of(row.asDict() for row in marked.agg(*measures()).collect()).checked()
-        if output.format == TABLE:
-            write_table(frame, output.location, output.options, overwrite)
-        else:
-            mode = "overwrite" if overwrite else "error"
-            frame.write.options(**output.options).save(output.location, output.format, mode)
+        _save(frame, output, overwrite)
     finally:
         marked.unpersist()
     return outcome

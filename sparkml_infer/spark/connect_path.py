@@ -3,6 +3,7 @@
 import contextlib
 import posixpath
 import re
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -54,6 +55,13 @@ class ConnectPath:
     def exists(self) -> bool:
         return self._files() is not None
 
+    @_as_os_error()
+    def has_match(self) -> bool:
+        return list_files(self._spark, self._uri) is not None
+
+    def move_into(self, folder: str) -> None:
+        raise OSError("Spark Connect cannot rename files")
+
     def names(self) -> list[str] | None:
         files = self._files()
         if files is None:
@@ -84,9 +92,16 @@ class ConnectPath:
 
     @_as_os_error()
     def delete(self) -> None:
-        from pyspark.ml.connect.readwrite import RemoteMLWriter
+        """As pyspark.ml's writers do, but they take the session that is active in the thread."""
+        from pyspark.ml.connect.serialize import serialize
+        from pyspark.ml.util import ML_CONNECT_HELPER_ID
+        from pyspark.sql.connect import proto
 
-        RemoteMLWriter.handleOverwrite(self._uri, True)
+        client, command = self._spark.client, proto.Command()
+        call = proto.Fetch.Method(method="handleOverwrite", args=serialize(client, self._uri, True))
+        helper = proto.ObjectRef(id=ML_CONNECT_HELPER_ID)
+        command.ml_command.fetch.CopyFrom(proto.Fetch(obj_ref=helper, methods=[call]))
+        client.execute_command(command)
 
     @contextlib.contextmanager
     def replacement(self, *, overwrite: bool) -> Iterator[str]:
@@ -94,25 +109,38 @@ class ConnectPath:
             raise OSError("it already exists")
         try:
             yield self._uri
-        except BaseException:
-            self.delete()
+        except BaseException as failure:
+            if "PATH_ALREADY_EXISTS" not in str(failure):  # Then another writer came first.
+                self.delete()
             raise
 
     def replace_with(self, folder: Path) -> None:
         """Connect cannot rename. New pieces join the old ones, and the metadata then names them."""
         pieces, had_earlier = self / "model", self.exists()
         if had_earlier and self.names() is None:
-            self.delete()
-        earlier = pieces.names() or []
+            # The file must give way first, so the upload is seen to work beside it.
+            beside = ConnectPath(self._spark, f"{self._uri}.incoming-{uuid.uuid4().hex}")
+            beside.replace_with(folder)
+            try:
+                self.delete()
+                self.replace_with(folder)
+            except OSError as error:
+                raise OSError(f"{error} The whole stage lies in {beside._uri}.") from None
+            beside.delete()
+            return
+        metadata = self / "metadata"
+        earlier, earlier_metadata = pieces.names() or [], metadata.names() or []
         try:
             for part in sorted((folder / "model").iterdir()):
                 pieces._append(part)
+            metadata._append_line((folder / "metadata" / "part-00000").read_text())
         except OSError:
             added = [pieces / name for name in pieces.names() or [] if name not in earlier]
             for path in added if had_earlier else [self]:
                 path.delete()
             raise
-        (self / "metadata")._overwrite((folder / "metadata" / "part-00000").read_text())
+        for name in earlier_metadata:
+            (metadata / name).delete()
         others = set(self.names() or []) - {"model", "metadata"}
         for path in [*(pieces / name for name in earlier), *(self / name for name in others)]:
             path.delete()
@@ -124,9 +152,9 @@ class ConnectPath:
         rows.coalesce(1).write.parquet(self._uri, mode="append", compression="none")
 
     @_as_os_error()
-    def _overwrite(self, text: str) -> None:
+    def _append_line(self, text: str) -> None:
         line = self._spark.createDataFrame([[text.strip()]], "value string")
-        line.coalesce(1).write.mode("overwrite").text(self._uri, compression="none")
+        line.coalesce(1).write.mode("append").text(self._uri, compression="none")
 
     @_as_os_error()
     def _files(self) -> list[str] | None:

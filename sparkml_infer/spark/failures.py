@@ -2,23 +2,12 @@
 
 import re
 
-from pyspark.sql import Column
-from pyspark.sql import functions as F
-
 from sparkml_infer import errors
 
 _OUR_ERROR = re.compile(rf"^\s*{re.escape(errors.__name__)}\.(\w+): (.*)$", re.MULTILINE)
 
 
-def raising(kind: type[errors.SparkMLInferError], message: Column) -> Column:
-    """Fails the job from inside the JVM, in a form that `worker_error` reads."""
-    line = F.regexp_replace(message, r"\R", " ")
-    return F.raise_error(
-        F.concat(F.lit(f"\n{errors.__name__}.{kind.__name__}: "), line, F.lit("\n"))
-    )
-
-
-def worker_error(failure: Exception) -> errors.SparkMLInferError | None:
+def worker_error(failure: BaseException) -> errors.SparkMLInferError | None:
     found = _OUR_ERROR.search(str(failure))
     if found is None:
         return None
@@ -26,7 +15,7 @@ def worker_error(failure: Exception) -> errors.SparkMLInferError | None:
     return error
 
 
-def shortened(failure: Exception) -> str:
+def shortened(failure: BaseException) -> str:
     """Spark wraps the real cause in several layers, each with a trace."""
     if error := worker_error(failure):
         return str(error)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
+
+logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -54,10 +57,21 @@ class HadoopPath:
         return bool(self._files.exists(self._path))
 
     @_as_os_error()
+    def has_match(self) -> bool:
+        found = self._files.globStatus(self._path)
+        return found is not None and len(found) > 0
+
+    @_as_os_error()
+    def move_into(self, folder: str) -> None:
+        target = self._java_path(f"{self._path.getParent().toString()}/{folder}")
+        self._files.mkdirs(target)
+        self._rename(self._path, target.suffix(f"/{self._path.getName()}"))
+
+    @_as_os_error()
     def names(self) -> list[str] | None:
         if not self._files.isDirectory(self._path):
             return None
-        return sorted(status.getPath().getName() for status in self._files.listStatus(self._path))
+        return sorted(self._names_in(self._path))
 
     @_as_os_error()
     def download(self, target: Path) -> None:
@@ -78,8 +92,7 @@ class HadoopPath:
                 raise OSError("it already exists")
             self._swap_in(incoming)
         finally:
-            with _as_os_error():
-                self._files.delete(incoming, True)
+            self._discard(incoming)
 
     @_as_os_error()
     def replace_with(self, folder: Path) -> None:
@@ -88,16 +101,57 @@ class HadoopPath:
 
     @_as_os_error()
     def _swap_in(self, incoming: Any) -> None:
+        """On an object store a rename copies file after file, and may stop at any of them."""
         outgoing, had_earlier = self._hidden_sibling("outgoing"), self.exists()
+        is_aside, own_names = not had_earlier, self._names_in(incoming)
         try:
             if had_earlier:
                 self._rename(self._path, outgoing)
+                is_aside = True
             self._rename(incoming, self._path)
-        except BaseException:
-            if had_earlier and not self.exists():
-                self._rename(outgoing, self._path)
+        except BaseException as failure:
+            try:
+                self._undo(outgoing, own_names if is_aside else None)
+            except (OSError, Py4JJavaError, PySparkException):
+                if not had_earlier:
+                    raise OSError(f"{failure}. What lies there now is not whole") from failure
+                where = "lies in" if is_aside else "lies partly there, and partly in"
+                raise OSError(
+                    f"{failure}. What was there before {where} {outgoing.toString()}. Move it back "
+                    "by hand"
+                ) from failure
             raise
-        self._files.delete(outgoing, True)
+        self._discard(outgoing)
+
+    def _undo(self, outgoing: Any, new_names: set[str] | None) -> None:
+        """`new_names` are those of what was being moved in, if it came to that."""
+        if new_names is not None and self.exists():
+            if not self._names_in(self._path) <= new_names:
+                raise OSError("something else was written there")
+            self._files.delete(self._path, True)
+        if not self._files.exists(outgoing):
+            return
+        if not self.exists():
+            self._rename(outgoing, self._path)
+            return
+        start = len(outgoing.toString())
+        found = self._files.listFiles(outgoing, True)
+        moved = [found.next().getPath() for _ in iter(found.hasNext, False)]
+        for file in moved:
+            home = self._path.suffix(file.toString()[start:])
+            if not self._files.exists(home):  # One that is still there is the original.
+                self._files.mkdirs(home.getParent())
+                self._rename(file, home)
+        self._discard(outgoing)
+
+    def _names_in(self, folder: Any) -> set[str]:
+        return {status.getPath().getName() for status in self._files.listStatus(folder)}
+
+    def _discard(self, hidden: Any) -> None:
+        try:
+            self._files.delete(hidden, True)
+        except (Py4JJavaError, PySparkException):
+            logger.warning("The folder %s is no longer needed. Remove it.", hidden.toString())
 
     @_as_os_error()
     def _hidden_sibling(self, role: str) -> Any:
@@ -117,6 +171,7 @@ class HadoopPath:
     def _files(self) -> Any:
         return self._path.getFileSystem(self._settings)
 
+    @_as_os_error()
     def _rename(self, source: Any, target: Any) -> None:
         if not self._files.rename(source, target):
             raise OSError(f"could not rename {source.getName()} to {target.getName()}")

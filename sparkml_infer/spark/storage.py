@@ -25,6 +25,12 @@ class SparkPath(Protocol):
 
     def exists(self) -> bool: ...
 
+    def has_match(self) -> bool:
+        """Whether anything matches this path as a pattern, even if it is hidden."""
+
+    def move_into(self, folder: str) -> None:
+        """Into a folder beside it, for a path that `can_rename`."""
+
     def names(self) -> list[str] | None:
         """What the folder holds, or None if this is no folder."""
 
@@ -33,7 +39,8 @@ class SparkPath(Protocol):
     def delete(self) -> None: ...
 
     def replacement(self, *, overwrite: bool) -> AbstractContextManager[str]:
-        """Where to write what is to stand here. After a failure, all is as it was.
+        """Where to write what is to stand here. After a failure, all is as it was, or the
+        error says where the earlier content lies.
 
         Only a path that `can_rename` can be overwritten.
         """

@@ -39,6 +39,7 @@ class TaskScorer:
             rounding=replace(setup.plan.rounding, folder=None if setup.is_staged else folder),
         )
         self.columns = setup.plan.columns
+        self.raises_on_invalid = setup.plan.raises_on_invalid
 
     def score(self, columns: list[pa.Array]) -> Iterator[pa.StructArray]:
         """The results for the plan's columns, in order, as one struct column in pieces."""

@@ -87,7 +87,9 @@ class StageReader(MLReader[Any]):
         parts = _download_parts(source, "metadata", scratch)
         if not parts:
             raise PersistenceError("there is no saved stage there.")
-        metadata = json.loads(b"".join(part.read_bytes() for part in parts))
+        # An overwrite through Spark Connect that was interrupted leaves the earlier one too.
+        versions = [json.loads(text) for text in map(Path.read_bytes, parts) if text.strip()]
+        metadata = max(versions, key=lambda version: version.get("timestamp", 0))
         if metadata["class"] != class_path(self._class):
             raise PersistenceError(f"it is a {metadata['class']}. Use that class's load().")
         if metadata["formatVersion"] > FORMAT_VERSION:

@@ -7,6 +7,7 @@ import pytest
 from pyspark.ml.linalg import Vectors
 
 from tests.support import models, texts
+from tests.support.sessions import with_settings
 from tests.support.tables import NAN, STRING, VECTOR, frame_of, same
 
 CLEAN = 'zip,a,b,note\n00501,1.5,1,"Zoë, ""Z"""\n#2,5,2, NA \n'
@@ -24,6 +25,7 @@ SEMICOLONS = 'zip;a;b;note\n00501;1.5;1;"Zoë, ""Z"""\n#2;5;2; NA \n'
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "\ufeff" + CLEAN.replace("zip", '"zip"').rstrip("\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n", 2),
         "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
         CLEAN.replace("zip,a,b,note", " ZIP , A,B ,Note"),
     ],
@@ -55,13 +57,14 @@ def test_message_names_a_flag_that_works(job, content, cause, flags):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("Sales report\n\n" + CLEAN, "title row"),
+        ("Sales report\n\n" + CLEAN, "title row with --skip-lines"),
         ("Sales report,,,\n,,,\n" + CLEAN, "title row"),
         ("sep=;\n" + SEMICOLONS, "note for Excel"),
         ("a,b\n1,2\n3\n4,5\n", "1 of 3 lines do not have the header's 2 value(s): in.csv has '3'"),
         ("a,b\n1,2\n3,4,5\n", "in.csv has '3,4,5'"),
         ('a,b,note\n1,2,"open\n3,4,lost\n', "never closed"),
         ('a,b,note\n1,2,"open\n3,4,"lost"\n', "never closed"),
+        ('a,b,note\n1,2,5" nail\n3,4,"open\n5,6,x\n7,8,y\n', "in.csv has '3,4,\"open' in line 3"),
         ("a,b,A\n1,2,3\n", "repeats a name"),
         ("a,b\n1,2\n1d,2\n", "Column 'a' holds '1d', which is no number"),
         ("a,b\n1,2\nNA,2\n", "--read-option nullValue="),
@@ -72,6 +75,36 @@ def test_message_names_a_flag_that_works(job, content, cause, flags):
 def test_what_would_be_misread_is_refused(job, content, cause):
     job.write("in.csv", content)
     assert cause in job.refusal("--input @in.csv")
+
+
+def test_title_is_skipped_in_every_file(job):
+    for name in "ab":
+        job.write(f"in/{name}.csv", f'Report "{name}\n\n{CLEAN}')
+    assert job.score("--input @in --skip-lines 1") == EXPECTED * 2
+    job.write("in.parquet", {"a": [1], "b": [1]})
+    assert "is for CSV" in job.refusal("--input @in.parquet --skip-lines 1 --output @x", code=2)
+
+
+def test_rows_of_nulls_are_rows(job):
+    job.write("in.csv", 'a,b\n3,1\nNA,NA\n"",""\n')
+    summary = job.run("--input @in.csv --read-option nullValue=NA --output @out").output
+    assert "Rows without a result: 2" in summary
+    assert [row["y"] for row in job.rows()] == [2, None, None]
+
+
+def test_large_file_with_values_of_several_lines(job, spark):
+    """Spark cuts it into parts, some of which start inside a value."""
+    notes = [f'5" nail {row}' if row % 2 else f"{row},0,x\n{row}" for row in range(5000)]
+    cells = [note if '"' in note else f'"{note}"' for note in notes]
+    lines = "a,b,note\n" + "".join(f"{row},0,{cell}\n" for row, cell in enumerate(cells))
+    job.write("in.csv", lines)
+    with with_settings(spark, {"spark.sql.files.maxPartitionBytes": "30000"}):
+        rows = job.score("--input @in.csv")
+        assert spark.conf.get("spark.sql.files.maxPartitionBytes") == "30000"
+        job.write("in.csv", f"{lines}1,2\n")
+        assert "'1,2' in line 7,502" in job.refusal("--input @in.csv --output @other")
+    assert [(row["y"], row["note"]) for row in rows] == list(enumerate(notes))
+    assert len(list((job / "out").glob("part-*"))) == 2
 
 
 def test_space_after_every_separator_is_no_part_of_a_value(job):

@@ -4,7 +4,10 @@ import datetime
 import gzip
 import json
 import uuid
+from decimal import Decimal
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from sparkml_infer import ScoringReport
@@ -46,6 +49,29 @@ def test_malformed_json(job, line, cause):
     assert cause in job.refusal("--input @in.json")
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ('"c": 1', '"C": 2', "'C' and 'c' differ only in case"),
+        ('"c": {"k": 1}', '"c": {"k": 1, "k": 2}', "the key 'c.k' twice"),
+        ('"c": [1]', '"c": [""]', "The key 'c' holds \"\""),
+    ],
+)
+def test_json_that_spark_would_misread(job, first, second, cause):
+    job.write("in.json", "".join(f'{{"a": 3, "b": 1, {more}}}\n' for more in (first, second)))
+    assert cause in job.refusal("--input @in.json")
+
+
+@pytest.mark.parametrize("number", ["9007199254740993", "0.12345678901234567890123"])
+def test_json_numbers_are_exact_or_refused(job, number):
+    lines = f'{{"a": 0.10000000000000001, "b": 0, "c": {number}}}\n{{"a": 3, "b": 1, "c": 2.0}}\n'
+    job.write("in.json", lines)
+    assert f"'c' holds {number}, which Spark would round" in job.refusal("--input @in.json")
+    assert job.score("--input @in.json --keep-cols a")[0]["a"] == 0.1
+    exact = job.score("--input @in.json --read-option prefersDecimal=true", "exact")
+    assert exact[0]["c"] == Decimal(number)
+
+
 def test_json_document(job):
     job.write("in.json", json.dumps([{"a": 3, "b": 1}], indent=2))
     assert "--read-option multiLine=true" in job.refusal("--input @in.json")
@@ -85,20 +111,39 @@ def test_failure_leaves_the_earlier_table(job, spark, table, content, flags):
     assert len(spark.catalog.listTables(table.partition(".")[0])) == 1
 
 
-def test_other_formats_pass_through_by_name(job):
+def test_other_formats_pass_through_by_name(job, spark):
     job.write("in/0.parquet", {"a": [3], "b": [1]})
     flags = f"--input @in --read-format {BY_CLASS} --write-format {BY_CLASS}"
     assert job.score(flags) == [{"a": 3, "b": 1, "y": 2}]
     job.write("in/0.parquet", {"a": [None], "b": [1]})
-    assert "None of the 1 rows" in job.refusal(f"{flags} --overwrite")
+    cause, code = ("cannot rename", 2) if is_connect(spark) else ("None of the 1 rows", 1)
+    assert cause in job.refusal(f"{flags} --overwrite", code)
 
 
-def test_delta_table_is_not_read_as_plain_parquet(job):
-    job.write("in/0.parquet", {"a": [3], "b": [1]})
+@pytest.mark.parametrize("flags", ["", "--read-format parquet"])
+def test_delta_table_is_not_read_as_plain_parquet(job, flags):
+    job.write("in/p=1/0.parquet", {"a": [3], "b": [1]})
     job.write("in/_delta_log/0.json", "{}")
-    message = job.refusal("--input @in").replace(str(job.path), "")
-    assert "delta" in message
-    assert "spark.jars.packages" in message
+    assert "io.delta:delta-spark" in job.refusal(f"--input @in {flags}")
+    assert "belong to the Delta table" in job.refusal(f"--input @in/p=1 {flags}")
+
+
+def test_table_is_written_without_a_cache(job, spark, table, monkeypatch):
+    """Databricks' serverless sessions forbid one."""
+    monkeypatch.setattr(type(spark.range(1)), "persist", None)
+    job.write("in.csv", "a,b\n3,1\nx,1\n")
+    flags = f"--input @in.csv --write-format table --output {table} --overwrite --handle-invalid"
+    for handling, count in [("keep", 2), ("skip", 1)]:
+        summary = job.run(f"{flags} {handling}").output
+        assert "scored: 1\nRows without a result: 1 (such as: Column 'a' holds 'x'" in summary
+        assert spark.table(table).count() == count
+
+
+def test_parquet_column_that_spark_cannot_read(job):
+    halves = pa.array(np.ones(1, np.float16)) if pa.cpp_version_info.major >= 15 else [1]
+    job.write("in.parquet", {"a": [3], "b": [1], "at": pa.array([1], pa.time64("ns")), "h": halves})
+    assert job.score("--input @in.parquet --keep-cols a") == [{"a": 3, "y": 2}]
+    assert "cannot read the column(s) 'at'" in job.refusal("--input @in.parquet --output @other")
 
 
 def test_missing_and_mixed_inputs(job):

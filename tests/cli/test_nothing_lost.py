@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -116,7 +117,10 @@ def test_killed_job_resumes_without_a_lost_or_repeated_row(job):
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     assert not (job / "checkpoint/commits/5").exists()
+    unfinished = f"part-00000-{uuid.uuid4()}-c000.snappy.parquet"
+    job.write(f"out/{unfinished}", "cut off")
     result = job.run(flags)
+    assert (job / "out/_uncommitted" / unfinished).read_text() == "cut off"
     assert (result.exit_code, "Rows scored: 12,000" in result.output) == (0, False)
     assert scores(job) == list(range(12_000))
 
@@ -131,15 +135,61 @@ def test_names_with_odd_characters(job):
     assert "overlaps" in job.refusal("--input '@my in%20/*' --output '@my in%20' --overwrite", 2)
 
 
-def test_rerun_takes_only_new_files_and_removes_what_was_never_committed(job):
+def test_rerun_takes_only_new_files_and_spares_those_of_others(job, caplog):
     write_files(job, [0, 1])
     assert "Rows scored: 4\n" in job.run(f"{RESUMED} --output @out").output
-    shutil.copy(next((job / "out").glob("part-*")), job / "out/part-00000-orphan.parquet")
+    foreign = job / f"out/part-00000-{uuid.uuid4()}-c000.snappy.parquet"
+    job.write(f"out/{foreign.name}", "mine")
     write_files(job, [2])
     os.utime(job / "in/2.parquet", (1e9, 1e9))
     result = job.run(f"{RESUMED} --output @out")
     assert ("Rows scored: 2\n" in result.output, "Device: cpu" in result.output) == (True, True)
+    assert (foreign.read_text(), foreign.name in caplog.text) == ("mine", True)
+    foreign.unlink()
     assert scores(job) == list(range(6))
+
+
+def test_output_that_is_no_longer_the_checkpoints_is_left_alone(job):
+    write_files(job, [0])
+    job.score(RESUMED)
+    job.score(RESUMED.replace("@checkpoint", "@second"), "other")
+    write_files(job, [1])
+
+    next((job / "out").glob("part-*")).rename(job / "taken")
+    assert "lacks the finished file" in job.refusal(RESUMED, code=2)
+    shutil.rmtree(job / "out")
+    (job / "other").rename(job / "out")
+    assert "was replaced by that of another job" in job.refusal(RESUMED, code=2)
+    shutil.rmtree(job / "out/_spark_metadata")
+    assert "has no _spark_metadata" in job.refusal(RESUMED, code=2)
+    (job / "out/_spark_metadata").mkdir()
+    assert "of another run" in job.refusal(RESUMED, code=2)
+
+
+@only_classic
+def test_resume_needs_the_same_flags(job):
+    job.write("in/0.csv", "a;b\n3;1\n")
+    flags = f"{RESUMED} --separator ';' --handle-invalid skip"
+    job.score(flags)
+    for changed in ("--decimal-comma", "--write-option compression=gzip", "--encoding latin1"):
+        assert f"another '{changed.split()[0]}'" in job.refusal(f"{flags} {changed}", code=2)
+    changed = "--read-option nullValue=1 --handle-invalid keep"
+    assert "another '--read-option', '--handle-invalid'" in job.refusal(f"{flags} {changed}", 2)
+    assert len(job.score(f"{flags} --read-option maxFilesPerTrigger=9")) == 1
+
+
+@pytest.mark.parametrize("flags", ["", "--checkpoint @checkpoint"])
+def test_existing_output_is_refused_before_the_input_is_read(job, flags):
+    job.write("out/precious", "kept")
+    assert "already exists" in job.refusal(f"--input @missing.csv {flags}", code=2)
+
+
+@pytest.mark.only_on("local")
+@pytest.mark.parametrize("flags", ["", "--checkpoint @checkpoint"])
+def test_output_that_cannot_be_made(job, flags):
+    write_files(job, [0])
+    result = job.run(f"--input @in --output /proc/no-such-place/out {flags}")
+    assert (result.exit_code, "the place is read-only" in result.output) == (1, True), result.output
 
 
 def test_resumed_after_a_bad_row(job):

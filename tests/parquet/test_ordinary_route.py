@@ -22,13 +22,6 @@ def falls_back(spark, caplog):
     return compare
 
 
-def test_delta_table(spark, tmp_path, falls_back):
-    write(tmp_path / "p=1" / "a.parquet", {"x": [1]})
-    (tmp_path / "_delta_log").mkdir()
-    assert falls_back(tmp_path, "Delta table") == [(1, 1, 1)]
-    assert falls_back(tmp_path / "p=1", "Delta table", keep=[]) == [(1,)]
-
-
 def test_output_of_a_stream_leaves_out_uncommitted_files(spark, tmp_path, falls_back):
     write(tmp_path / "in" / "a.parquet", {"x": [1]})
     stream = spark.readStream.schema("x long").parquet(str(tmp_path / "in")).writeStream

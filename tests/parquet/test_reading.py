@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 from sparkml_infer import SparkMLInferError
-from sparkml_infer.spark.parquet.files import check_has_no_log, open_parquet, table_folder
+from sparkml_infer.spark.parquet.files import _locate, open_parquet
 from sparkml_infer.spark.parquet.footers import checked_row_groups
-from sparkml_infer.spark.parquet.layout import DataFile, Obstacle, Piece, Wanted
+from sparkml_infer.spark.parquet.layout import DataFile, Piece, Wanted
 from sparkml_infer.spark.parquet.reading import BATCH_BYTES, PieceReader
 from tests.support.parquet import write
 
@@ -69,7 +69,19 @@ def test_s3(s3_server, s3_client, tmp_path, monkeypatch):
     s3_client.upload_file(str(path), "tables", "t/p=a b/a")
     (batch,) = batches_of(uri, path.stat().st_size, {"x": pa.int64()})
     assert batch.to_pydict() == {"x": [1, 2]}
-    check_has_no_log(table_folder(uri))
-    s3_client.put_object(Bucket="tables", Key="t/_delta_log/0.json")
-    with pytest.raises(Obstacle, match="Delta"):
-        check_has_no_log(table_folder(uri))
+
+
+@pytest.mark.parametrize("blank", [None, []])
+def test_blank_rows_before_wide_ones(tmp_path, blank):
+    wide = pa.ListArray.from_arrays(np.arange(4001) * 4096, np.ones(4000 * 4096, np.float32))
+    lists = pa.concat_arrays([pa.array([blank] * 50_000, wide.type), wide])
+    path = write(tmp_path / "a", {"x": lists})
+    sizes = [batch.nbytes for batch in read(path, {"x": wide.type})]
+    assert max(sizes) < 3 * BATCH_BYTES < wide.nbytes / 4
+
+
+def test_googles_storage_is_given_up_on_soon():
+    """Making the client opens no connection."""
+    files, path = _locate("gs://anonymous@bucket/a")
+    (options,) = files.__reduce__()[1]
+    assert (options["retry_time_limit"].total_seconds(), path) == (15, "bucket/a")

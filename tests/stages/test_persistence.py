@@ -1,5 +1,7 @@
+import itertools
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -100,6 +102,41 @@ def test_failed_save_keeps_the_earlier_one(saved, frame, monkeypatch, failing):
         OnnxTransformer(model=models.scale(3.0)).write().overwrite().save(saved)
     assert result(OnnxTransformer.load(saved), frame) == [2, 2]
     assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.only_on("local")
+@pytest.mark.parametrize("stays_broken", [False, True])
+@pytest.mark.parametrize("failing", [0, 1], ids=["moving aside", "moving in"])
+def test_rename_that_stops_half_way(saved, frame, monkeypatch, failing, stays_broken):
+    """As on S3, where a rename copies and deletes file after file."""
+    calls, rename = itertools.count(), HadoopPath._rename
+
+    def flaky_rename(path, source, target):
+        call = next(calls)
+        if call == failing:
+            path._files.mkdirs(target)
+            rename(path, source.suffix("/model"), target.suffix("/model"))
+        if call == failing or (call > failing and stays_broken):
+            raise OSError("connection reset")
+        rename(path, source, target)
+
+    monkeypatch.setattr(HadoopPath, "_rename", flaky_rename)
+    with pytest.raises(PersistenceError, match="connection reset") as raised:
+        OnnxTransformer(model=models.scale(3.0)).write().overwrite().save(saved)
+    if stays_broken:
+        (aside,) = saved.parent.glob(".*.outgoing-*")
+        assert str(aside) in str(raised.value)
+        shutil.copytree(aside, saved, dirs_exist_ok=True)
+    else:
+        assert list(saved.parent.iterdir()) == [saved]
+    assert result(OnnxTransformer.load(saved), frame) == [2, 2]
+
+
+def test_overwriting_from_another_thread(saved, frame):
+    writer = OnnxTransformer(model=models.scale(3.0)).write().overwrite()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(writer.save, saved).result()
+    assert result(OnnxTransformer.load(saved), frame) == [3, 3]
 
 
 @pytest.mark.only_on("connect")

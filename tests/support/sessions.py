@@ -119,12 +119,7 @@ def with_settings(spark, changed):
 
 def restoring_settings(spark):
     """Those that a command sets in the session that it takes for its own."""
-    usual = {
-        "spark.sql.constraintPropagation.enabled": "true",
-        "spark.sql.execution.arrow.maxRecordsPerBatch": None,
-        "spark.sql.legacy.javaCharsets": "false",
-    }
-    return with_settings(spark, usual)
+    return with_settings(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": None})
 
 
 def in_new_process(code, *arguments):

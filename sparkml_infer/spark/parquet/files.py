@@ -1,7 +1,6 @@
 """Opening with pyarrow a file that Spark has listed."""
 
 import functools
-import posixpath
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
@@ -11,7 +10,8 @@ from pyarrow import fs
 from sparkml_infer.spark.parquet.layout import Obstacle
 
 _PYARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs", "abfss": "abfss"}
-_LOGS = {"_delta_log": "Delta table", "_spark_metadata": "stream's output"}
+#: pyarrow would try to reach Google's storage for 15 minutes.
+_QUERIES = {"gs": "?retry_limit_seconds=15"}
 #: For each column. Without a buffer, its whole part of a row group would be read at once.
 _BUFFER_BYTES = 256 << 10
 _CHECKSUMS = {"page_checksum_verification": True} if pa.cpp_version_info.major >= 15 else {}
@@ -31,21 +31,6 @@ def open_parquet(uri: str, size: int) -> pq.ParquetFile:
     )
 
 
-def table_folder(uri: str) -> str:
-    """The folder above any partition folders."""
-    folder = posixpath.dirname(uri)
-    while "=" in posixpath.basename(folder):
-        folder = posixpath.dirname(folder)
-    return folder
-
-
-def check_has_no_log(folder: str) -> None:
-    files, path = _locate(folder)
-    for name, kind in _LOGS.items():
-        if files.get_file_info(posixpath.join(path, name)).type != fs.FileType.NotFound:
-            raise Obstacle(f"it belongs to a {kind}, whose {name} says which files count")
-
-
 def _locate(uri: str) -> tuple[fs.FileSystem, str]:
     scheme, host, quoted, *_ = urlsplit(uri)
     path = unquote(quoted)
@@ -55,7 +40,7 @@ def _locate(uri: str) -> tuple[fs.FileSystem, str]:
         return fs.LocalFileSystem(), path if path.startswith("/Volumes/") else f"/dbfs{path}"
     if scheme not in _PYARROW_SCHEMES:
         raise Obstacle(f"pyarrow has no file system for {scheme}:")
-    files, root = _connect(f"{_PYARROW_SCHEMES[scheme]}://{host}/")
+    files, root = _connect(f"{_PYARROW_SCHEMES[scheme]}://{host}/{_QUERIES.get(scheme, '')}")
     return files, root.rstrip("/") + path
 
 

@@ -1,5 +1,7 @@
 """What a file's footer says: its row groups, and whether pyarrow would read it as Spark does."""
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -29,8 +31,24 @@ def checked_row_groups(
             raise Obstacle(f"pyarrow before 20 cannot read version 2 pages of nulls in {name!r}")
         if "fixed_size_list" in types[name] and any(map(_may_hold_null, chunks)):
             raise Obstacle(f"pyarrow cannot read nulls in the fixed-size lists of {name!r}")
-        sizes = [n + chunk.total_uncompressed_size for n, chunk in zip(sizes, chunks, strict=True)]
+        sizes = [n + _decoded_bytes(chunk) for n, chunk in zip(sizes, chunks, strict=True)]
     return tuple(group.num_rows for group in groups), tuple(sizes)
+
+
+def _decoded_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    """Numbers that repeat take far less room in the file, even uncompressed."""
+    width = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}.get(chunk.physical_type, 0)
+    return int(max(chunk.total_uncompressed_size, chunk.num_values * width))
+
+
+def columns_with_values(file: pq.ParquetFile, groups: Sequence[int]) -> set[str]:
+    """Those that the statistics do not show to be all null or empty."""
+    chunks = (
+        (path[0], file.metadata.row_group(group).column(leaf))
+        for leaf, path in enumerate(file.reader.column_paths)
+        for group in groups
+    )
+    return {n for n, c in chunks if c.statistics is None or c.statistics.null_count != c.num_values}
 
 
 def _checked_types(found: pa.Schema, wanted: pa.Schema) -> dict[str, str]:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from sparkml_infer.errors import SparkMLInferError
 from sparkml_infer.spark.parquet.files import open_parquet
-from sparkml_infer.spark.parquet.footers import checked_row_groups
+from sparkml_infer.spark.parquet.footers import checked_row_groups, columns_with_values
 from sparkml_infer.spark.parquet.layout import Obstacle, Piece, Wanted
 
 #: From 8 MiB on, the allocator of older pyarrows takes new pages from the system for every batch.
@@ -16,6 +16,8 @@ BATCH_BYTES = 4 << 20
 _MOST_ROWS = 20_000
 _FIRST_ROWS = 32
 _GROWTH = 32
+#: Null and empty rows do not show how large the others are.
+_ROWS_OF_UNSEEN_SIZE = 512
 
 
 class PieceReader:
@@ -58,9 +60,13 @@ class PieceReader:
         widest = max(data.group_bytes[group] // data.group_rows[group] for group in groups)
         most, position = _rows_that_fit(widest), edges[groups[0]]
         names: Sequence[str] = self._wanted.stored.names
+        unsized = [f.name for f in self._wanted.stored if not pa.types.is_primitive(f.type)]
+        filled = columns_with_values(file, groups).intersection(unsized) if unsized else ()
         for batch in file.iter_batches(min(self._rows, most), groups, names, use_threads=False):
             row_bytes = batch.get_total_buffer_size() // max(len(batch), 1)
             self._rows = min(self._rows * _GROWTH, _rows_that_fit(row_bytes))
+            if any(_is_blank(batch.column(name)) for name in filled):
+                self._rows = min(self._rows, _ROWS_OF_UNSEEN_SIZE)
             file.reader.set_batch_size(min(self._rows, most))
             start, stop = max(wanted.start - position, 0), min(wanted.stop - position, len(batch))
             if start < stop:
@@ -69,6 +75,12 @@ class PieceReader:
             if position >= wanted.stop:
                 return
         raise Obstacle("it holds fewer rows than its footer says")
+
+
+def _is_blank(array: pa.Array) -> bool:
+    if array.null_count == len(array):
+        return True
+    return isinstance(array, pa.ListArray | pa.LargeListArray) and not len(array.values)
 
 
 def _rows_that_fit(row_bytes: int) -> int:

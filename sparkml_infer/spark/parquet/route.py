@@ -8,20 +8,23 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructField, StructType
 
-from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.errors import ParamError, SchemaError, listing
 from sparkml_infer.spark import sessions
 from sparkml_infer.spark.failures import shortened
 from sparkml_infer.spark.frames import finish, result_type, score_frame
 from sparkml_infer.spark.job import Job
+from sparkml_infer.spark.listing import list_files
 from sparkml_infer.spark.names import Columns, column, scratch_name
 from sparkml_infer.spark.parquet import settings
 from sparkml_infer.spark.parquet.arrow_types import arrow_field
 from sparkml_infer.spark.parquet.layout import DataFile, Obstacle, Wanted
 from sparkml_infer.spark.parquet.reading import PieceReader
+from sparkml_infer.spark.parquet.source import ParquetSource, open_parquet_source
 from sparkml_infer.spark.parquet.splits import split
 from sparkml_infer.spark.parquet.survey import Listing, survey
 from sparkml_infer.spark.planning import make_plan
 from sparkml_infer.spark.request import ScoringRequest
+from sparkml_infer.spark.table_logs import find_table
 from sparkml_infer.spark.transports import choose_transport
 from sparkml_infer.spark.worker import TaskScorer
 
@@ -34,15 +37,29 @@ _ASSUMED_ROW_BYTES = 32
 def score_parquet(
     spark: SparkSession, path: str, keep: Sequence[str] | None, request: ScoringRequest
 ) -> DataFrame:
+    table = find_table(spark, path, list_files(spark, path) or [])
+    source = open_parquet_source(spark, path, table, {})
+    try:
+        source.check_can_keep(keep)
+        return score_source(source, keep, request)
+    except SchemaError as error:
+        raise SchemaError(f"{error} {source.doubt}".strip()) from None
+
+
+def score_source(
+    source: ParquetSource, keep: Sequence[str] | None, request: ScoringRequest
+) -> DataFrame:
+    frame, spark = source.frame, source.frame.sparkSession
     choose_transport(request.transport, spark)  # One that cannot work fails on either route.
-    frame = spark.read.parquet(path)
     columns = Columns.of(frame)
     kept = columns.fields if keep is None else kept_fields(columns, keep)
     job = Job.shipped(make_plan(request, columns), spark, request.staging_dir)
     needed = {field.name: field for field in [*kept, *map(columns.get, job.plan.columns)]}
     try:
+        if source.table:
+            raise Obstacle(f"the log of {source.table} says which files count")
         settings.check_settings(spark)
-        files, slots = Listing(spark, path), sessions.slots(spark)
+        files, slots = Listing(spark, source.path), sessions.slots(spark)
         wanted = _wanted(spark, needed.values(), files.partition_names)
         surveyed = survey(files, wanted, job.shipment, slots)
     except Exception as error:  # Whatever is wrong with the data, Spark's reader will say.

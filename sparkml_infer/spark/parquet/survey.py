@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkml_infer.spark.names import column
-from sparkml_infer.spark.parquet.files import check_has_no_log, open_parquet, table_folder
+from sparkml_infer.spark.parquet.files import open_parquet
 from sparkml_infer.spark.parquet.footers import checked_row_groups
 from sparkml_infer.spark.parquet.layout import DataFile, Obstacle, Wanted
 from sparkml_infer.spark.shipping import Shipment
@@ -79,7 +79,6 @@ def survey(listing: Listing, wanted: Wanted, shipment: Shipment, tasks: int) -> 
 def _examine(
     wanted: Wanted, _: Path, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    tables: set[str] = set()
     why = None
     for batch in batches:
         findings = []
@@ -93,9 +92,6 @@ def _examine(
                     raise Obstacle(f"a partition is named {hidden[1]!r}, as a file's property is")
                 with open_parquet(uri, size) as file:
                     finding["rows"], finding["bytes"] = checked_row_groups(file, wanted)
-                if (table := table_folder(uri)) not in tables:
-                    check_has_no_log(table)
-                    tables.add(table)
                 finding["partition"] = _serialised(batch.columns[2:], row, wanted.partitions)
             except Obstacle as obstacle:
                 why = str(obstacle)

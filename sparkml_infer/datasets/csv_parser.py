@@ -1,0 +1,310 @@
+"""Parsing CSV with Python's strict parser, from the lines that Spark reads.
+
+Spark brings the bytes, so every file system and compression of its own works. Its CSV parser is
+not used, since it takes the rest of a file for one value where a quote never closes.
+"""
+
+import codecs
+import csv
+import io
+import itertools
+import posixpath
+import re
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkml_infer.errors import DataError
+
+#: The columns of a batch of lines. Any partition columns follow them.
+LINE_COLUMNS = 3
+FINDINGS = pa.schema(
+    {
+        "rows": pa.int64(),
+        "spans_lines": pa.bool_(),
+        "is_later_part": pa.bool_(),
+        "malformed": pa.int64(),
+        "first_malformed": pa.string(),
+        "error": pa.string(),
+    }
+)
+
+_CELLS_IN_A_BATCH, _CHARACTERS_IN_A_BATCH, _ROWS_IN_A_BATCH = 50_000, 16 << 20, 10_000
+# A quote that never closes would otherwise gather a whole file in memory.
+_MOST_CHARACTERS_IN_A_VALUE = 1 << 28
+# The parser takes a separator of one character, so this one stands in for a longer one.
+_STAND_IN = "\U0010fffd"
+_LONE_QUOTE = (
+    "A quoted value holds a lone quote, or is never closed. Double the quotes inside values. If a "
+    "backslash escapes them, add --read-option 'escape=\\'."
+)
+_quoting = reprlib.Repr()
+_quoting.maxstring = 80
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str = ","
+    quote: str = '"'
+    #: None: a quote is doubled.
+    escape: str | None = None
+    comment: str | None = None
+    #: None: UTF-8, and any other bytes are an error.
+    encoding: str | None = None
+    skip_lines: int = 0
+    has_header: bool = True
+    null: str = ""
+    strips_start: bool = False
+    strips_end: bool = False
+    drops_malformed: bool = False
+    is_strict: bool = True
+
+    @property
+    def can_be_split(self) -> bool:
+        """Whether Spark, which looks for the byte of a line feed, finds the starts of lines."""
+        return b"a\n".decode(self.encoding or "utf-8", "replace") == "a\n"
+
+
+class Record(NamedTuple):
+    cells: list[str]
+    text: str
+    #: That of its first line, counted from the start of the part.
+    number: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """The lines that one task gets of one file."""
+
+    uri: str
+    is_start: bool
+    partitions: Sequence[str | None]
+    chunks: Iterator[bytes]
+
+    def place(self, text: str, number: int) -> str:
+        name = posixpath.basename(unquote(self.uri))
+        line = f" in line {number:,}" if self.is_start else ""
+        return f"{name} has {quoted_line(text)}{line}"
+
+
+def quoted_line(text: str) -> str:
+    return _quoting.repr(text.strip("\r\n"))
+
+
+def wrong_encoding(place: str) -> DataError:
+    return DataError(
+        f"The input is not UTF-8: {place}. Name its encoding, such as --encoding windows-1252 or "
+        "--encoding utf-16. With --encoding utf-8, it is taken as it is."
+    )
+
+
+def parts(batches: Iterable[pa.RecordBatch]) -> Iterator[Part]:
+    """The columns are a line's bytes, its file, and where the task's part of that file starts."""
+
+    def runs() -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
+        for batch in filter(len, batches):
+            files, starts = batch.column(1), batch.column(2).to_numpy()
+            other_file = pc.not_equal(files[1:], files[:-1]).to_numpy(zero_copy_only=False)
+            edges = np.flatnonzero(other_file | (starts[1:] != starts[:-1])) + 1
+            for first, end in itertools.pairwise([0, *edges.tolist(), len(batch)]):
+                yield (files[first].as_py(), int(starts[first])), batch.slice(first, end - first)
+
+    for (uri, start), group in itertools.groupby(runs(), key=lambda run: run[0]):
+        _, first = next(group)
+        pieces = itertools.chain([first], (batch for _, batch in group))  # noqa: B031
+        partitions = [column[0].as_py() for column in first.columns[LINE_COLUMNS:]]
+        yield Part(uri, start == 0, partitions, (b"\n".join(p[0].to_pylist()) for p in pieces))
+
+
+def _lines(part: Part, dialect: Dialect) -> Iterator[str]:
+    """With their own endings, which a quoted value keeps."""
+    decoder = codecs.getincrementaldecoder(dialect.encoding or "utf-8")("replace")
+    rest, count = "", 0
+    for position, chunk in enumerate(part.chunks):
+        if dialect.encoding is None:
+            _check_is_utf8(chunk, part, count)
+            count += chunk.count(b"\n") + 1
+        text = decoder.decode(b"\n" + chunk if position else chunk)
+        if part.is_start and not position:
+            text = text.removeprefix("\ufeff")
+        *whole, rest = io.StringIO(rest + text, newline="").readlines() or [""]
+        yield from whole
+    # Spark drops the last line feed, which in UTF-16 may be half of a character.
+    ending = decoder.decode(b"\n", final=True) if decoder.getstate()[0] else ""
+    yield from io.StringIO(rest + ending, newline="")
+
+
+def _check_is_utf8(chunk: bytes, part: Part, lines_before: int) -> None:
+    try:
+        chunk.decode()
+        wrong = chunk.find(b"\0")  # As in UTF-16.
+    except UnicodeDecodeError as error:
+        wrong = error.start
+    if wrong >= 0:
+        before = chunk.count(b"\n", 0, wrong)
+        line = chunk.split(b"\n")[before].decode(errors="replace")
+        raise wrong_encoding(part.place(line, lines_before + before + 1))
+
+
+def records(part: Part, dialect: Dialect) -> Iterator[Record]:
+    """Less the skipped lines and the blank ones. A spreadsheet's empty row is its separators."""
+    number = dialect.skip_lines if part.is_start else 0
+    lines = itertools.islice(_lines(part, dialect), number, None)
+    held: list[str] = []
+    separator, comment = dialect.separator, dialect.comment
+    is_plain = len(separator) == 1 and dialect.escape is None
+
+    def fed() -> Iterator[str]:
+        for line in lines:
+            is_comment = comment and not held and line.startswith(comment)
+            held.append("\n" if is_comment else line)
+            yield held[-1] if is_plain else _for_the_parser(held[-1], dialect)
+
+    csv.field_size_limit(_MOST_CHARACTERS_IN_A_VALUE)
+    reader = csv.reader(
+        fed(),
+        delimiter=separator if len(separator) == 1 else _STAND_IN,
+        quotechar=dialect.quote or None,
+        quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
+        escapechar=dialect.escape,
+        skipinitialspace=dialect.strips_start,
+        strict=dialect.is_strict,
+    )
+    try:
+        for cells in reader:
+            text = "".join(held)
+            if len(held) > 1 and text.endswith(
+                ("\r\n", "\r")
+            ):  # The file's ending, not the value's.
+                cells = [cell.replace("\r\n", "\n") for cell in cells]
+            if len(separator) > 1:
+                cells = [cell.replace(_STAND_IN, separator) for cell in cells]
+            if cells and (cells[0].strip() or text.replace(separator, "").strip()):
+                yield Record(cells, text, number + 1)
+            number += len(held)
+            held.clear()
+    except csv.Error as error:
+        raise DataError(f"{part.place(held[0], number + 1)} ({error}). {_LONE_QUOTE}") from None
+
+
+def _for_the_parser(line: str, dialect: Dialect) -> str:
+    if escape := dialect.escape:
+        # Spark escapes only a quote and the escape itself. The parser would drop it everywhere.
+        if dialect.quote not in line:
+            line = line.replace(escape, escape * 2)
+        else:
+            pair = f"{re.escape(escape)}[{re.escape(escape + dialect.quote)}]?"
+            line = re.sub(pair, lambda found: found[0].ljust(2, escape), line)
+    return line.replace(dialect.separator, _STAND_IN) if len(dialect.separator) > 1 else line
+
+
+@dataclass(frozen=True)
+class Parser:
+    dialect: Dialect
+    #: The first file's header, which all must have. Without a header, as many empty names.
+    header: Sequence[str]
+    #: The columns of the files, and then those of partition folders.
+    names: Sequence[str]
+    #: A value may span lines, so a task must get a file from its start.
+    needs_whole_files: bool = False
+
+    def rows(self, part: Part) -> Iterator[Record]:
+        """Those below the header, sound or not."""
+        if self.needs_whole_files and not part.is_start:
+            raise DataError(
+                "Spark split a CSV file that must be read whole. Allow the command to set "
+                "spark.sql.files.maxPartitionBytes and spark.sql.files.openCostInBytes."
+            )
+        found = records(part, self.dialect)
+        if part.is_start and self.dialect.has_header and (first := next(found, None)):
+            own, expected = ([n.strip().lower() for n in h] for h in (first.cells, self.header))
+            if own != expected:
+                raise DataError(
+                    f"The headers differ: {part.place(first.text, first.number)}. Give every file "
+                    "the same header, or score them apart."
+                )
+        return found
+
+    def check(self, _: Path, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """What one task found, as a row of FINDINGS."""
+        found = dict.fromkeys(FINDINGS.names) | {"rows": 0, "malformed": 0}
+        count, malformed, width = 0, 0, len(self.header)
+        for part in parts(batches):
+            found["is_later_part"] = found["is_later_part"] or not part.is_start
+            try:
+                for cells, text, number in () if found["error"] else self.rows(part):
+                    count += len(cells) == width or not self.dialect.drops_malformed
+                    if text.find("\n", 0, -1) >= 0:
+                        found["spans_lines"] = True
+                    if len(cells) != width and not self.dialect.drops_malformed:
+                        malformed += 1
+                        found["first_malformed"] = found["first_malformed"] or part.place(
+                            text, number
+                        )
+            except DataError as error:
+                found["error"] = str(error)
+        yield pa.RecordBatch.from_pylist(
+            [found | {"rows": count, "malformed": malformed}], FINDINGS
+        )
+
+    def parse(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Lines, as a column of strings for each of `names`."""
+        for part in parts(batches):
+            for cells in self._batched(part):
+                yield self._columns(cells, part.partitions)
+
+    def split(self, _: Path, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Lines, as one list of strings a row, which Spark can deal out to other tasks."""
+        for batch in self.parse(batches):
+            order = np.arange(batch.num_columns * len(batch)).reshape(-1, len(batch)).T.ravel()
+            offsets = np.arange(len(batch) + 1, dtype=np.int32) * batch.num_columns
+            cells = pa.concat_arrays(batch.columns).take(order)
+            yield pa.record_batch([pa.ListArray.from_arrays(offsets, cells)], ["cells"])
+
+    def parse_split(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in filter(len, batches):
+            columns = _by_column(batch.column(0).flatten(), len(batch))
+            yield pa.RecordBatch.from_arrays(columns, list(self.names))
+
+    def _batched(self, part: Part) -> Iterator[pa.Array]:
+        """The cells of whole rows in one list, since a list for each would burden the collector."""
+        width = len(self.header)
+        most_cells = min(max(_CELLS_IN_A_BATCH // width, 1), _ROWS_IN_A_BATCH) * width
+        gathered: list[str] = []
+        characters = 0
+        for cells, text, number in self.rows(part):
+            if len(cells) == width:
+                gathered += cells
+                characters += len(text)
+            elif not self.dialect.drops_malformed:  # The file came or changed after the check.
+                raise DataError(f"A line is malformed: {part.place(text, number)}.")
+            if len(gathered) == most_cells or characters > _CHARACTERS_IN_A_BATCH:
+                yield pa.array(gathered, pa.string())
+                gathered, characters = [], 0
+        if gathered:
+            yield pa.array(gathered, pa.string())
+
+    def _columns(self, cells: pa.Array, constants: Sequence[str | None]) -> pa.RecordBatch:
+        count, dialect = len(cells) // len(self.header), self.dialect
+        if dialect.strips_start:
+            cells = pc.ascii_ltrim_whitespace(cells)
+        if dialect.strips_end:
+            cells = pc.ascii_rtrim_whitespace(cells)
+        for null in {"", dialect.null}:
+            if (is_null := pc.equal(cells, null)).true_count:
+                cells = pc.if_else(is_null, None, cells)
+        columns = _by_column(cells, count)
+        columns += [pa.repeat(pa.scalar(value, pa.string()), count) for value in constants]
+        return pa.RecordBatch.from_arrays(columns, list(self.names))
+
+
+def _by_column(cells: pa.Array, rows: int) -> list[pa.Array]:
+    ordered = cells.take(np.arange(len(cells)).reshape(rows, -1).T.ravel())
+    return [ordered.slice(start, rows) for start in range(0, len(cells), rows)]

@@ -1,0 +1,153 @@
+"""Scoring the rows of a text format, whose numbers and arrays may be strings.
+
+Each column is read in the type that its input takes. A guess from the values could round a long id,
+and would change the columns that the model does not use. One function on the workers parses,
+converts and scores, so the plan that Spark handles does not grow with the columns.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type
+
+from sparkml_infer.columns.written import WHOLE, WrittenColumn, are_numbers
+from sparkml_infer.datasets.inputs import Reading, TextRows
+from sparkml_infer.datasets.text_task import TextTask
+from sparkml_infer.errors import DataError
+from sparkml_infer.model import configs
+from sparkml_infer.model.dtypes import STRING
+from sparkml_infer.model.variables import Variable, row_shape, tensor_dtype
+from sparkml_infer.spark.binding import assign_columns
+from sparkml_infer.spark.column_types import innermost, is_text
+from sparkml_infer.spark.frames import finish, result_type
+from sparkml_infer.spark.job import Job
+from sparkml_infer.spark.names import Columns, scratch_name
+from sparkml_infer.spark.planning import make_plan, select_for
+from sparkml_infer.spark.request import ScoringRequest
+from sparkml_infer.spark.transports import choose_transport
+
+#: A text that opens more arrays than this is taken for no array.
+_DEEPEST = 6
+SAMPLED_CHARACTERS = 64
+_ARRAY_OF_NUMBERS = re.compile(
+    r"\s*\[[][\s]*(?:$|[-+.\d]|null|\"?-?(?:NaN|Infinity))[][\s\w\",.+-]*"
+)
+
+
+class TextColumns:
+    """The columns of a text input, as one request needs them."""
+
+    def __init__(
+        self, text: TextRows, columns: Columns, request: ScoringRequest, decimal_comma: bool
+    ) -> None:
+        self._text, self._request = text, request
+        samples = _Samples(text.samples)
+        has_tokenizer = configs.TOKENIZER in request.configs
+        may_be_text = any(
+            str(variable.dtype).startswith("int") for variable in request.bundle.inputs
+        )
+        likely = [
+            T.StructField(field.name, T.DoubleType())
+            if is_text(field.dataType)
+            and (not may_be_text or _holds_no_text(samples[field.name], has_tokenizer))
+            else field
+            for field in columns.fields
+        ]
+        *_, self._fed = assign_columns(request, select_for(request).bundle, columns.retyped(likely))
+        self.written: dict[str, WrittenColumn] = {}
+        for variable, names in self._fed.items():
+            for field in map(columns.get, names):
+                found = _as_needed(
+                    field, variable, samples[field.name], len(names) == 1, decimal_comma
+                )
+                if found and (field.name not in self.written or found.element == WHOLE):
+                    self.written[field.name] = found
+        self._typed = columns.retyped(
+            [
+                T.StructField(f.name, from_arrow_type(self.written[f.name].type))
+                if f.name in self.written
+                else f
+                for f in columns.fields
+            ]
+        )
+
+    def check_exact(self, kept: Iterable[str]) -> None:
+        """Only a float input may have its numbers rounded."""
+        exact = (n for v, names in self._fed.items() if tensor_dtype(v).kind != "f" for n in names)
+        for name in (*kept, *exact):
+            if name in self._text.inexact:
+                raise DataError(self._text.inexact[name])
+
+    def score(self, frame: DataFrame, kept: Sequence[T.StructField]) -> DataFrame:
+        """The kept columns as they were written, and then the results."""
+        spark, request = frame.sparkSession, self._request
+        choose_transport(request.transport, spark)  # One that cannot work fails for any format.
+        job = Job.shipped(make_plan(request, self._typed), spark, request.staging_dir)
+        score = job.on_worker(partial(self._task().score, [field.name for field in kept]))
+
+        def score_text(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            return score(batches)
+
+        name = scratch_name()
+        schema = T.StructType([*kept, T.StructField(name, result_type(job.plan))])
+        return finish(self._plain(frame).mapInArrow(score_text, schema), name, job, request)
+
+    def typed(self, frame: DataFrame, reading: Reading) -> DataFrame:
+        """Every column, with the model's in their types. One that cannot be read fails the job."""
+        return reading.map(self._plain(frame), self._task().typed, T.StructType(self._typed.fields))
+
+    def _task(self) -> TextTask:
+        return TextTask(self._text.parse, self._text.schema.names, self.written)
+
+    def _plain(self, frame: DataFrame) -> DataFrame:
+        """mapInArrow looks columns up by name, which fails on dots."""
+        return frame.toDF(*(f"column{position}" for position in range(len(frame.columns))))
+
+
+class _Samples(dict[str, list[str]]):
+    def __init__(self, values: Mapping[str, Sequence[str]]) -> None:
+        super().__init__()
+        self._values = values
+
+    def __missing__(self, name: str) -> list[str]:
+        self[name] = [
+            text[:SAMPLED_CHARACTERS] for text in self._values.get(name, ()) if text.strip()
+        ]
+        return self[name]
+
+
+def _holds_no_text(sample: Sequence[str], has_tokenizer: bool) -> bool:
+    """Whether it is kept from a tokenizer, should its input be one that could take token ids."""
+    if sample and all(map(_ARRAY_OF_NUMBERS.fullmatch, sample)):
+        return True
+    return not has_tokenizer and (not sample or any(are_numbers([s.strip() for s in sample[:50]])))
+
+
+def _as_needed(
+    field: T.StructField,
+    variable: Variable,
+    sample: Sequence[str],
+    is_alone: bool,
+    decimal_comma: bool,
+) -> WrittenColumn | None:
+    own_element, own_depth = innermost(field.dataType)
+    if not is_text(own_element):
+        return None
+    dtype, shape = tensor_dtype(variable), row_shape(variable)
+    takes_several = shape is None or any(size != 1 for size in shape)
+    openings = [text.removesuffix(text.lstrip("[ \t\r\n")).count("[") for text in sample]
+    depth = max(set(openings), key=openings.count, default=int(is_alone and takes_several))
+    if dtype == STRING:
+        is_array = takes_several and not own_depth and sample and all(map(_starts_strings, sample))
+        return WrittenColumn(field.name, pa.string(), depth, True, False) if is_array else None
+    element, is_json = pa.float64() if dtype.kind == "f" else WHOLE, bool(depth and not own_depth)
+    depth = own_depth or min(depth, _DEEPEST)
+    return WrittenColumn(field.name, element, depth, is_json, decimal_comma)
+
+
+def _starts_strings(text: str) -> bool:
+    return re.match(r'\s*\[[\s[]*(?:"|\]|null)', text) is not None
