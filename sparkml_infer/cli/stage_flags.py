@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 from sparkml_infer.cli import values
 from sparkml_infer.cli.options import Decorator, flag_for, together
+from sparkml_infer.model import configs
 from sparkml_infer.sources.pinning import pin_model
 from sparkml_infer.sources.preprocessors import pin_tokenizer
 from sparkml_infer.stages import converters as check
@@ -39,6 +40,8 @@ _TUNING = {
     *("batchSize", "customOps", "device", "handleInvalid", "limits", "logEvery", "numThreads"),
     *("providerOptions", "providers", "sessionOptions", "stagingDir", "transport"),
 }
+#: The tokenizer's files whose hashes a checkpoint of format 1 holds.
+_RECORDED = (configs.TOKENIZER, configs.TOKENIZER_SETTINGS, configs.SENTENCE_TEXT)
 _PARAMS: dict[str, Any] = {p.name: p for kind in reversed(TASKS.values()) for p in kind().params}
 
 
@@ -69,7 +72,8 @@ class StageFlags:
         """What must stay the same for a job to be resumed."""
         chosen = {name: stage.getOrDefault(name) for name in self.params.keys() - _TUNING}
         if tokenizer := chosen.get("tokenizer"):
-            chosen["tokenizer"] = sorted(path.stem for path in tokenizer.companions.values())
+            files = tokenizer.companions.items()
+            chosen["tokenizer"] = sorted(path.stem for name, path in files if name in _RECORDED)
         return {**chosen, "task": self.task, "model": stage.getModel().bundle.digest}
 
 

@@ -40,12 +40,16 @@ def open_checkpoint(spark: SparkSession, location: str, output: Place) -> Checkp
         # Spark would take it for a pattern, and so miss the log of the files that count.
         raise ParamError(f"With a checkpoint, the path {whole_name} cannot hold any of []{{}}*?\\.")
     checkpoint = Checkpoint(spark, location)
+    _check_is_new_or_resumed(spark, checkpoint, output)
+    return checkpoint
+
+
+def _check_is_new_or_resumed(spark: SparkSession, checkpoint: Checkpoint, output: Place) -> None:
     if not checkpoint.resumes and exists(spark, output):
         raise ParamError(
             f"The output {output} already exists, and a job with a new checkpoint cannot keep it "
             "whole until the end. Choose another, or remove it."
         )
-    return checkpoint
 
 
 def write_resumably(
@@ -70,6 +74,7 @@ def write_resumably(
         **settings,
     }
     checkpoint.check_is_for(job, flags)
+    _check_is_new_or_resumed(spark, checkpoint, output)  # Checking the input took time.
     has_output, finished = exists(spark, output), checkpoint.last_batch("commits")
     if finished >= 0 and not has_output:
         raise ParamError(

@@ -1,5 +1,6 @@
 """Outputs that exist or overlap, failures, interrupts and checkpoints."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -12,8 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from sparkml_infer.cli.stage_flags import StageFlags
 from sparkml_infer.spark.sessions import is_connect
-from tests.support import models
+from tests.support import models, texts
 
 RESUMED = "--input @in --checkpoint @checkpoint --read-option maxFilesPerTrigger=1"
 only_classic = pytest.mark.only_on("local", "cluster")
@@ -244,3 +246,10 @@ def test_record_of_format_version_1_is_resumed(job):
     assert "format version 2" in job.refusal(f"{RESUMED} --fill-nulls 0")
     job.write("checkpoint/job/part-00000", record)
     assert len(job.score(f"{RESUMED} --fill-nulls 0")) == 2
+
+
+def test_tokenizer_is_recorded_as_in_format_version_1(folder):
+    stored = hashlib.sha256(texts.save_tokenizer(folder.path).read_bytes()).hexdigest()
+    folder.write("special_tokens_map.json", "{}")
+    flags = StageFlags("transform", {"model": folder / "model.onnx", "tokenizer": folder.path})
+    assert flags.deciding(flags.stage(None))["tokenizer"] == [stored]
