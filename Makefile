@@ -6,7 +6,7 @@ RUN := $(VENV)/bin/python scripts/with_java.py
 WORKERS ?= 2
 IN_PARALLEL := --numprocesses=$(WORKERS) --dist=worksteal
 QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
-NOTEBOOKS := tests/deployment/test_notebooks.py
+LAUNCHERS := tests/deployment/test_notebooks.py tests/deployment/test_conf.py
 
 # The pins were resolved for one version of Python. Another gets the newest releases.
 PINS := constraints/python$(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')
@@ -18,7 +18,7 @@ INSTALL := install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo environments test test-cluster test-connect test-floor test-tokenizers test-install
-.PHONY: test-notebooks lint bench constraints
+.PHONY: test-launchers lint bench constraints
 
 demo: $(VENV)/.installed
 	@$(RUN) $(VENV)/bin/sparkml-infer demo
@@ -33,11 +33,11 @@ $(FLOOR)/spark.jsa: $(FLOOR)/.installed
 		$*/bin/python scripts/with_java.py $*/bin/sparkml-infer demo --device cpu 2>&1 | tail -n 1
 
 test: $(VENV)/.installed-dev
-	$(RUN) $(VENV)/bin/pytest $(IN_PARALLEL) --ignore=$(NOTEBOOKS) $(ARGS)
+	$(RUN) $(VENV)/bin/pytest $(IN_PARALLEL) $(LAUNCHERS:%=--ignore=%) $(ARGS)
 
-# Each starts a kernel and a JVM of its own.
-test-notebooks: $(VENV)/.installed-dev
-	$(RUN) $(VENV)/bin/pytest $(NOTEBOOKS) $(ARGS)
+# The notebooks and spark-submit. Each of these starts JVMs of its own.
+test-launchers: $(VENV)/.installed-dev
+	$(RUN) $(VENV)/bin/pytest $(LAUNCHERS) $(ARGS)
 
 # On separate executors that lack this package, then on ones that are assigned GPUs.
 test-cluster: $(VENV)/.installed-dev

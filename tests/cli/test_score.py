@@ -12,8 +12,8 @@ from sparkml_infer.cli import values
 from sparkml_infer.cli.options import flag_for
 from sparkml_infer.cli.score import score
 from sparkml_infer.cli.stage_flags import TASKS
-from sparkml_infer.datasets import scoring
 from sparkml_infer.datasets.outcome import Outcome
+from sparkml_infer.spark.parquet import route
 from tests.support import models
 from tests.support.tables import NAN, same
 
@@ -119,14 +119,14 @@ def test_skipped_rows_are_counted(job):
     assert [row["y"] for row in job.rows()] == [0.0, 2.0]
 
 
-def test_workers_read_parquet_unless_the_schemas_differ(job, monkeypatch):
-    calls, real = [], scoring.score_parquet
-    monkeypatch.setattr(scoring, "score_parquet", lambda *a: calls.append(a) or real(*a))
+def test_workers_read_parquet_unless_the_schemas_differ(job, monkeypatch, caplog):
+    calls, real = [], route._read_and_score
+    monkeypatch.setattr(route, "_read_and_score", lambda *a: calls.append(a) or real(*a))
     job.write("in/0.parquet", {"a": [1], "b": [1]})
     job.score("--input @in")
     job.write("in/1.parquet", {"a": [1], "b": [1], "note": ["kept"]})
     assert {row["note"] for row in job.score("--input @in", "merged")} == {None, "kept"}
-    assert len(calls) == 1
+    assert (len(calls), "the schemas differ" in caplog.text) == (1, True)
 
 
 @pytest.mark.parametrize(
