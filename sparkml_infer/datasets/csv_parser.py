@@ -298,8 +298,9 @@ class Parser:
         if dialect.strips_end:
             cells = pc.ascii_rtrim_whitespace(cells)
         for null in {"", dialect.null}:
-            if (is_null := pc.equal(cells, null)).true_count:
-                cells = pc.if_else(is_null, None, cells)
+            is_null = pc.equal(cells, null).fill_null(False).to_numpy(zero_copy_only=False)
+            if is_null.any():
+                cells = cells.take(pa.array(np.arange(len(cells)), mask=is_null))
         columns = _by_column(cells, count)
         columns += [pa.repeat(pa.scalar(value, pa.string()), count) for value in constants]
         return pa.RecordBatch.from_arrays(columns, list(self.names))

@@ -170,7 +170,8 @@ def test_twenty_models_do_not_grow_a_worker_without_bound(spark, use_python):
     for start in range(20):
         stage = OnnxTransformer(model=models.large_table(megabytes, start))
         assert offsets(stage.transform(indices(spark))) == {start}
-        every = (p.as_dict(["cmdline", "memory_info"]) for p in psutil.Process().children(True))
+        children = psutil.Process().children(True)  # Some end at once, which process_iter allows.
+        every = (p.info for p in psutil.process_iter(["cmdline", "memory_info"]) if p in children)
         own = [p for p in every if spark.sparkContext.pythonExec in (p["cmdline"] or ())]
         peaks.append(max(worker["memory_info"].rss for worker in own) / 1e6)
     assert peaks[9] - peaks[0] > 4 * megabytes > peaks[19] - peaks[9]
