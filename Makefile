@@ -16,6 +16,9 @@ pinned = $(if $(wildcard $(PINS)/$(1).txt),PIP_CONSTRAINT=$(AS_URL)/$(PINS)/$(1)
 # Python compiles the few modules that are used much sooner than pip compiles them all.
 INSTALL := install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
+# TCP between Spark and a worker can stall for good, as docs/errors.md says. Checks must not hang.
+export PYSPARK_UDS_MODE = true
+demo bench: PYSPARK_UDS_MODE = false
 
 .PHONY: demo environments test test-cluster test-connect test-floor test-tokenizers test-install
 .PHONY: test-launchers lint bench constraints
