@@ -1,7 +1,8 @@
 """Parsing CSV with Python's strict parser, from the lines that Spark reads.
 
 Spark brings the bytes, so every file system and compression of its own works. Its CSV parser is
-not used, since it takes the rest of a file for one value where a quote never closes.
+not used, since it takes the rest of a file for one value where a quote never closes. So does
+pyarrow's, which is far faster, and is therefore given only the runs of lines that hold no quote.
 """
 
 import codecs
@@ -20,6 +21,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from sparkml_infer.errors import DataError
 
@@ -39,6 +41,8 @@ FINDINGS = pa.schema(
 _CELLS_IN_A_BATCH, _CHARACTERS_IN_A_BATCH, _ROWS_IN_A_BATCH = 50_000, 16 << 20, 10_000
 # A quote that never closes would otherwise gather a whole file in memory.
 _MOST_CHARACTERS_IN_A_VALUE = 1 << 28
+# What pyarrow is given at once. For fewer lines, the call would cost more than it saves.
+_FEWEST_PLAIN_LINES, _MOST_PLAIN_CHARACTERS = 64, 256 << 20
 # The parser takes a separator of one character, so this one stands in for a longer one.
 _STAND_IN = "\U0010fffd"
 _LONE_QUOTE = (
@@ -120,11 +124,16 @@ def parts(batches: Iterable[pa.RecordBatch]) -> Iterator[Part]:
         _, first = next(group)
         pieces = itertools.chain([first], (batch for _, batch in group))  # noqa: B031
         partitions = [column[0].as_py() for column in first.columns[LINE_COLUMNS:]]
-        yield Part(uri, start == 0, partitions, (b"\n".join(p[0].to_pylist()) for p in pieces))
+        yield Part(uri, start == 0, partitions, (_joined(piece[0]) for piece in pieces))
 
 
-def _lines(part: Part, dialect: Dialect) -> Iterator[str]:
-    """With their own endings, which a quoted value keeps."""
+def _joined(lines: pa.Array) -> bytes:
+    as_one = pa.ListArray.from_arrays([0, len(lines)], lines)
+    return bytes(pc.binary_join(as_one, pa.scalar(b"\n", lines.type))[0].as_py())
+
+
+def _blocks(part: Part, dialect: Dialect) -> Iterator[str]:
+    """Runs of whole lines, with their own endings, which a quoted value keeps."""
     decoder = codecs.getincrementaldecoder(dialect.encoding or "utf-8")("replace")
     rest, count = "", 0
     for position, chunk in enumerate(part.chunks):
@@ -134,11 +143,13 @@ def _lines(part: Part, dialect: Dialect) -> Iterator[str]:
         text = decoder.decode(b"\n" + chunk if position else chunk)
         if part.is_start and not position:
             text = text.removeprefix("\ufeff")
-        *whole, rest = io.StringIO(rest + text, newline="").readlines() or [""]
-        yield from whole
+        text = rest + text
+        end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1  # A line feed may yet follow.
+        yield text[:end]
+        rest = text[end:]
     # Spark drops the last line feed, which in UTF-16 may be half of a character.
     ending = decoder.decode(b"\n", final=True) if decoder.getstate()[0] else ""
-    yield from io.StringIO(rest + ending, newline="")
+    yield rest + ending
 
 
 def _check_is_utf8(chunk: bytes, part: Part, lines_before: int) -> None:
@@ -153,19 +164,31 @@ def _check_is_utf8(chunk: bytes, part: Part, lines_before: int) -> None:
         raise wrong_encoding(part.place(line, lines_before + before + 1))
 
 
-def records(part: Part, dialect: Dialect) -> Iterator[Record]:
-    """Less the skipped lines and the blank ones. A spreadsheet's empty row is its separators."""
-    number = dialect.skip_lines if part.is_start else 0
-    lines = itertools.islice(_lines(part, dialect), number, None)
+def records(part: Part, dialect: Dialect, width: int = 0) -> Iterator[Record | pa.Table]:
+    """Less the skipped lines and the blank ones. A spreadsheet's empty row is its separators.
+
+    Given a `width`, runs of plain rows with that many values come as tables. A header never does.
+    """
+    number = to_skip = dialect.skip_lines if part.is_start else 0
     held: list[str] = []
+    tables: list[pa.Table] = []
     separator, comment = dialect.separator, dialect.comment
-    is_plain = len(separator) == 1 and dialect.escape is None
+    is_plain, awaits_header = len(separator) == 1 and dialect.escape is None, part.is_start
 
     def fed() -> Iterator[str]:
-        for line in lines:
-            is_comment = comment and not held and line.startswith(comment)
-            held.append("\n" if is_comment else line)
-            yield held[-1] if is_plain else _for_the_parser(held[-1], dialect)
+        nonlocal to_skip
+        for block in _blocks(part, dialect):
+            if not (held or awaits_header) and (table := _plain_rows(block, dialect, width)):
+                tables.append(table)
+                yield "\n"  # A blank line makes the parser return, so the table is given in order.
+                continue
+            for line in io.StringIO(block, newline=""):
+                if to_skip:
+                    to_skip -= 1
+                    continue
+                is_comment = comment and not held and line.startswith(comment)
+                held.append("\n" if is_comment else line)
+                yield held[-1] if is_plain else _for_the_parser(held[-1], dialect)
 
     csv.field_size_limit(_MOST_CHARACTERS_IN_A_VALUE)
     reader = csv.reader(
@@ -179,19 +202,51 @@ def records(part: Part, dialect: Dialect) -> Iterator[Record]:
     )
     try:
         for cells in reader:
+            if tables:
+                number += len(tables[0])
+                yield tables.pop()
             text = "".join(held)
-            if len(held) > 1 and text.endswith(
-                ("\r\n", "\r")
-            ):  # The file's ending, not the value's.
+            # That line ending is the file's, and not the value's.
+            if len(held) > 1 and text.endswith(("\r\n", "\r")):
                 cells = [cell.replace("\r\n", "\n") for cell in cells]
             if len(separator) > 1:
                 cells = [cell.replace(_STAND_IN, separator) for cell in cells]
             if cells and (cells[0].strip() or text.replace(separator, "").strip()):
+                awaits_header = False
                 yield Record(cells, text, number + 1)
             number += len(held)
             held.clear()
     except csv.Error as error:
         raise DataError(f"{part.place(held[0], number + 1)} ({error}). {_LONE_QUOTE}") from None
+
+
+def _plain_rows(block: str, dialect: Dialect, width: int) -> pa.Table | None:
+    """None unless every line is a row of `width` values, which only separators divide."""
+    is_fit = width and len(block) <= _MOST_PLAIN_CHARACTERS and dialect.separator != " "
+    marks = filter(None, (dialect.quote, dialect.comment, "\ufeff"))
+    if not is_fit or any(mark in block for mark in marks):
+        return None
+    if block.count("\n") < _FEWEST_PLAIN_LINES:
+        return None
+    names = list(map(str, range(width)))
+    try:
+        data = block.encode()
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.separator, quote_char=False, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
+        )
+    except ValueError:  # The strict parser finds the line, and takes any separator.
+        return None
+    first, last = (pc.match_substring_regex(table[at], r"[!-~\pL]") for at in (0, width - 1))
+    return table if pc.all(pc.or_(first, last)).as_py() else None  # Otherwise one may be blank.
 
 
 def _for_the_parser(line: str, dialect: Dialect) -> str:
@@ -215,14 +270,14 @@ class Parser:
     #: A value may span lines, so a task must get a file from its start.
     needs_whole_files: bool = False
 
-    def rows(self, part: Part) -> Iterator[Record]:
+    def rows(self, part: Part) -> Iterator[Record | pa.Table]:
         """Those below the header, sound or not."""
         if self.needs_whole_files and not part.is_start:
             raise DataError(
                 "Spark split a CSV file that must be read whole. Allow the command to set "
                 "spark.sql.files.maxPartitionBytes and spark.sql.files.openCostInBytes."
             )
-        found = records(part, self.dialect)
+        found = records(part, self.dialect, len(self.header))
         if part.is_start and self.dialect.has_header and (first := next(found, None)):
             own, expected = ([n.strip().lower() for n in h] for h in (first.cells, self.header))
             if own != expected:
@@ -239,7 +294,11 @@ class Parser:
         for part in parts(batches):
             found["is_later_part"] = found["is_later_part"] or not part.is_start
             try:
-                for cells, text, number in () if found["error"] else self.rows(part):
+                for row in () if found["error"] else self.rows(part):
+                    if isinstance(row, pa.Table):
+                        count += len(row)
+                        continue
+                    cells, text, number = row
                     count += len(cells) == width or not self.dialect.drops_malformed
                     if text.find("\n", 0, -1) >= 0:
                         found["spans_lines"] = True
@@ -263,33 +322,36 @@ class Parser:
     def split(self, _: Path, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Lines, as one list of strings a row, which Spark can deal out to other tasks."""
         for batch in self.parse(batches):
-            order = np.arange(batch.num_columns * len(batch)).reshape(-1, len(batch)).T.ravel()
             offsets = np.arange(len(batch) + 1, dtype=np.int32) * batch.num_columns
-            cells = pa.concat_arrays(batch.columns).take(order)
+            cells = _transposed(pa.concat_arrays(batch.columns), batch.num_columns)
             yield pa.record_batch([pa.ListArray.from_arrays(offsets, cells)], ["cells"])
 
     def parse_split(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in filter(len, batches):
-            columns = _by_column(batch.column(0).flatten(), len(batch))
+            columns = _sliced(_transposed(batch.column(0).flatten(), len(batch)), len(batch))
             yield pa.RecordBatch.from_arrays(columns, list(self.names))
 
     def _batched(self, part: Part) -> Iterator[pa.Array]:
-        """The cells of whole rows in one list, since a list for each would burden the collector."""
+        """The cells of some rows, column after column."""
         width = len(self.header)
         most_cells = min(max(_CELLS_IN_A_BATCH // width, 1), _ROWS_IN_A_BATCH) * width
-        gathered: list[str] = []
+        gathered: list[str] = []  # A list for each row would burden the garbage collector.
         characters = 0
-        for cells, text, number in self.rows(part):
-            if len(cells) == width:
-                gathered += cells
-                characters += len(text)
-            elif not self.dialect.drops_malformed:  # The file came or changed after the check.
-                raise DataError(f"A line is malformed: {part.place(text, number)}.")
-            if len(gathered) == most_cells or characters > _CHARACTERS_IN_A_BATCH:
-                yield pa.array(gathered, pa.string())
+        for row in self.rows(part):
+            is_table = isinstance(row, pa.Table)
+            if not is_table and len(row.cells) == width:
+                gathered += row.cells
+                characters += len(row.text)
+            elif not (is_table or self.dialect.drops_malformed):  # It changed after the check.
+                raise DataError(f"A line is malformed: {part.place(row.text, row.number)}.")
+            is_full = len(gathered) == most_cells or characters > _CHARACTERS_IN_A_BATCH
+            if gathered and (is_full or is_table):
+                yield _transposed(pa.array(gathered, pa.string()), len(gathered) // width)
                 gathered, characters = [], 0
+            if isinstance(row, pa.Table):
+                yield pa.concat_arrays([chunk for each in row.columns for chunk in each.chunks])
         if gathered:
-            yield pa.array(gathered, pa.string())
+            yield _transposed(pa.array(gathered, pa.string()), len(gathered) // width)
 
     def _columns(self, cells: pa.Array, constants: Sequence[str | None]) -> pa.RecordBatch:
         count, dialect = len(cells) // len(self.header), self.dialect
@@ -301,11 +363,14 @@ class Parser:
             is_null = pc.equal(cells, null).fill_null(False).to_numpy(zero_copy_only=False)
             if is_null.any():
                 cells = cells.take(pa.array(np.arange(len(cells)), mask=is_null))
-        columns = _by_column(cells, count)
+        columns = _sliced(cells, count)
         columns += [pa.repeat(pa.scalar(value, pa.string()), count) for value in constants]
         return pa.RecordBatch.from_arrays(columns, list(self.names))
 
 
-def _by_column(cells: pa.Array, rows: int) -> list[pa.Array]:
-    ordered = cells.take(np.arange(len(cells)).reshape(rows, -1).T.ravel())
-    return [ordered.slice(start, rows) for start in range(0, len(cells), rows)]
+def _transposed(cells: pa.Array, lines: int) -> pa.Array:
+    return cells.take(np.arange(len(cells)).reshape(lines, -1).T.ravel())
+
+
+def _sliced(cells: pa.Array, rows: int) -> list[pa.Array]:
+    return [cells.slice(start, rows) for start in range(0, len(cells), rows)]

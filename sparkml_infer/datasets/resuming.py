@@ -161,7 +161,7 @@ class _Folder:
             if is_sparks and not (before and name in before.present):
                 (path / name).delete()
             elif is_sparks and was_stopped and path.can_rename:
-                (path / name).move_into(_SET_ASIDE)
+                (path / name).move_to(path / _SET_ASIDE / name)
                 logger.warning("The unfinished file %s was moved to %s.", name, _SET_ASIDE)
             else:
                 left.append(name)

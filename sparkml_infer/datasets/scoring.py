@@ -11,7 +11,7 @@ from sparkml_infer.datasets.inputs import Input, Reading
 from sparkml_infer.datasets.outcome import DEVICE, REASON
 from sparkml_infer.datasets.text_columns import TextColumns
 from sparkml_infer.errors import SchemaError
-from sparkml_infer.spark.frames import score_frame
+from sparkml_infer.spark.frames import ScoredBatches, score_frame
 from sparkml_infer.spark.names import Columns, quoted
 from sparkml_infer.spark.parquet.route import kept_fields, score_source
 from sparkml_infer.spark.request import ScoringRequest
@@ -27,6 +27,11 @@ class Scoring:
 
     def marked(self, *, streams: bool) -> DataFrame:
         """Every row with its results, REASON and DEVICE."""
+        prepared = self.prepared(streams=streams)
+        return prepared.frame() if isinstance(prepared, ScoredBatches) else prepared
+
+    def prepared(self, *, streams: bool) -> DataFrame | ScoredBatches:
+        """The same, before it is settled that rows which workers have made go back to Spark."""
         data, fails = self.data, self.request.handle_invalid == "error"
         request = replace(
             self.request,

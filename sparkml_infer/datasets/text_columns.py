@@ -6,7 +6,7 @@ converts and scores, so the plan that Spark handles does not grow with the colum
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -23,9 +23,9 @@ from sparkml_infer.model.dtypes import STRING
 from sparkml_infer.model.variables import Variable, row_shape, tensor_dtype
 from sparkml_infer.spark.binding import assign_columns
 from sparkml_infer.spark.column_types import innermost, is_text
-from sparkml_infer.spark.frames import finish, result_type
+from sparkml_infer.spark.frames import ScoredBatches
 from sparkml_infer.spark.job import Job
-from sparkml_infer.spark.names import Columns, scratch_name
+from sparkml_infer.spark.names import Columns
 from sparkml_infer.spark.planning import make_plan, select_for
 from sparkml_infer.spark.request import ScoringRequest
 from sparkml_infer.spark.transports import choose_transport
@@ -82,19 +82,13 @@ class TextColumns:
             if name in self._text.inexact:
                 raise DataError(self._text.inexact[name])
 
-    def score(self, frame: DataFrame, kept: Sequence[T.StructField]) -> DataFrame:
+    def score(self, frame: DataFrame, kept: Sequence[T.StructField]) -> ScoredBatches:
         """The kept columns as they were written, and then the results."""
         spark, request = frame.sparkSession, self._request
         choose_transport(request.transport, spark)  # One that cannot work fails for any format.
         job = Job.shipped(make_plan(request, self._typed), spark, request.staging_dir)
-        score = job.on_worker(partial(self._task().score, [field.name for field in kept]))
-
-        def score_text(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            return score(batches)
-
-        name = scratch_name()
-        schema = T.StructType([*kept, T.StructField(name, result_type(job.plan))])
-        return finish(self._plain(frame).mapInArrow(score_text, schema), name, job, request)
+        score = partial(self._task().score, [field.name for field in kept])
+        return ScoredBatches(self._plain(frame), score, kept, job, request)
 
     def typed(self, frame: DataFrame, reading: Reading) -> DataFrame:
         """Every column, with the model's in their types. One that cannot be read fails the job."""

@@ -1,5 +1,8 @@
 """Writing results in one go, so that a failure leaves the earlier output whole."""
 
+import logging
+from dataclasses import replace
+
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
@@ -9,8 +12,13 @@ from sparkml_infer.datasets.places import TABLE, Place, is_plain_files
 from sparkml_infer.datasets.scoring import Scoring
 from sparkml_infer.datasets.tables import TRANSACTIONAL, find_table, write_table
 from sparkml_infer.errors import DataError, ParamError
+from sparkml_infer.spark.frames import ScoredBatches
 from sparkml_infer.spark.names import column
+from sparkml_infer.spark.parquet.layout import Obstacle
+from sparkml_infer.spark.parquet.output import write_parquet
 from sparkml_infer.spark.storage import spark_path
+
+logger = logging.getLogger(__name__)
 
 
 def exists(spark: SparkSession, output: Place) -> bool:
@@ -35,24 +43,33 @@ def check_writable(spark: SparkSession, output: Place, overwrite: bool) -> None:
 
 
 def write(scoring: Scoring, output: Place, overwrite: bool) -> Outcome:
-    marked = scoring.marked(streams=False)
-    write_as_fits = _swap_folder if is_plain_files(output.format) else _score_then_write
-    if output.format in (TABLE, *TRANSACTIONAL):
-        write_as_fits = _write_table
-    return write_as_fits(scoring, marked, output, overwrite)
+    if is_plain_files(output.format):
+        return _swap_folder(scoring, output, overwrite)
+    write_as_fits = _write_table if output.format in (TABLE, *TRANSACTIONAL) else _score_then_write
+    return write_as_fits(scoring, scoring.marked(streams=False), output, overwrite)
 
 
-def _swap_folder(scoring: Scoring, marked: DataFrame, output: Place, overwrite: bool) -> Outcome:
-    observation = Observation()
-    frame = fitted(scoring.finished(marked.observe(observation, *measures())), output.format)
+def _swap_folder(scoring: Scoring, output: Place, overwrite: bool) -> Outcome:
+    prepared = scoring.prepared(streams=False)
+    target = spark_path(scoring.data.raw.sparkSession, output.location)
     try:
-        with spark_path(marked.sparkSession, output.location).replacement(
-            overwrite=overwrite
-        ) as path:
-            frame.write.options(**output.options).save(path, output.format)
-            return Outcome.of([observation.get]).checked()
+        with target.replacement(overwrite=overwrite) as path:
+            return _write_folder(scoring, prepared, replace(output, location=path)).checked()
     except OSError as error:
         raise DataError(f"Cannot write the output {output}: {error}.") from None
+
+
+def _write_folder(scoring: Scoring, prepared: DataFrame | ScoredBatches, folder: Place) -> Outcome:
+    if isinstance(prepared, ScoredBatches) and folder.format == "parquet" and not folder.options:
+        try:
+            return Outcome.of(write_parquet(prepared, scoring.request, folder.location))
+        except Obstacle as obstacle:
+            logger.info("Spark writes the output, which is slower: %s.", obstacle)
+    marked = prepared.frame() if isinstance(prepared, ScoredBatches) else prepared
+    observation = Observation()
+    frame = fitted(scoring.finished(marked.observe(observation, *measures())), folder.format)
+    frame.write.options(**folder.options).save(folder.location, folder.format)
+    return Outcome.of([observation.get])
 
 
 def _write_table(scoring: Scoring, marked: DataFrame, output: Place, overwrite: bool) -> Outcome:

@@ -15,6 +15,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkml_infer.spark.listing import list_files, literal, whole_files
+from sparkml_infer.spark.storage import SparkPath
 
 # More at once could pass gRPC's limit, or fill a small server's heap.
 _CHUNK_BYTES = 32 << 20
@@ -59,8 +60,11 @@ class ConnectPath:
     def has_match(self) -> bool:
         return list_files(self._spark, self._uri) is not None
 
-    def move_into(self, folder: str) -> None:
+    def move_to(self, target: SparkPath) -> None:
         raise OSError("Spark Connect cannot rename files")
+
+    def touch(self) -> None:
+        raise OSError("Spark Connect cannot make a single file")
 
     def names(self) -> list[str] | None:
         files = self._files()

@@ -1,7 +1,9 @@
 """Appending a model's results to a DataFrame."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+import pyarrow as pa
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -15,8 +17,30 @@ from sparkml_infer.spark.job import Job
 from sparkml_infer.spark.names import Columns, scratch_name
 from sparkml_infer.spark.planning import make_plan
 from sparkml_infer.spark.request import ScoringRequest
-from sparkml_infer.spark.schemas import column_type, field_type
+from sparkml_infer.spark.schemas import column_field, column_type, field_type
 from sparkml_infer.spark.transports import choose_transport
+from sparkml_infer.spark.worker import TaskScorer
+
+
+@dataclass(frozen=True)
+class ScoredBatches:
+    """A job whose workers make the rows themselves, from the Arrow batches of `source`."""
+
+    source: DataFrame
+    #: Gives batches of the kept columns, and then the results as one struct.
+    score: Callable[[TaskScorer, Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+    kept: Sequence[StructField]
+    job: Job
+    request: ScoringRequest
+
+    def frame(self) -> DataFrame:
+        score, name = self.job.on_worker(self.score), scratch_name()
+
+        def score_text(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            return score(batches)
+
+        schema = StructType([*self.kept, StructField(name, result_type(self.job.plan))])
+        return finish(self.source.mapInArrow(score_text, schema), name, self.job, self.request)
 
 
 def score_frame(frame: DataFrame, request: ScoringRequest) -> DataFrame:
@@ -58,8 +82,7 @@ def result_type(plan: ScoringPlan) -> StructType:
 def _finished(column: ResultColumn, parts: list[Column], fields: Mapping[str, Field]) -> Column:
     if column.form == "vector":
         vector = F.when(parts[0].isNotNull(), array_to_vector(parts[0].cast("array<double>")))
-        metadata = {} if column.size is None else {"ml_attr": {"num_attrs": column.size}}
-        return vector.alias(column.name, metadata=metadata)
+        return vector.alias(column.name, metadata=column_field(column, fields).metadata)
     whole = F.arrays_zip(*parts) if column.form == "pairs" else parts[0]
     # Costs nothing: it only names the pairs' fields and allows null elements again.
     return whole.cast(column_type(column, fields)).alias(column.name)

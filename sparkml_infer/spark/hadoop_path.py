@@ -12,6 +12,8 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from sparkml_infer.spark.storage import SparkPath
+
 logger = logging.getLogger(__name__)
 
 
@@ -62,10 +64,14 @@ class HadoopPath:
         return found is not None and len(found) > 0
 
     @_as_os_error()
-    def move_into(self, folder: str) -> None:
-        target = self._java_path(f"{self._path.getParent().toString()}/{folder}")
-        self._files.mkdirs(target)
-        self._rename(self._path, target.suffix(f"/{self._path.getName()}"))
+    def move_to(self, target: SparkPath) -> None:
+        assert isinstance(target, HadoopPath)
+        self._files.mkdirs(target._path.getParent())
+        self._rename(self._path, target._path)
+
+    @_as_os_error()
+    def touch(self) -> None:
+        self._files.create(self._path).close()
 
     @_as_os_error()
     def names(self) -> list[str] | None:

@@ -62,3 +62,9 @@ def column_type(column: ResultColumn, fields: Mapping[str, Field]) -> DataType:
         parts = [StructField(n, field_type(Field(fields[n].dtype, 0))) for n in column.fields]
         return ArrayType(StructType(parts))
     return field_type(fields[column.fields[0]])
+
+
+def column_field(column: ResultColumn, fields: Mapping[str, Field]) -> StructField:
+    is_sized = column.form == "vector" and column.size is not None
+    metadata = {"ml_attr": {"num_attrs": column.size}} if is_sized else {}
+    return StructField(column.name, column_type(column, fields), metadata=metadata)

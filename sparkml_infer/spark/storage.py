@@ -28,8 +28,11 @@ class SparkPath(Protocol):
     def has_match(self) -> bool:
         """Whether anything matches this path as a pattern, even if it is hidden."""
 
-    def move_into(self, folder: str) -> None:
-        """Into a folder beside it, for a path that `can_rename`."""
+    def move_to(self, target: SparkPath) -> None:
+        """For a path that `can_rename`. The folder of `target` is made if it is missing."""
+
+    def touch(self) -> None:
+        """Make an empty file and its folders, for a path that `can_rename`."""
 
     def names(self) -> list[str] | None:
         """What the folder holds, or None if this is no folder."""

@@ -38,6 +38,7 @@ class TaskScorer:
             bundle=replace(setup.plan.bundle, folder=folder),
             rounding=replace(setup.plan.rounding, folder=None if setup.is_staged else folder),
         )
+        self.plan = setup.plan
         self.columns = setup.plan.columns
         self.raises_on_invalid = setup.plan.raises_on_invalid
 

@@ -53,6 +53,33 @@ def test_dialects(text, dialect, expected):
     assert parse(text, **dialect) == expected
 
 
+ODD_LINES = [
+    *("", " ", ",", " ,\u2003", ",x", "é,", '"q",1', '"1', '2",3', "#c,1", "\ufeffx,1", "NA, 2 "),
+    *("1,2\r", "1,2\r3,4", "1", "1,2,3", "C:\\d,\\", "1;2", "\0,1", "\x1c,\x85"),
+]
+DIALECTS = [
+    *({}, {"comment": "#"}, {"escape": "\\"}, {"quote": ""}, {"drops_malformed": True}),
+    *({"null": "NA", "strips_start": True}, {"skip_lines": 70}, {"encoding": "utf-8"}),
+]
+
+
+@settings(max_examples=300, deadline=None, database=None)
+@given(st.dictionaries(st.integers(0, 279), st.sampled_from(ODD_LINES), max_size=3), st.data())
+def test_long_runs_of_plain_lines_give_what_short_ones_do(odd, data):
+    dialect = data.draw(st.sampled_from(DIALECTS))
+    lines = [odd.get(number, f"{number},x") for number in range(280)]
+    lines.insert(dialect.get("skip_lines", 0), "a,b")
+
+    def outcome(lines_in_a_batch):
+        try:
+            return parse("\n".join(lines), "ab", lines_in_a_batch, **dialect)
+        except DataError as error:
+            # Which of two faults is met first depends on the batches.
+            return str(error) if len(odd) == 1 else "refused"
+
+    assert outcome(70) == outcome(7)
+
+
 def test_quoted_empty_value_in_a_file_of_one_column():
     assert parse('a\n1\n""\n\n2\n', "a") == [["1"], [None], ["2"]]
 

@@ -18,7 +18,7 @@ _CHECKSUMS = {"page_checksum_verification": True} if pa.cpp_version_info.major >
 
 
 def open_parquet(uri: str, size: int) -> pq.ParquetFile:
-    files, path = _locate(uri)
+    files, path = locate(uri)
     source = files.open_input_file(path)
     if source.size() != size:
         raise Obstacle(f"it has {source.size():,} bytes for a worker and had {size:,} for Spark")
@@ -31,7 +31,7 @@ def open_parquet(uri: str, size: int) -> pq.ParquetFile:
     )
 
 
-def _locate(uri: str) -> tuple[fs.FileSystem, str]:
+def locate(uri: str) -> tuple[fs.FileSystem, str]:
     scheme, host, quoted, *_ = urlsplit(uri)
     path = unquote(quoted)
     if scheme == "file":

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 
 class Obstacle(Exception):
-    """Why workers might not read what Spark would. The ordinary route is then taken."""
+    """Why workers might not read or write what Spark would. The ordinary route is then taken."""
 
 
 @dataclass(frozen=True)
