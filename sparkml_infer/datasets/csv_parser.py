@@ -38,9 +38,11 @@ FINDINGS = pa.schema(
     }
 )
 
-_CELLS_IN_A_BATCH, _CHARACTERS_IN_A_BATCH, _ROWS_IN_A_BATCH = 50_000, 16 << 20, 10_000
+_CELLS_IN_A_BATCH, _CHARACTERS_IN_A_BATCH = 50_000, 16 << 20
+_FEWEST_ROWS_IN_A_BATCH, _MOST_ROWS_IN_A_BATCH = 500, 10_000
 # A quote that never closes would otherwise gather a whole file in memory.
 _MOST_CHARACTERS_IN_A_VALUE = 1 << 28
+_LINES_WITH_HEADER = 8
 # What pyarrow is given at once. For fewer lines, the call would cost more than it saves.
 _FEWEST_PLAIN_LINES, _MOST_PLAIN_CHARACTERS = 64, 256 << 20
 # The parser takes a separator of one character, so this one stands in for a longer one.
@@ -122,7 +124,9 @@ def parts(batches: Iterable[pa.RecordBatch]) -> Iterator[Part]:
 
     for (uri, start), group in itertools.groupby(runs(), key=lambda run: run[0]):
         _, first = next(group)
-        pieces = itertools.chain([first], (batch for _, batch in group))  # noqa: B031
+        # The header's chunk goes to the slower parser, so it is kept short.
+        head = filter(len, (first[:_LINES_WITH_HEADER], first[_LINES_WITH_HEADER:]))
+        pieces = itertools.chain(head, (batch for _, batch in group))  # noqa: B031
         partitions = [column[0].as_py() for column in first.columns[LINE_COLUMNS:]]
         yield Part(uri, start == 0, partitions, (_joined(piece[0]) for piece in pieces))
 
@@ -135,7 +139,7 @@ def _joined(lines: pa.Array) -> bytes:
 def _blocks(part: Part, dialect: Dialect) -> Iterator[str]:
     """Runs of whole lines, with their own endings, which a quoted value keeps."""
     decoder = codecs.getincrementaldecoder(dialect.encoding or "utf-8")("replace")
-    rest, count = "", 0
+    ready, rest, count = "", "", 0
     for position, chunk in enumerate(part.chunks):
         if dialect.encoding is None:
             _check_is_utf8(chunk, part, count)
@@ -145,11 +149,12 @@ def _blocks(part: Part, dialect: Dialect) -> Iterator[str]:
             text = text.removeprefix("\ufeff")
         text = rest + text
         end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1  # A line feed may yet follow.
-        yield text[:end]
-        rest = text[end:]
+        if ready:
+            yield ready
+        ready, rest = text[:end], text[end:]
     # Spark drops the last line feed, which in UTF-16 may be half of a character.
     ending = decoder.decode(b"\n", final=True) if decoder.getstate()[0] else ""
-    yield rest + ending
+    yield ready + rest + ending
 
 
 def _check_is_utf8(chunk: bytes, part: Part, lines_before: int) -> None:
@@ -328,30 +333,36 @@ class Parser:
 
     def parse_split(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in filter(len, batches):
-            columns = _sliced(_transposed(batch.column(0).flatten(), len(batch)), len(batch))
+            columns = _sliced(_transposed(batch.column(0).flatten(), len(batch)), len(self.names))
             yield pa.RecordBatch.from_arrays(columns, list(self.names))
 
     def _batched(self, part: Part) -> Iterator[pa.Array]:
         """The cells of some rows, column after column."""
         width = len(self.header)
-        most_cells = min(max(_CELLS_IN_A_BATCH // width, 1), _ROWS_IN_A_BATCH) * width
+        rows = max(_CELLS_IN_A_BATCH // width, _FEWEST_ROWS_IN_A_BATCH)
+        most_cells = min(rows, _MOST_ROWS_IN_A_BATCH) * width
         gathered: list[str] = []  # A list for each row would burden the garbage collector.
         characters = 0
+
+        def taken() -> pa.Array:
+            nonlocal gathered, characters
+            cells, gathered, characters = pa.array(gathered, pa.string()), [], 0
+            return _transposed(cells, len(cells) // width) if len(cells) else cells
+
         for row in self.rows(part):
-            is_table = isinstance(row, pa.Table)
-            if not is_table and len(row.cells) == width:
+            if isinstance(row, pa.Table):
+                before = _sliced(taken(), width)
+                pairs = zip(before, row.columns, strict=True)
+                yield pa.concat_arrays([a for first, own in pairs for a in (first, *own.chunks)])
+            elif len(row.cells) == width:
                 gathered += row.cells
                 characters += len(row.text)
-            elif not (is_table or self.dialect.drops_malformed):  # It changed after the check.
+            elif not self.dialect.drops_malformed:  # The file came or changed after the check.
                 raise DataError(f"A line is malformed: {part.place(row.text, row.number)}.")
-            is_full = len(gathered) == most_cells or characters > _CHARACTERS_IN_A_BATCH
-            if gathered and (is_full or is_table):
-                yield _transposed(pa.array(gathered, pa.string()), len(gathered) // width)
-                gathered, characters = [], 0
-            if isinstance(row, pa.Table):
-                yield pa.concat_arrays([chunk for each in row.columns for chunk in each.chunks])
+            if len(gathered) == most_cells or characters > _CHARACTERS_IN_A_BATCH:
+                yield taken()
         if gathered:
-            yield _transposed(pa.array(gathered, pa.string()), len(gathered) // width)
+            yield taken()
 
     def _columns(self, cells: pa.Array, constants: Sequence[str | None]) -> pa.RecordBatch:
         count, dialect = len(cells) // len(self.header), self.dialect
@@ -363,7 +374,7 @@ class Parser:
             is_null = pc.equal(cells, null).fill_null(False).to_numpy(zero_copy_only=False)
             if is_null.any():
                 cells = cells.take(pa.array(np.arange(len(cells)), mask=is_null))
-        columns = _sliced(cells, count)
+        columns = _sliced(cells, len(self.header))
         columns += [pa.repeat(pa.scalar(value, pa.string()), count) for value in constants]
         return pa.RecordBatch.from_arrays(columns, list(self.names))
 
@@ -372,5 +383,6 @@ def _transposed(cells: pa.Array, lines: int) -> pa.Array:
     return cells.take(np.arange(len(cells)).reshape(lines, -1).T.ravel())
 
 
-def _sliced(cells: pa.Array, rows: int) -> list[pa.Array]:
-    return [cells.slice(start, rows) for start in range(0, len(cells), rows)]
+def _sliced(cells: pa.Array, count: int) -> list[pa.Array]:
+    rows = len(cells) // count
+    return [cells.slice(column * rows, rows) for column in range(count)]

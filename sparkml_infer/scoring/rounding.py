@@ -59,6 +59,10 @@ class Rounding:
 
 
 def _merged_pair(values: Array) -> list[float] | None:
+    with np.errstate(over="ignore"):
+        ordered = np.sort(values.astype(np.float32))
+    if not (ordered[1:] == ordered[:-1]).any():  # The usual case, and there may be many columns.
+        return None
     distinct = np.unique(values[abs(values) <= np.finfo(np.float32).max])
     gaps, rounded = np.diff(distinct), distinct.astype(np.float32)
     merged = (rounded[1:] == rounded[:-1]) & ((gaps >= 1) | (gaps > _NOISE * abs(distinct[1:])))

@@ -37,6 +37,7 @@ RECEIPT = pa.schema(
 )
 
 _ROW_GROUP_BYTES = 64 << 20
+_SAMPLED_ROWS = 1024
 _CHECKSUMS = {"write_page_checksum": True} if pa.cpp_version_info.major >= 15 else {}
 
 
@@ -72,20 +73,17 @@ class WriteTask:
         return files.open_output_stream(f"{folder}/{name}")
 
     def _write(self, sink: pa.NativeFile, batches: Iterable[pa.RecordBatch]) -> None:
-        held: list[pa.RecordBatch] = []
-        size = 0
-        with (
-            sink,
-            pq.ParquetWriter(sink, self.schema, compression=self.codec, **_CHECKSUMS) as file,
-        ):
-            for batch in filter(len, batches):
-                held.append(batch)
-                size += batch.nbytes
-                if size >= _ROW_GROUP_BYTES:
-                    file.write_table(pa.Table.from_batches(held))
-                    held, size = [], 0
-            if held:
-                file.write_table(pa.Table.from_batches(held))
+        groups = _row_groups(batches)
+        with sink:
+            group = next(groups, None)
+            is_long = group is not None and len(group) >= _SAMPLED_ROWS
+            repeating = _repeating_columns(group) if is_long else False
+            options = {"compression": self.codec, "use_dictionary": repeating, **_CHECKSUMS}
+            with pq.ParquetWriter(sink, self.schema, **options) as file:
+                while group is not None:
+                    file.write_table(group)
+                    del group  # Or two would be held at once.
+                    group = next(groups, None)
 
     def _finished(
         self, plan: ScoringPlan, batch: pa.RecordBatch, receipt: dict[str, Any]
@@ -106,6 +104,26 @@ class WriteTask:
             finished = finished.filter(reasons.is_null())
         _count(receipt, results, len(finished))
         return finished
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        size += batch.nbytes
+        if size >= _ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def _repeating_columns(rows: pa.Table) -> list[str]:
+    """Those that a dictionary makes smaller. For the others it would only take time."""
+    sample = rows[:_SAMPLED_ROWS]
+    flat = (field.name for field in sample.schema if not pa.types.is_nested(field.type))
+    return [name for name in flat if len(sample[name].unique()) * 2 <= len(sample)]
 
 
 def _count(receipt: dict[str, Any], results: Mapping[str, pa.Array], written: int) -> None:
