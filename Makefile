@@ -44,13 +44,14 @@ test-launchers: $(VENV)/.installed-dev
 
 # On separate executors that lack this package, then on ones that are assigned GPUs.
 test-cluster: $(VENV)/.installed-dev
-	$(RUN) $(VENV)/bin/pytest --spark=cluster -m spark tests/deployment \
-		tests/parquet/test_calls.py tests/profiling/test_jobs.py $(ARGS)
-	$(RUN) $(VENV)/bin/pytest --spark=gpu-cluster -m spark tests/deployment $(ARGS)
+	$(RUN) $(VENV)/bin/pytest --spark=cluster -m spark tests/deployment tests/diagnosis \
+		tests/spark/parquet/test_calls.py tests/monitoring/test_profile_jobs.py $(ARGS)
+	$(RUN) $(VENV)/bin/pytest --spark=gpu-cluster -m spark tests/deployment tests/diagnosis $(ARGS)
 
 test-connect: $(VENV)/.installed-dev
-	$(RUN) $(VENV)/bin/pytest --spark=connect -m spark tests/deployment tests/stages \
-		tests/text tests/images tests/parquet tests/profiling tests/sources/test_locations.py \
+	$(RUN) $(VENV)/bin/pytest --spark=connect -m spark tests/deployment tests/diagnosis \
+		tests/stages tests/tasks tests/inputs/text tests/inputs/images tests/spark/parquet \
+		tests/monitoring tests/sources/test_locations.py \
 		tests/cli/test_formats.py tests/cli/test_nothing_lost.py $(ARGS)
 
 # The same tests on the oldest supported versions.
@@ -61,7 +62,7 @@ test-floor: $(FLOOR)/.installed
 test-tokenizers: $(VENV)/.installed-dev
 	$(VENV)/bin/pip $(INSTALL) --upgrade --no-deps --target $(VENV)/tokenizers tokenizers==1.0.1
 	PYTHONPATH=$(VENV)/tokenizers $(RUN) $(VENV)/bin/pytest -m 'not spark' \
-		tests/text tests/stages/test_embedder.py
+		tests/inputs/text tests/tasks/test_embedding.py
 
 test-install: $(VENV)/.installed
 	$(call pinned,dev) $(RUN) bash scripts/check_install.sh $(VENV)/bin/python

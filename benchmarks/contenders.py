@@ -12,8 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from benchmarks.tabular import Tabular
 from benchmarks.workloads import Score, Workload
-from sparkml_infer.spark.transports import HAS_ARROW_UDF
-from sparkml_infer.spark.transports.udf_call import COLUMNAR_INPUT
+from sparkml_infer.spark.transports import COLUMNAR_INPUT, HAS_ARROW_UDF
 
 AUTO, PARQUET, BY_HAND, MLFLOW = "transport=auto", "transformParquet", "Arrow UDF by hand", "MLflow"
 

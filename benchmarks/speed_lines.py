@@ -13,10 +13,10 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from benchmarks.speed import in_turns
 from benchmarks.workloads import Workload
-from sparkml_infer.scoring.observers import SpeedLog
+from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.scoring.planner import make_plan
 from sparkml_infer.scoring.scorer import Scorer
-from sparkml_infer.spark.names import Columns
-from sparkml_infer.spark.planning import make_plan
+from sparkml_infer.spark.job import SpeedLog
 
 ROUNDS = 40
 #: Rows in a run, in one of Spark's batches, and those batches in a timing.

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from sparkml_infer.diagnosis.machine import is_usable_java, java_version, require_java
 from sparkml_infer.errors import SparkMLInferError
-from sparkml_infer.spark.java import is_usable, java_version, require_java
 
 OWN_JAVA = Path(__file__).resolve().parent.parent / ".java"
 OWN_JAVA_HOME = OWN_JAVA / "lib" / "jvm"
@@ -23,7 +23,7 @@ def install_own_java() -> None:
 
 
 def main(command: list[str]) -> None:
-    if not is_usable(java_version(os.environ.get("JAVA_HOME"))):
+    if not is_usable_java(java_version(os.environ.get("JAVA_HOME"))):
         if not OWN_JAVA_HOME.exists():
             install_own_java()
         if OWN_JAVA_HOME.exists():

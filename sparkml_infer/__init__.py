@@ -4,15 +4,19 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.1.0"
+
 # ONNX Runtime reads this once, on import. Drivers and workers both pass through here first.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from sparkml_infer.batching.data_batch import DataBatch as DataBatch
     from sparkml_infer.batching.data_batch import DataDesc as DataDesc
-    from sparkml_infer.batching.staging import StagedLoader as StagedLoader
-    from sparkml_infer.batching.stream import BatchStream as BatchStream
+    from sparkml_infer.batching.streams import BatchStream as BatchStream
+    from sparkml_infer.batching.streams import StagedLoader as StagedLoader
     from sparkml_infer.diagnosis.doctor import doctor as doctor
+    from sparkml_infer.engines.base import Device as Device
+    from sparkml_infer.engines.onnx_runtime.engine import LoadedModel as LoadedModel
     from sparkml_infer.errors import DeviceError as DeviceError
     from sparkml_infer.errors import InvalidRowError as InvalidRowError
     from sparkml_infer.errors import ModelError as ModelError
@@ -20,8 +24,6 @@ if TYPE_CHECKING:
     from sparkml_infer.errors import PersistenceError as PersistenceError
     from sparkml_infer.errors import SchemaError as SchemaError
     from sparkml_infer.errors import SparkMLInferError as SparkMLInferError
-    from sparkml_infer.model.devices import Device as Device
-    from sparkml_infer.model.loaded import LoadedModel as LoadedModel
     from sparkml_infer.model.variables import ARGUMENT_PREFIX as ARGUMENT_PREFIX
     from sparkml_infer.model.variables import OUTPUT_PREFIX as OUTPUT_PREFIX
     from sparkml_infer.model.variables import Variable as Variable
@@ -31,11 +33,11 @@ if TYPE_CHECKING:
     from sparkml_infer.monitoring.sbe import decode_histograms as decode_histograms
     from sparkml_infer.monitoring.sbe import encode_histograms as encode_histograms
     from sparkml_infer.monitoring.speedometer import Speedometer as Speedometer
-    from sparkml_infer.sources.loader import load_model as load_model
-    from sparkml_infer.sources.loader import load_model_from_bytes as load_model_from_bytes
-    from sparkml_infer.spark.schemas import variable_to_array_schema as variable_to_array_schema
-    from sparkml_infer.spark.schemas import variable_to_element_type as variable_to_element_type
-    from sparkml_infer.spark.schemas import variable_to_schema as variable_to_schema
+    from sparkml_infer.scoring.schemas import variable_to_array_schema as variable_to_array_schema
+    from sparkml_infer.scoring.schemas import variable_to_element_type as variable_to_element_type
+    from sparkml_infer.scoring.schemas import variable_to_schema as variable_to_schema
+    from sparkml_infer.sources.pinning import load_model as load_model
+    from sparkml_infer.sources.pinning import load_model_from_bytes as load_model_from_bytes
     from sparkml_infer.stages.classifier import OnnxClassifier as OnnxClassifier
     from sparkml_infer.stages.embedder import OnnxEmbedder as OnnxEmbedder
     from sparkml_infer.stages.regressor import OnnxRegressor as OnnxRegressor
@@ -44,9 +46,10 @@ if TYPE_CHECKING:
 # Imported on first use, so that a worker loads only what it runs.
 _NAMES_BY_MODULE = {
     "batching.data_batch": ["DataBatch", "DataDesc"],
-    "batching.staging": ["StagedLoader"],
-    "batching.stream": ["BatchStream"],
+    "batching.streams": ["BatchStream", "StagedLoader"],
     "diagnosis.doctor": ["doctor"],
+    "engines.base": ["Device"],
+    "engines.onnx_runtime.engine": ["LoadedModel"],
     "errors": [
         "DeviceError",
         "InvalidRowError",
@@ -56,15 +59,17 @@ _NAMES_BY_MODULE = {
         "SchemaError",
         "SparkMLInferError",
     ],
-    "model.devices": ["Device"],
-    "model.loaded": ["LoadedModel"],
-    "sources.loader": ["load_model", "load_model_from_bytes"],
     "model.variables": ["ARGUMENT_PREFIX", "OUTPUT_PREFIX", "Variable"],
     "monitoring.histogram": ["Histogram", "StatsType"],
     "monitoring.report": ["ScoringReport"],
     "monitoring.sbe": ["decode_histograms", "encode_histograms"],
     "monitoring.speedometer": ["Speedometer"],
-    "spark.schemas": ["variable_to_array_schema", "variable_to_element_type", "variable_to_schema"],
+    "scoring.schemas": [
+        "variable_to_array_schema",
+        "variable_to_element_type",
+        "variable_to_schema",
+    ],
+    "sources.pinning": ["load_model", "load_model_from_bytes"],
     "stages.classifier": ["OnnxClassifier"],
     "stages.embedder": ["OnnxEmbedder"],
     "stages.regressor": ["OnnxRegressor"],
@@ -83,4 +88,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(_MODULE_OF)
+    return sorted([*_MODULE_OF, "__version__"])

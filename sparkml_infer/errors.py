@@ -1,10 +1,15 @@
-"""The errors that this package raises."""
+"""The errors that this package raises, and finding them in the text of a failed job."""
 
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
 
+from sparkml_infer import errors
+
 _MOST_NAMES_LISTED = 40
+
+_OUR_ERROR = re.compile(rf"^\s*{re.escape(errors.__name__)}\.(\w+): (.*)$", re.MULTILINE)
 
 
 class SparkMLInferError(Exception):
@@ -47,6 +52,10 @@ class PersistenceError(SparkMLInferError):
     """A stage, a report or encoded histograms cannot be saved or loaded."""
 
 
+class Obstacle(Exception):
+    """Why workers might not read or write what Spark would. The ordinary route is then taken."""
+
+
 def require(module: str, extra: str, purpose: str) -> ModuleType:
     """Import a library that one of this package's extras installs."""
     try:
@@ -64,3 +73,25 @@ def listing(names: Iterable[object]) -> str:
     hidden = len(quoted) - _MOST_NAMES_LISTED
     shown = ", ".join(quoted[:_MOST_NAMES_LISTED]) or "none"
     return f"{shown} and {hidden} more" if hidden > 0 else shown
+
+
+def worker_error(failure: BaseException) -> errors.SparkMLInferError | None:
+    found = _OUR_ERROR.search(str(failure))
+    if found is None:
+        return None
+    error: errors.SparkMLInferError = getattr(errors, found[1])(found[2])
+    return error
+
+
+def shortened(failure: BaseException) -> str:
+    """Spark wraps the real cause in several layers, each with a trace."""
+    if error := worker_error(failure):
+        return str(error)
+    text = str(failure)
+    if raised := re.findall(r"^[\w.]+Error: (.*)$", text, re.MULTILINE):
+        return str(raised[-1])
+    if causes := re.findall(r"^Caused by: \S+ (.*)$", text, re.MULTILINE):
+        # The layer just outside the last may quote it and add what was being done.
+        return str(next(cause for cause in causes[-2:] if causes[-1] in cause))
+    text = text.partition("JVM stacktrace")[0].strip()
+    return "\n".join(line for line in text.splitlines() if not line.startswith("\t"))

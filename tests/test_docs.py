@@ -12,10 +12,10 @@ import pytest
 from click.testing import CliRunner
 
 from sparkml_infer import OnnxTransformer
+from sparkml_infer.cli.flags import TASKS
 from sparkml_infer.cli.main import main
 from sparkml_infer.cli.options import flag_for
 from sparkml_infer.cli.score import score
-from sparkml_infer.cli.stage_flags import TASKS
 from sparkml_infer.model.limits import DEFAULT_LIMITS, LIMIT_FIELDS
 from tests.support import models, pictures, texts
 from tests.support.sessions import restoring_settings

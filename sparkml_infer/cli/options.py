@@ -9,6 +9,16 @@ import click
 Decorator: TypeAlias = Callable[[Any], Any]
 
 VERBOSE = "sparkml_infer.verbose"
+verbose_option = click.option(
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda ctx, _, value: ctx.meta.update({VERBOSE: value}),
+    help="Show Spark's warnings, and the whole trace of an error.",
+)
+
+#: click exits with 1 for a failure, and with 2 for a mistake in the command.
+DRIFT_EXIT_CODE, INTERRUPTED_EXIT_CODE = 3, 130
 
 
 def flag_for(param: str) -> str:
@@ -41,10 +51,3 @@ def is_verbose() -> bool:
 
 
 conf_option = pairs_option("--conf", "conf", "A setting of Spark.")
-verbose_option = click.option(
-    "--verbose",
-    is_flag=True,
-    expose_value=False,
-    callback=lambda ctx, _, value: ctx.meta.update({VERBOSE: value}),
-    help="Show Spark's warnings, and the whole trace of an error.",
-)

@@ -7,22 +7,21 @@ from typing import Any
 import click
 
 from sparkml_infer.cli import options
-from sparkml_infer.cli.config import config_option
-from sparkml_infer.cli.failures import DRIFT_EXIT_CODE
-from sparkml_infer.cli.input_flags import InputFlags, input_options
+from sparkml_infer.cli.flags import InputFlags, StageFlags, input_options, stage_options
+from sparkml_infer.cli.options import DRIFT_EXIT_CODE
 from sparkml_infer.cli.session import start_spark
-from sparkml_infer.cli.stage_flags import StageFlags, stage_options
-from sparkml_infer.datasets.inputs import Reading
-from sparkml_infer.datasets.reading import open_input
-from sparkml_infer.datasets.scoring import naming_doubt, with_numbers
+from sparkml_infer.cli.values import config_option
+from sparkml_infer.datasets.formats import open_input
+from sparkml_infer.datasets.reading import Reading
+from sparkml_infer.datasets.scoring import adding_hint, with_numbers
 from sparkml_infer.errors import DataError
-from sparkml_infer.monitoring.report import ScoringReport, write_whole
+from sparkml_infer.monitoring.report import ScoringReport, save_bytes
 
 _MOST_SHOWN = 10
 _WRITERS: dict[str, Callable[[ScoringReport, Path], None]] = {
     ".json": ScoringReport.save,
     ".html": ScoringReport.save_html,
-    ".sbe": lambda report, path: write_whole(path, report.to_sbe()),
+    ".sbe": lambda report, path: save_bytes(path, report.to_sbe()),
 }
 
 
@@ -70,7 +69,7 @@ def profile(
     with Reading(spark, chosen.params.get("stagingDir"), False, source.skip_lines) as reading:
         data = open_input(reading, source.place(spark))
         stage = chosen.stage(data.content_column)
-        with naming_doubt(data):
+        with adding_hint(data):
             frame = with_numbers(reading, data, stage._request(), source.decimal_comma)
             report = stage.profile(frame, earlier, tensors=tensors, weights=weights)
     click.echo(report)

@@ -7,19 +7,16 @@ from typing import Any
 import click
 
 from sparkml_infer.cli import options, values
-from sparkml_infer.cli.config import config_option
-from sparkml_infer.cli.input_flags import InputFlags, input_options
+from sparkml_infer.cli.flags import InputFlags, StageFlags, input_options, stage_options
 from sparkml_infer.cli.session import shows_progress, start_spark
-from sparkml_infer.cli.stage_flags import StageFlags, stage_options
+from sparkml_infer.cli.values import config_option
+from sparkml_infer.datasets.checkpoints import open_checkpoint, write_resumably
 from sparkml_infer.datasets.flattening import with_write_options
-from sparkml_infer.datasets.inputs import Reading
-from sparkml_infer.datasets.outcome import Outcome
-from sparkml_infer.datasets.overlap import check_apart, check_spares_model
+from sparkml_infer.datasets.formats import open_input
+from sparkml_infer.datasets.outputs import check_apart, check_spares_model, check_writable, write
 from sparkml_infer.datasets.places import Place, output_place
-from sparkml_infer.datasets.reading import open_input
-from sparkml_infer.datasets.resuming import open_checkpoint, write_resumably
-from sparkml_infer.datasets.scoring import Scoring
-from sparkml_infer.datasets.writing import check_writable, write
+from sparkml_infer.datasets.reading import Reading
+from sparkml_infer.datasets.scoring import Outcome, Scoring
 from sparkml_infer.stages.base import OnnxStage
 from sparkml_infer.stages.converters import names_or_empty
 from sparkml_infer.stages.params import checked
@@ -114,7 +111,9 @@ def _deciding_flags(
         "--read-option": options,
         "--write-option": dict(output.options),
         "--conf": {key: value for key, value in conf.items() if _DECIDING_CONF.match(key)},
-        "files beside the model": {n: path.stem for n, path in stage.getModel().companions.items()},
+        "files beside the model": {
+            n: path.stem for n, path in stage._pinned_model().companions.items()
+        },
     }
     # A job that failed at a row may go on without such rows, but then always in the same way.
     handling = stage.getHandleInvalid()

@@ -1,20 +1,29 @@
-"""The SparkSession of a command."""
+"""The SparkSession of a command, and stopping it on Ctrl-C or SIGTERM."""
 
+import contextlib
 import logging
 import os
+import signal
 import sys
+import threading
+import time
+import traceback
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import FrameType
 
 from pyspark.sql import SparkSession
 
-from sparkml_infer.cli.interrupts import cancel_jobs_on_interrupt
 from sparkml_infer.cli.options import is_verbose
-from sparkml_infer.spark.java import require_java
+from sparkml_infer.diagnosis.machine import require_java
 
 _HEAP_MEGABYTES_A_CORE = 512
 _QUIET = Path(__file__).with_name("quiet-log4j2.properties")
+
+interrupted = threading.Event()
+
+_CANCEL_EVERY_SECONDS = 0.1
 
 
 def shows_progress() -> bool:
@@ -59,3 +68,29 @@ def _hide_logged_traces() -> None:
     """PySpark 4 logs some errors whole before it raises them."""
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
+
+
+def cancel_jobs_on_interrupt(spark: SparkSession) -> None:
+    """An exception in the middle of a call to the JVM would break the connection to it.
+
+    So that call is left to fail by itself, once its job is cancelled. A second signal raises.
+    """
+
+    def cancel() -> None:
+        with contextlib.suppress(Exception):  # The JVM may have had the signal too.
+            while True:  # The job may not have started yet.
+                spark.sparkContext.cancelAllJobs()
+                time.sleep(_CANCEL_EVERY_SECONDS)
+
+    def handle(_: int, frame: FrameType | None) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        interrupted.set()
+        threading.Thread(target=cancel, daemon=True).start()
+        callers = (each.f_globals.get("__name__", "") for each, _ in traceback.walk_stack(frame))
+        if not any(module.startswith("py4j") for module in callers):
+            raise KeyboardInterrupt
+
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, handle)

@@ -10,15 +10,15 @@ from functools import partial
 
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkml_infer.datasets.csv_parser import FINDINGS, Dialect, Parser, Part, Record, records
-from sparkml_infer.datasets.inputs import Input, Reading, TextRows
 from sparkml_infer.datasets.places import Place
+from sparkml_infer.datasets.reading import Input, Reading, TextRows
 from sparkml_infer.errors import DataError, ParamError, listing
-from sparkml_infer.spark.names import quoted
-from sparkml_infer.spark.sessions import slots
+from sparkml_infer.inputs.columns import quoted
+from sparkml_infer.pyspark_internals import from_arrow_schema as from_arrow_schema
+from sparkml_infer.sessions import slots
 
 _LINE = "sparkml_infer_line"
 _TITLE_ADVICE = "The first line must be the header, so pass over any title row with --skip-lines."
@@ -39,7 +39,7 @@ class _Header:
     #: Some rows below it.
     sample: list[list[str]]
     #: What is odd about it, and the fix.
-    doubt: str
+    hint: str
 
 
 def read_csv(reading: Reading, place: Place) -> Input:
@@ -57,7 +57,7 @@ def read_csv(reading: Reading, place: Place) -> Input:
             f"The header and a partition folder both name {listing(twice)}. Rename one."
         )
     parser = Parser(header.dialect, header.cells, [*header.names, *partitions])
-    parser, found = _checked(reading, partial(lines, raw), parser, header.doubt)
+    parser, found = _checked(reading, partial(lines, raw), parser, header.hint)
 
     rows = sum(task.rows for task in found)
     tasks = min(slots(spark), rows // _FEWEST_ROWS_IN_A_TASK)
@@ -72,7 +72,7 @@ def read_csv(reading: Reading, place: Place) -> Input:
         count=rows,
     )
     tidy = partial(_spread, reading, parser, partitions, tasks) if spreads else lines
-    return Input(as_text, raw, tidy, text=text, doubt=header.doubt)
+    return Input(as_text, raw, tidy, text=text, hint=header.hint)
 
 
 def _lines(partitions: Sequence[str], raw: DataFrame) -> DataFrame:
@@ -166,10 +166,10 @@ def _read_header(lines: DataFrame, dialect: Dialect, place: Place) -> _Header:
         return _Header(dialect, [""] * len(cells), numbered, sample, "")
     # pandas leaves its index unnamed.
     names = [cell.strip() or number for cell, number in zip(cells, numbered, strict=True)]
-    doubt, counts = _doubt(first[0].text, cells, dialect), Counter(map(str.lower, names))
+    hint, counts = _hint(first[0].text, cells, dialect), Counter(map(str.lower, names))
     if twice := [name for name in names if counts[name.lower()] > 1]:
-        raise DataError(f"The header repeats a name: {listing(twice)}. Rename one. {doubt}".strip())
-    return _Header(dialect, cells, names, sample, doubt)
+        raise DataError(f"The header repeats a name: {listing(twice)}. Rename one. {hint}".strip())
+    return _Header(dialect, cells, names, sample, hint)
 
 
 def _first_records(uri: str, data: bytes, dialect: Dialect) -> list[Record]:
@@ -189,7 +189,7 @@ def _is_spaced(first: Sequence[Record]) -> bool:
     return bool(header) and all(cell.startswith(" ") for row in (header, *rows) for cell in row)
 
 
-def _doubt(line: str, cells: list[str], dialect: Dialect) -> str:
+def _hint(line: str, cells: list[str], dialect: Dialect) -> str:
     if line.lower().startswith("sep="):
         return (
             f"The first line, {line.strip()!r}, is a note for Excel. Add --skip-lines 1, and give "
@@ -204,7 +204,7 @@ def _doubt(line: str, cells: list[str], dialect: Dialect) -> str:
 
 
 def _checked(
-    reading: Reading, lines: partial[DataFrame], parser: Parser, doubt: str
+    reading: Reading, lines: partial[DataFrame], parser: Parser, hint: str
 ) -> tuple[Parser, list[Row]]:
     """One pass ahead, so that a job of hours does not end at a bad line.
 
@@ -224,13 +224,13 @@ def _checked(
             found = check(parser)
     rows, malformed = (sum(task[key] for task in found) for key in ("rows", "malformed"))
     if error := next(filter(None, (task.error for task in found)), None):
-        is_of_quotes = "lone quote" in error and doubt != _TITLE_ADVICE
-        raise DataError(f"{doubt} {error}".strip() if is_of_quotes else error)
+        is_of_quotes = "lone quote" in error and hint != _TITLE_ADVICE
+        raise DataError(f"{hint} {error}".strip() if is_of_quotes else error)
     if malformed:
         place = next(filter(None, (task.first_malformed for task in found)))
         advice = _TITLE_ADVICE if malformed == rows > 1 else "Correct or remove them."
         raise DataError(
             f"{malformed:,} of {rows:,} lines do not have the header's {len(parser.header)} "
-            f"value(s): {place}. {doubt or advice}"
+            f"value(s): {place}. {hint or advice}"
         )
     return parser, found

@@ -9,8 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkml_infer.datasets.places import Place
-from sparkml_infer.spark.column_types import is_text, is_vector
-from sparkml_infer.spark.names import column, quoted
+from sparkml_infer.inputs.columns import column, is_text, is_vector, quoted
 
 # Spark's defaults would cut times to milliseconds, and drop null fields.
 _EXACT = {

@@ -9,16 +9,15 @@ from urllib.parse import unquote
 from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkml_infer.datasets import json_values
 from sparkml_infer.datasets.csv_parser import quoted_line, wrong_encoding
-from sparkml_infer.datasets.inputs import Input, Reading, TextRows
 from sparkml_infer.datasets.places import Place
+from sparkml_infer.datasets.reading import Input, Reading, TextRows
 from sparkml_infer.datasets.text_columns import SAMPLED_CHARACTERS
 from sparkml_infer.errors import DataError
-from sparkml_infer.spark.column_types import innermost, is_text
-from sparkml_infer.spark.names import Columns, quoted
+from sparkml_infer.inputs.columns import Columns, innermost, is_text, quoted
+from sparkml_infer.pyspark_internals import from_arrow_schema as from_arrow_schema
 
 #: What Java makes of bytes that it cannot decode, and what UTF-16 looks like as UTF-8.
 _UNDECODED = "[\ufffd\x00]"

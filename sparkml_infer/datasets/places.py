@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pyspark.sql import SparkSession
 
 from sparkml_infer.errors import DataError, ParamError, listing
-from sparkml_infer.sources.uris import Uri
-from sparkml_infer.spark.listing import list_files
-from sparkml_infer.spark.table_logs import STREAM, Logged, find_table
+from sparkml_infer.storage.paths import list_files
+from sparkml_infer.storage.table_logs import STREAM, Logged, find_table
+from sparkml_infer.storage.uris import Uri
 
 TABLE, IMAGES = "table", "images"
 IMAGE_SUFFIXES = (
@@ -22,6 +22,9 @@ _OTHER_NAMES = {"jsonl": "json", "ndjson": "json", "tsv": "csv"}
 _SUFFIXES = ("parquet", "orc", "avro", "csv", "json", *_OTHER_NAMES)
 _SUFFIX = re.compile(r"\.(\w+)(?:\.(?:gz|bz2|zst|deflate|lz4|snappy))?/*$")
 _PLAIN_FILES = ("avro", "csv", "json", "libsvm", "orc", "parquet", "text", "xml")
+
+#: These overwrite in one commit, and a rename would lose their history and grants.
+TRANSACTIONAL = ("delta", "iceberg", "hudi")
 
 
 @dataclass(frozen=True)

@@ -1,69 +1,118 @@
-"""Opening an input with the reader for its format."""
+"""A command's input, once its reader's options are settled."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from urllib.parse import unquote
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
 
-from sparkml_infer.datasets.csv_files import read_csv
-from sparkml_infer.datasets.image_files import read_images
-from sparkml_infer.datasets.inputs import Input, Reading
-from sparkml_infer.datasets.json_files import read_json
-from sparkml_infer.datasets.places import IMAGES, TABLE, Place
-from sparkml_infer.errors import DataError, ParamError
-from sparkml_infer.spark.parquet.source import open_parquet_source
-from sparkml_infer.spark.table_logs import STREAM, read_table
+import pyarrow as pa
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
-_CHOOSE_FILES = ("recursivefilelookup", "pathglobfilter", "modifiedbefore", "modifiedafter")
-#: Without merging, Spark takes one file's schema and drops columns that only others have.
-_MERGED = {"mergeschema": "true"}
+from sparkml_infer.datasets.places import TABLE, TRANSACTIONAL, Place
+from sparkml_infer.sessions import setting, slots
+from sparkml_infer.spark.parquet.source import ParquetSource
+from sparkml_infer.spark.shipping import ship
+from sparkml_infer.storage.paths import literal, spark_path
 
+Batches: TypeAlias = Iterable[pa.RecordBatch]
 
-def open_input(reading: Reading, place: Place) -> Input:
-    if reading.skip_lines and place.format != "csv":
-        raise ParamError(f"--skip-lines is for CSV, and the input is {place.format}. Remove it.")
-    if place.table and place.table.format != STREAM:
-        return Input(place, read_table(reading.spark, place.table, place.options))
-    opened = _READERS.get(place.format, _read_by_name)(reading, place)
-    if not opened.raw.columns:
-        raise DataError(f"The input {place} is empty.")
-    if place.format in _READERS and place.options.keys().isdisjoint(_CHOOSE_FILES):
-        _check_reads_every_file(opened)
-    return opened
+_MOST_COMMITS = 100
+#: A stream would pass over files that are a week older than the newest.
+_ANY_AGE = "100000d"
 
 
-def _check_reads_every_file(opened: Input) -> None:
-    """Spark passes over folders that are not named as partitions, without a word."""
-    if unread := set(opened.place.files) - set(opened.raw.inputFiles()):
-        raise DataError(
-            f"Spark would not read {len(unread):,} file(s) in folders inside the input, such as "
-            f"{unquote(min(unread))}. Add --read-option recursiveFileLookup=true, or =false to "
-            "leave them out."
-        )
+@dataclass
+class Reading:
+    """What the readers of one command share. On leaving it, the session is as it was."""
+
+    spark: SparkSession
+    staging_dir: str | None
+    streams: bool
+    skip_lines: int
+    _before: dict[str, str | None] = field(default_factory=dict)
+
+    def __enter__(self) -> "Reading":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            for key, value in self._before.items():
+                self.spark.conf.unset(key) if value is None else self.spark.conf.set(key, value)
+        except Exception:
+            if failure is None:  # Otherwise Spark may be gone, and the first error says why.
+                raise
+
+    def set(self, settings: Mapping[str, str]) -> None:
+        for key, value in settings.items():
+            before = setting(self.spark, key)
+            try:
+                self.spark.conf.set(key, value)
+            except PySparkException:  # A serverless session allows only a few.
+                continue
+            self._before.setdefault(key, before)
+
+    def map(
+        self,
+        frame: DataFrame,
+        function: Callable[[Path, Batches], Iterator[pa.RecordBatch]],
+        schema: StructType | str,
+    ) -> DataFrame:
+        """`mapInArrow`, on workers that may lack this package."""
+        carried = ship([], self.spark, self.staging_dir).carry(function)
+
+        def read_text(batches: Batches) -> Iterator[pa.RecordBatch]:
+            results: Iterator[pa.RecordBatch] = carried(batches)
+            return results
+
+        return frame.mapInArrow(read_text, schema)
 
 
-def _read_by_name(reading: Reading, place: Place) -> Input:
-    if "encoding" in place.options:  # Spark 4 knows only a few without this, and not Windows'.
-        reading.set({"spark.sql.legacy.javaCharsets": "true"})
-    reader = reading.spark.read.options(**place.options)
-    is_table = place.format == TABLE
-    frame = reader.table(place.location) if is_table else reader.load(place.location, place.format)
-    return Input(place, frame)
+@dataclass(frozen=True)
+class TextRows:
+    """The rows of a format whose numbers may be strings."""
+
+    schema: StructType
+    #: Makes batches of those rows, on a worker, from the batches of the input's frame.
+    parse: Callable[[Batches], Iterator[pa.RecordBatch]] | None
+    #: Some values of each column of strings.
+    samples: Mapping[str, Sequence[str]]
+    #: {column: why its numbers would be rounded}
+    inexact: Mapping[str, str] = field(default_factory=dict)
+    #: The number of rows, where the input's frame has another.
+    count: int | None = None
 
 
-def _read_orc(reading: Reading, place: Place) -> Input:
-    return _read_by_name(reading, replace(place, options=_MERGED | dict(place.options)))
+@dataclass(frozen=True)
+class Input:
+    place: Place
+    #: As Spark's reader gives it.
+    raw: DataFrame
+    #: Makes the user's rows of that, or else what `text` parses.
+    tidy: Callable[[DataFrame], DataFrame] = lambda frame: frame
+    text: TextRows | None = None
+    #: A likely cause, should the model's columns not be found.
+    hint: str = ""
+    #: The column for a model that is given none, which is left out of the output.
+    content_column: str | None = None
+    parquet: ParquetSource | None = None
 
+    def batch(self) -> DataFrame:
+        return self.tidy(self.raw)
 
-def _read_parquet(reading: Reading, place: Place) -> Input:
-    options = _MERGED | dict(place.options)
-    source = open_parquet_source(reading.spark, place.location, place.table, options)
-    return Input(place, source.frame, doubt=source.doubt, parquet=source)
-
-
-_READERS: dict[str, Callable[[Reading, Place], Input]] = {
-    "csv": read_csv,
-    "json": read_json,
-    "orc": _read_orc,
-    "parquet": _read_parquet,
-    IMAGES: read_images,
-}
+    def stream(self) -> DataFrame:
+        spark, place, files = self.raw.sparkSession, self.place, self.raw.inputFiles()
+        at_once = max(slots(spark), len(files) // _MOST_COMMITS)
+        options = {"maxfilespertrigger": str(at_once), "maxfileage": _ANY_AGE, **place.options}
+        reader = spark.readStream.options(**options)
+        if place.format == TABLE:
+            return self.tidy(reader.table(place.location))
+        if place.format not in TRANSACTIONAL:  # These refuse a schema.
+            reader = reader.schema(self.raw.schema)
+        location, path = place.location, spark_path(spark, place.location)
+        if literal(location) == location and path.names() is None:
+            folder, name = posixpath.split(location)  # A stream takes one file only as a pattern.
+            location = posixpath.join(folder, f"{name[:-1]}[{name[-1]}]")
+        return self.tidy(reader.load(location, place.format))

@@ -1,20 +1,24 @@
-"""Scoring an input, with what the summary needs beside each row."""
+"""Scoring an input, and counting what became of its rows."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from sparkml_infer.datasets.inputs import Input, Reading
-from sparkml_infer.datasets.outcome import DEVICE, REASON
+from sparkml_infer.datasets.reading import Input, Reading
 from sparkml_infer.datasets.text_columns import TextColumns
-from sparkml_infer.errors import SchemaError
+from sparkml_infer.errors import DataError, SchemaError
+from sparkml_infer.inputs.columns import Columns, quoted
+from sparkml_infer.scoring.plan import ON_CPU
+from sparkml_infer.scoring.planner import ScoringRequest
 from sparkml_infer.spark.frames import ScoredBatches, score_frame
-from sparkml_infer.spark.names import Columns, quoted
 from sparkml_infer.spark.parquet.route import kept_fields, score_source
-from sparkml_infer.spark.request import ScoringRequest
+
+#: Columns that stand beside the results until these are written.
+REASON, DEVICE = "sparkml_infer_reason", "sparkml_infer_device"
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Scoring:
             error_column=REASON,
             device_column=DEVICE,
         )
-        with naming_doubt(data):
+        with adding_hint(data):
             if data.parquet:
                 data.parquet.check_can_keep(self.keep)
             if data.parquet and not (streams or data.place.options):
@@ -89,8 +93,58 @@ def _columns(data: Input, frame: DataFrame) -> Columns:
 
 
 @contextlib.contextmanager
-def naming_doubt(data: Input) -> Iterator[None]:
+def adding_hint(data: Input) -> Iterator[None]:
     try:
         yield
     except SchemaError as error:
-        raise SchemaError(f"{error} {data.doubt}".strip()) from None
+        raise SchemaError(f"{error} {data.hint}".strip()) from None
+
+
+def measures() -> list[Column]:
+    """The aggregates that an Outcome is made of."""
+    return [
+        F.count(F.lit(1)).alias("rows"),
+        F.count(REASON).alias("unscored"),
+        F.min(REASON).alias("reason"),
+        F.min(DEVICE).alias("lowest"),
+        F.max(DEVICE).alias("highest"),
+    ]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scored: int
+    unscored: int
+    #: That of one row without a result.
+    reason: str | None
+    device: str
+
+    @classmethod
+    def of(cls, measured: Iterable[Mapping[str, Any]]) -> "Outcome":
+        """A stream is measured for each of its batches."""
+        parts = [part for part in measured if part["rows"]]
+        unscored = sum(part["unscored"] for part in parts)
+        return cls(
+            scored=sum(part["rows"] for part in parts) - unscored,
+            unscored=unscored,
+            reason=next(filter(None, (part["reason"] for part in parts)), None),
+            device=device_text({part[end] for part in parts for end in ("lowest", "highest")}),
+        )
+
+    @property
+    def is_failure(self) -> bool:
+        return self.unscored > 0 and not self.scored
+
+    def checked(self) -> "Outcome":
+        if self.is_failure:
+            raise DataError(f"None of the {self.unscored:,} rows got a result. {self.reason}")
+        return self
+
+
+def device_text(seen: set[int | None]) -> str:
+    indices = {index for index in seen if index is not None}
+    gpus = indices - {ON_CPU}
+    names = ["cpu"] if ON_CPU in indices else []
+    if gpus:
+        names.append(f"cuda:{min(gpus)}" if len(indices) == 1 else "cuda")
+    return " and ".join(names) or "none"

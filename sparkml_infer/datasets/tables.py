@@ -6,12 +6,9 @@ from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkml_infer.errors import DataError
-from sparkml_infer.spark.failures import shortened
-from sparkml_infer.spark.names import quoted
-
-#: These overwrite in one commit, and a rename would lose their history and grants.
-TRANSACTIONAL = ("delta", "iceberg", "hudi")
+from sparkml_infer.datasets.places import TRANSACTIONAL
+from sparkml_infer.errors import DataError, shortened
+from sparkml_infer.inputs.columns import quoted
 
 
 @dataclass(frozen=True)

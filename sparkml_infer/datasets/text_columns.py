@@ -12,22 +12,18 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_type
 
-from sparkml_infer.columns.written import WHOLE, WrittenColumn, are_numbers
-from sparkml_infer.datasets.inputs import Reading, TextRows
-from sparkml_infer.datasets.text_task import TextTask
+from sparkml_infer.datasets.reading import Reading, TextRows
+from sparkml_infer.datasets.text_values import WHOLE, TextTask, WrittenColumn, are_numbers
 from sparkml_infer.errors import DataError
+from sparkml_infer.inputs.columns import Columns, innermost, is_text
+from sparkml_infer.inputs.registry import claim_inputs
+from sparkml_infer.inputs.tensors import kind as tensors
 from sparkml_infer.model import configs
-from sparkml_infer.model.dtypes import STRING
-from sparkml_infer.model.variables import Variable, row_shape, tensor_dtype
-from sparkml_infer.spark.binding import assign_columns
-from sparkml_infer.spark.column_types import innermost, is_text
-from sparkml_infer.spark.frames import ScoredBatches
-from sparkml_infer.spark.job import Job
-from sparkml_infer.spark.names import Columns
-from sparkml_infer.spark.planning import make_plan, select_for
-from sparkml_infer.spark.request import ScoringRequest
+from sparkml_infer.model.variables import STRING, Variable, row_shape, tensor_dtype
+from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
+from sparkml_infer.scoring.planner import ScoringRequest, select_for
+from sparkml_infer.spark.frames import ScoredBatches, prepare_job
 from sparkml_infer.spark.transports import choose_transport
 
 #: A text that opens more arrays than this is taken for no array.
@@ -57,7 +53,8 @@ class TextColumns:
             else field
             for field in columns.fields
         ]
-        *_, self._fed = assign_columns(request, select_for(request).bundle, columns.retyped(likely))
+        claims = claim_inputs(request, select_for(request).bundle, columns.retyped(likely))
+        self._fed = {claim.lead: claim.names for claim in claims[tensors]}
         self.written: dict[str, WrittenColumn] = {}
         for variable, names in self._fed.items():
             for field in map(columns.get, names):
@@ -86,7 +83,7 @@ class TextColumns:
         """The kept columns as they were written, and then the results."""
         spark, request = frame.sparkSession, self._request
         choose_transport(request.transport, spark)  # One that cannot work fails for any format.
-        job = Job.shipped(make_plan(request, self._typed), spark, request.staging_dir)
+        job = prepare_job(spark, request, self._typed, sends_inputs=False)
         score = partial(self._task().score, [field.name for field in kept])
         return ScoredBatches(self._plain(frame), score, kept, job, request)
 

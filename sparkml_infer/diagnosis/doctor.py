@@ -1,23 +1,45 @@
 """Checking the driver and real executors."""
 
+import contextlib
+import json
 import os
 import re
 import sys
+import threading
+import time
+import uuid
 from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
 
 import pyspark
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
-from sparkml_infer.diagnosis import gpu_checks, package_checks
-from sparkml_infer.diagnosis.machine import Machine, inspect_machine
-from sparkml_infer.diagnosis.report import Diagnosis, Finding
-from sparkml_infer.diagnosis.survey import survey
-from sparkml_infer.errors import listing
-from sparkml_infer.spark import gpus, java
-from sparkml_infer.spark.failures import shortened
-from sparkml_infer.spark.sessions import is_connect, running_session, setting
+from sparkml_infer.diagnosis.checks import (
+    Diagnosis,
+    Finding,
+    GpuSettings,
+    check_against_driver,
+    check_assignment,
+    check_cuda,
+    check_packages,
+    check_settings,
+)
+from sparkml_infer.diagnosis.machine import Machine, Runtime, inspect_machine, java_fault
+from sparkml_infer.errors import listing, shortened
+from sparkml_infer.pyspark_internals import is_connect
+from sparkml_infer.sessions import running_session, setting
+from sparkml_infer.spark import gpus
+from sparkml_infer.spark.shipping import ship
 
 _DRIVER = "The driver"
+
+# Connect does not tell how many tasks can run at once.
+_CONNECT_TASKS = 32
+# Or the first executor to answer would take every task.
+_TASK_SECONDS = 0.1
 
 
 def doctor(
@@ -32,30 +54,30 @@ def doctor(
     """
     spark, driver = spark or running_session(), inspect_machine()
     facts = [_facts(_DRIVER, driver)]
-    findings = list(package_checks.check_packages(_DRIVER, driver, is_driver=True))
+    findings = list(check_packages(_DRIVER, driver, is_driver=True))
     if spark is None:
-        findings += [*gpu_checks.check_cuda(_DRIVER, driver), _without_session()]
+        findings += [*check_cuda(_DRIVER, driver), _without_session()]
         return Diagnosis(findings, facts)
 
     kind = "Connect" if is_connect(spark) else "classic"
     facts.insert(0, f"Spark {spark.version} ({kind}), PySpark {pyspark.__version__}")
     settings = _gpu_settings(spark)
-    findings += gpu_checks.check_settings(settings)
+    findings += check_settings(settings)
     try:
-        workers = survey(spark, os.fspath(staging_dir) if staging_dir else None, timeout)
+        workers = _survey(spark, os.fspath(staging_dir) if staging_dir else None, timeout)
     except Exception as failure:  # Whatever stops this job would stop scoring too.
         return Diagnosis([*findings, _failed_survey(failure, timeout)], facts)
     for who, worker in _grouped(workers):
         facts.append(_facts(who, worker))
-        findings += package_checks.check_packages(who, worker, is_driver=False)
-        findings += package_checks.check_against_driver(who, worker, driver, spark.version)
-        findings += gpu_checks.check_cuda(who, worker)
-        findings += gpu_checks.check_assignment(who, worker, settings)
+        findings += check_packages(who, worker, is_driver=False)
+        findings += check_against_driver(who, worker, driver, spark.version)
+        findings += check_cuda(who, worker)
+        findings += check_assignment(who, worker, settings)
     return Diagnosis(findings, facts)
 
 
-def _gpu_settings(spark: SparkSession) -> gpu_checks.GpuSettings:
-    return gpu_checks.GpuSettings(
+def _gpu_settings(spark: SparkSession) -> GpuSettings:
+    return GpuSettings(
         executor_amount=float(setting(spark, gpus.EXECUTOR_AMOUNT) or 0),
         task_amount=float(setting(spark, gpus.TASK_AMOUNT) or 0),
         is_local=re.match(r"local(\[|$)", setting(spark, "spark.master") or "") is not None,
@@ -80,7 +102,7 @@ def _facts(who: str, machine: Machine) -> str:
 
 
 def _without_session() -> Finding:
-    if fault := java.fault():
+    if fault := java_fault():
         return Finding("error", *fault)
     return Finding(
         "warning",
@@ -104,3 +126,66 @@ def _failed_survey(failure: Exception, timeout: float) -> Finding:
         f"Unless that names another fix, set PYSPARK_PYTHON to a Python {version} that is at the "
         "same path on every worker, and read the executors' logs.",
     )
+
+
+def _survey(spark: SparkSession, staging_dir: str | None, timeout: float) -> list[Machine]:
+    """A machine for each task. Raises what the job raises, or TimeoutError."""
+    inspect = ship([], spark, staging_dir).carry(inspect_machine)
+
+    def describe(_: int) -> str:
+        time.sleep(_TASK_SECONDS)
+        return json.dumps(asdict(inspect()))
+
+    # Without Arrow, which a worker may lack.
+    udf = F.udf(describe, "string", useArrow=False)
+    tasks = _CONNECT_TASKS if is_connect(spark) else 2 * spark.sparkContext.defaultParallelism
+    with _cancelled_after(spark, timeout):
+        rows = spark.range(0, tasks, 1, tasks).select(udf("id")).collect()
+        java = _java_version(spark)
+    return [_machine(json.loads(row[0]) | {"java": java}) for row in rows]
+
+
+def _machine(fields: dict[str, Any]) -> Machine:
+    if isinstance(fields["runtime"], dict):
+        fields["runtime"] = Runtime(**fields["runtime"])
+    return Machine(**fields)
+
+
+def _java_version(spark: SparkSession) -> int | None:
+    call = "reflect('java.lang.System', 'getProperty', 'java.specification.version')"
+    try:
+        (row,) = spark.range(0, 1, 1, 1).selectExpr(call).collect()
+    except PySparkException:  # Shared clusters forbid the call.
+        return None
+    return int(re.sub(r"^1\.", "", row[0]))
+
+
+@contextlib.contextmanager
+def _cancelled_after(spark: SparkSession, seconds: float) -> Iterator[None]:
+    """Spark waits for ever for resources that no executor has."""
+    tag, expired = uuid.uuid4().hex, threading.Event()
+    if is_connect(spark):
+        add, remove, cancel = spark.addTag, spark.removeTag, spark.interruptTag
+    else:
+        context = spark.sparkContext
+        add, remove, cancel = context.addJobTag, context.removeJobTag, context.cancelJobsWithTag  # type: ignore[assignment]
+    finished = threading.Event()
+
+    def watch() -> None:
+        wait = seconds
+        while not finished.wait(wait):  # Again and again, since the job may not have started yet.
+            expired.set()
+            cancel(tag)
+            wait = 1
+
+    add(tag)
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except Exception:
+        if expired.is_set():
+            raise TimeoutError from None
+        raise
+    finally:
+        finished.set()
+        remove(tag)

@@ -2,15 +2,22 @@
 
 import contextlib
 import ctypes
+import os
 import platform
+import re
 import socket
+import subprocess
 import sys
 from dataclasses import dataclass, field
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
-from sparkml_infer.errors import DeviceError
-from sparkml_infer.model import nvidia
+import pyspark
+
+from sparkml_infer.engines import nvidia
+from sparkml_infer.errors import DeviceError, SparkMLInferError
+from sparkml_infer.pyspark_internals import spark_refusal
 from sparkml_infer.spark import gpus
 
 CPU_WHEEL, GPU_WHEEL = "onnxruntime", "onnxruntime-gpu"
@@ -60,7 +67,7 @@ def inspect_machine(*_: Any) -> Machine:
         executable=sys.executable,
         packages=packages,
         runtime=_runtime(),
-        spark_refusal=_spark_refusal(),
+        spark_refusal=spark_refusal(),
         gpus=[nvidia.memory(index) or 0 for index in range(nvidia.gpu_count())],
         newest_cuda=nvidia.newest_cuda(),
         is_assigned_gpu=address is not None,
@@ -80,15 +87,14 @@ def _runtime() -> Runtime | str:
     try:
         import onnxruntime
 
-        from sparkml_infer.model import cuda
+        from sparkml_infer.engines.onnx_runtime import cuda, internals
 
         has_cuda = cuda.CUDA_PROVIDER in onnxruntime.get_available_providers()
     except Exception as error:  # Half of a wheel, left by removing the other, fails in many ways.
         return f"{type(error).__name__}: {error}"
     if not has_cuda:
         return Runtime(onnxruntime.__version__, None, [])
-    # The wheels that do not say are all for CUDA 12.
-    major = int((getattr(onnxruntime, "cuda_version", None) or "12").partition(".")[0])
+    major = internals.built_for_cuda()
     if not nvidia.gpu_count():
         return Runtime(onnxruntime.__version__, major, [])
     cuda.preload_libraries()
@@ -106,12 +112,37 @@ def _loads(library: str) -> bool:
     return True
 
 
-def _spark_refusal() -> str | None:
-    from pyspark.sql.pandas import utils
-
+def java_version(home: str | None) -> int | None:
+    """The major version of the Java in `home`, or else on the PATH, as Spark would pick it."""
+    java = Path(home, "bin", "java") if home else "java"
     try:
-        utils.require_minimum_pandas_version()
-        utils.require_minimum_pyarrow_version()
-    except Exception as error:  # A wheel built for another numpy raises a ValueError.
-        return str(error)
-    return None
+        printed = subprocess.run([java, "-version"], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    found = re.search(r'version "(?:1\.)?(\d+)', printed.stderr)
+    return int(found[1]) if found else None
+
+
+def is_usable_java(version: int | None) -> bool:
+    oldest = 8 if pyspark.__version__.startswith("3.") else 17
+    return version is not None and version >= oldest
+
+
+def java_fault() -> tuple[str, str] | None:
+    """What is wrong with this machine's Java, and the fix."""
+    home = os.environ.get("JAVA_HOME")
+    version = java_version(home)
+    if is_usable_java(version):
+        return None
+    place = f"JAVA_HOME ({home})" if home else "the PATH"
+    found = "no Java" if version is None else f"Java {version}"
+    return (
+        f"Spark needs Java 17 or later, and {place} has {found}.",
+        f"{'Correct or unset JAVA_HOME, or install' if home else 'Install'} OpenJDK 17 with your "
+        "package manager, or with `conda install -c conda-forge openjdk=17`.",
+    )
+
+
+def require_java() -> None:
+    if found := java_fault():
+        raise SparkMLInferError(" ".join(found))

@@ -1,1 +1,1 @@
-"""ONNX models: reading them, learning their shapes and running them on a device."""
+"""What a model is: its files, variables, configs, limits and behaviour."""

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array, Indices
 from sparkml_infer.errors import ModelError
-from sparkml_infer.model.dtypes import DType
-from sparkml_infer.model.variables import Label, RowShape, shape_text
+from sparkml_infer.model.variables import DType, Label, RowShape, shape_text
 
 #: In `follows`, the tokens of a text model of fixed length, which are no dynamic axis.
 FIXED_TOKENS = -1
+
+#: "rows": one item for each row. "items": every item holds all the rows. "whole": neither.
+Spread = Literal["rows", "items", "whole"]
 
 
 @dataclass(frozen=True)
@@ -109,3 +112,33 @@ class Behaviour:
     samples: Mapping[str, Array] = field(default_factory=dict)
     #: The same for numbers of both signs, which some models are not meant for.
     signed_samples: Mapping[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SequenceLayout(OutputLayout):
+    spread: Spread = "whole"
+    #: Whether an item's first axis counts rows.
+    items_have_batch_axis: bool = False
+
+    def by_row(self, result: Any, rows: int) -> Array:
+        """For each row, the list of its tensors. With one item a row, the list has just that."""
+        rank = len(self.row_shape or ()) - (self.spread != "rows") + self.items_have_batch_axis
+        leading = {"rows": 1, "items": rows, "whole": None}[self.spread]
+        fits = all(
+            item.ndim == rank and (not self.items_have_batch_axis or len(item) == leading)
+            for item in result
+        )
+        if not fits or (self.spread == "rows" and len(result) != rows):
+            raise ModelError(
+                f"The sequence {self.name!r} came with items of shapes "
+                f"{[item.shape for item in result[:5]]} for {rows} row(s), unlike in trial runs. "
+                "Leave this output out with `outputs`."
+            )
+        arranged = np.empty(rows, object)
+        for row in range(rows):
+            items = [result[row]] if self.spread == "rows" else result
+            at = 0 if self.spread == "rows" else row
+            arranged[row] = (
+                [item[at, ...] for item in items] if self.items_have_batch_axis else items
+            )
+        return arranged

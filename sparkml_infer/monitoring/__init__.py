@@ -1,1 +1,1 @@
-"""Speed lines, histograms and the report of a job. It knows neither Spark nor the runtime."""
+"""Speed lines, histograms and the report of a job."""

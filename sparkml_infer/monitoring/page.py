@@ -1,17 +1,28 @@
-"""A report as HTML, with no script and nothing to fetch."""
+"""A report as HTML and SVG, with no script and nothing to fetch.
 
-from collections.abc import Iterator, Mapping
-from xml.etree.ElementTree import Element
+The page is built as a tree, so that no name or message is ever read as markup.
+"""
 
-from sparkml_infer.monitoring.chart import chart
-from sparkml_infer.monitoring.drift import LARGE, MODERATE, stability_indices
-from sparkml_infer.monitoring.markup import NOT_MATHS, as_html, table, tag
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from xml.etree.ElementTree import Element, tostring
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.monitoring.histogram import Histogram, bins_of
 from sparkml_infer.monitoring.measurements import (
+    LARGE,
+    MODERATE,
     PHASES,
     Distribution,
     Measurements,
     seconds_of,
+    stability_indices,
 )
+
+#: Without these classes, notebooks typeset whatever stands between two dollar signs.
+NOT_MATHS = "tex2jax_ignore mathjax_ignore"
 
 _TITLE = "Scoring report"
 _HEADINGS = {"output": "Outputs", "input": "Inputs", "tensor": "Inner tensors", "weight": "Weights"}
@@ -45,6 +56,35 @@ _STYLE = """
 & .moderate { background: #e8b01a55; }
 & .large { background: #e0303055; }
 """.replace("&", ".sparkml-infer-report")
+
+_MOST_BARS = 40
+_WIDTH, _HEIGHT, _FLOOR, _TALLEST = 280, 112, 94, 78
+#: The bins lie between two margins, which hold the bars for values below and above them.
+_MARGIN, _OUTER_BAR, _LONE_BAR = 26, 14, 24
+
+
+def tag(name: str, /, *content: Element | str, **attributes: object) -> Element:
+    """In an attribute's name, `_` stands for `-`, or ends a keyword as in `class_`."""
+    named = {key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()}
+    element = Element(name, named)
+    for item in content:
+        if isinstance(item, Element):
+            element.append(item)
+        elif len(element):
+            element[-1].tail = (element[-1].tail or "") + item
+        else:
+            element.text = (element.text or "") + item
+    return element
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Element | str]]) -> Element:
+    head = tag("thead", tag("tr", *(tag("th", title) for title in header)))
+    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+    return tag("div", tag("table", head, body), class_="scrolls")
+
+
+def as_html(element: Element) -> str:
+    return tostring(element, encoding="unicode", method="html")
 
 
 def whole(report: Measurements, baseline: Measurements | None) -> str:
@@ -124,7 +164,7 @@ def _times(report: Measurements) -> Iterator[Element]:
 def _drift(
     report: Measurements, baseline: Measurements, indices: Mapping[str, float]
 ) -> Iterator[Element]:
-    shifted = [(name, _index(index)) for name, index in indices.items() if index >= MODERATE]
+    shifted = [(name, _index_cell(index)) for name, index in indices.items() if index >= MODERATE]
     yield tag("h2", "Drift")
     yield tag(
         "p",
@@ -165,7 +205,7 @@ def _figure(
     notes = [_apart(current), baseline and _apart(baseline) and f"Baseline: {_apart(baseline)}"]
     return tag(
         "figure",
-        tag("figcaption", tag("b", name), "" if index is None else _index(index)),
+        tag("figcaption", tag("b", name), "" if index is None else _index_cell(index)),
         chart(current.histogram, baseline.histogram if baseline else None),
         *(tag("div", note, class_="quiet") for note in notes if note),
     )
@@ -184,6 +224,60 @@ def _apart(distribution: Distribution) -> str:
     return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
-def _index(index: float) -> Element:
+def _index_cell(index: float) -> Element:
     size = "large" if index >= LARGE else "moderate" if index >= MODERATE else ""
     return tag("span", f"PSI {index:.2f} {size}".strip(), class_=f"index {size}".strip())
+
+
+def chart(current: Histogram, baseline: Histogram | None) -> Element:
+    drawn = {"baseline": baseline, "current": current}
+    shares = {kind: _bin_shares(each) for kind, each in drawn.items() if each is not None}
+    tallest = max(each.max() for each in shares.values())
+    places = _places(len(shares["current"]) - 2)
+    parts = [
+        tag("path", d=_bars(places, each / (tallest or 1)), class_=kind)
+        for kind, each in shares.items()
+    ]
+    parts.append(tag("path", d=f"M{_MARGIN} {_FLOOR + 0.5}H{_WIDTH - _MARGIN}", class_="axis"))
+    parts.append(tag("text", f"tallest bar {tallest:.1%}", x=_MARGIN, y=10))
+
+    bins = bins_of(current)
+    low, high = _distinct_texts(bins.low, bins.high)
+    labels = [(low, _MARGIN, "start"), (high, _WIDTH - _MARGIN, "end")]
+    if bins.low == bins.high:
+        labels = [(low if tallest else "no finite value", _WIDTH // 2, "middle")]
+    for side, sign, x in ((0, "<", _OUTER_BAR // 2), (-1, ">", _WIDTH - _OUTER_BAR // 2)):
+        if any(each[side] for each in shares.values()):
+            labels.append((sign, x, "middle"))
+    parts += [tag("text", text, x=x, y=_HEIGHT - 4, text_anchor=at) for text, x, at in labels]
+    label = f"Histogram from {low} to {high}"
+    return tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=label)
+
+
+def _bin_shares(histogram: Histogram) -> Array:
+    """Of the values below, in each bar, and above."""
+    counts = np.array(histogram.counts)
+    starts = np.arange(0, len(counts), math.ceil(len(counts) / _MOST_BARS))
+    bars = np.hstack([histogram.below, np.add.reduceat(counts, starts), histogram.above])
+    return np.asarray(bars / max(histogram.total, 1))
+
+
+def _places(bars: int) -> list[tuple[float, float]]:
+    """The left side and the width of each bar."""
+    width = (_WIDTH - 2 * _MARGIN) / bars if bars > 1 else _LONE_BAR
+    inner = [((_WIDTH - width * bars) / 2 + width * bar, width) for bar in range(bars)]
+    return [(0, _OUTER_BAR), *inner, (_WIDTH - _OUTER_BAR, _OUTER_BAR)]
+
+
+def _bars(places: list[tuple[float, float]], heights: Array) -> str:
+    """A rare value still gets a bar that can be seen."""
+    return "".join(
+        f"M{left:.1f} {_FLOOR}v-{max(height * _TALLEST, 1):.1f}h{width - 0.7:.1f}V{_FLOOR}z"
+        for (left, width), height in zip(places, heights, strict=True)
+        if height
+    )
+
+
+def _distinct_texts(low: float, high: float) -> tuple[str, str]:
+    digits = next((n for n in range(4, 18) if f"{low:.{n}g}" != f"{high:.{n}g}"), 6)
+    return f"{low:.{digits}g}", f"{high:.{digits}g}"

@@ -1,18 +1,33 @@
-"""What `stage.profile` returns."""
+"""What `stage.profile` returns, and its JSON. docs/monitoring.md describes the format."""
 
 from __future__ import annotations
 
+import json
+import math
 import os
-import tempfile
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from sparkml_infer.errors import ParamError, PersistenceError
 from sparkml_infer.monitoring import page
-from sparkml_infer.monitoring.drift import stability_indices
-from sparkml_infer.monitoring.measurements import PHASES, Measurements
-from sparkml_infer.monitoring.report_json import read_json, write_json
+from sparkml_infer.monitoring.histogram import APART, Histogram, StatsType, bins_of, slots_of
+from sparkml_infer.monitoring.measurements import (
+    PHASES,
+    ROLES,
+    Distribution,
+    Measurements,
+    PartitionTimes,
+    Reason,
+    stability_indices,
+)
 from sparkml_infer.monitoring.sbe import encode_histograms
+from sparkml_infer.storage.store import replacing
+
+FORMAT, FORMAT_VERSION = "sparkml_infer.ScoringReport", 1
+
+_PLAIN_TYPES: dict[object, tuple[type, ...]] = {str: (str,), int: (int,), float: (int, float)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,12 +79,12 @@ class ScoringReport(Measurements):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON to a file of this machine. One that exists is replaced in one step."""
-        write_whole(path, self.to_json().encode())
+        save_bytes(path, self.to_json().encode())
 
     def save_html(
         self, path: str | os.PathLike[str], baseline: ScoringReport | None = None
     ) -> None:
-        write_whole(path, self.to_html(baseline).encode())
+        save_bytes(path, self.to_html(baseline).encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> ScoringReport:
@@ -88,13 +103,10 @@ def checked_baseline(baseline: object) -> ScoringReport:
     return baseline
 
 
-def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
-    target = Path(path).expanduser()
+def save_bytes(path: str | os.PathLike[str], content: bytes) -> None:
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            partial = Path(scratch, "partial")
+        with replacing(Path(path).expanduser()) as partial:
             partial.write_bytes(content)
-            partial.replace(target)
     except OSError as error:
         raise PersistenceError(f"Cannot save the report to {path}: {_cause(error)}") from None
 
@@ -103,3 +115,80 @@ def _cause(error: Exception) -> str:
     if isinstance(error, OSError):
         return f"{error.strerror}. Give a file on this machine, in a folder that exists."
     return str(error)
+
+
+def write_json(report: Measurements) -> str:
+    document = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        **_plain_fields(Measurements, vars(report)),
+        "reasons": list(map(vars, report.reasons)),
+        "partitions": list(map(vars, report.partitions)),
+        "distributions": [_entry(name, each) for name, each in report.distributions.items()],
+    }
+    return json.dumps(document, allow_nan=False) + "\n"
+
+
+def read_json(text: str | bytes) -> dict[str, Any]:
+    """The fields of `Measurements`. A ValueError says why there are none."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is cut off or not JSON ({error}).") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError("it is JSON, but no report.")
+    if (version := document.get("format_version")) != FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade "
+            "sparkml_infer."
+        )
+    try:
+        return {
+            **_plain_fields(Measurements, document),
+            "reasons": tuple(Reason(**_plain_fields(Reason, e)) for e in document["reasons"]),
+            "partitions": tuple(
+                PartitionTimes(**_plain_fields(PartitionTimes, e)) for e in document["partitions"]
+            ),
+            "distributions": dict(map(_named_distribution, document["distributions"])),
+        }
+    except KeyError as error:
+        raise ValueError(f"it is damaged ({error} is missing or unknown).") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"it is damaged ({error}).") from None
+
+
+def _entry(name: str, distribution: Distribution) -> dict[str, Any]:
+    histogram = distribution.histogram
+    assert histogram.stat_type is not None
+    return {
+        "name": name,
+        **_plain_fields(Distribution, vars(distribution)),
+        "stat_type": histogram.stat_type.name,
+        **{key: getattr(histogram, key) for key in ("min_value", "max_value", *APART, "counts")},
+    }
+
+
+def _named_distribution(entry: Mapping[str, Any]) -> tuple[str, Distribution]:
+    histogram = Histogram(
+        StatsType[entry["stat_type"]],
+        entry["min_value"],
+        entry["max_value"],
+        entry["counts"],
+        **{key: entry[key] for key in APART},
+    )
+    is_whole = bins_of(histogram).count > 0 and sum(slots_of(histogram)) < 2**59
+    if not (is_whole and isinstance(entry["name"], str) and entry["role"] in ROLES):
+        raise ValueError(f"{entry['name']!r} has no usable name, role or counts")
+    return entry["name"], Distribution(histogram=histogram, **_plain_fields(Distribution, entry))
+
+
+def _plain_fields(record: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The texts and numbers among a dataclass's fields, checked. No number here is negative."""
+    plain = {}
+    for each in (each for each in fields(record) if each.type in _PLAIN_TYPES):
+        value = plain[each.name] = values[each.name]
+        if type(value) not in _PLAIN_TYPES[each.type] or not (
+            each.type is str or 0 <= float(value) < math.inf
+        ):
+            raise ValueError(f"{each.name} is {value!r}")
+    return plain

@@ -1,1 +1,1 @@
-"""The plan of a scoring job and the one scorer that carries it out."""
+"""The request, the planner, the plan and the one scorer. None needs a SparkSession."""

@@ -1,17 +1,17 @@
-"""Rows of an Arrow batch, as batches for the model."""
+"""Loading the rows of an Arrow batch, and choosing which of them run together."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from sparkml_infer.batching.arrays import Indices
-from sparkml_infer.batching.choosing import group_equal, split_by_budget, split_by_count, windows
+from sparkml_infer.batching.arrays import Indices, ShapedRows
 from sparkml_infer.batching.data_batch import DataBatch
-from sparkml_infer.columns.encoders import Resources
-from sparkml_infer.columns.faults import RowFaults
-from sparkml_infer.columns.inputs import InputRows, read_columns
-from sparkml_infer.columns.ragged import ShapedRows
+from sparkml_infer.batching.streams import StagedLoader
+from sparkml_infer.engines.base import Device
+from sparkml_infer.inputs.base import BUCKET_BYTES, Resources, RowFaults
+from sparkml_infer.inputs.tensors.shapes import InputRows
 from sparkml_infer.model.behaviour import FIXED_TOKENS
 from sparkml_infer.scoring.plan import ScoringPlan
 
@@ -27,10 +27,7 @@ class Feed:
         values: dict[str, ShapedRows] = {}
         for encoder in plan.encoders:
             values |= encoder.encode(batch, plans, self.faults, resources)
-        self._inputs = [
-            InputRows(values.get(name) or read_columns(batch, each, self.faults), each, self.faults)
-            for name, each in plans.items()
-        ]
+        self._inputs = [InputRows(values[name], each, self.faults) for name, each in plans.items()]
         self._shapes = np.hstack([rows.shapes for rows in self._inputs])
         self._pads = any(input_plan.pad_value is not None for input_plan in plan.inputs)
         self._lengths: dict[int, Indices] = {}
@@ -100,3 +97,52 @@ class Feed:
 
     def _working_bytes(self, shapes: Indices) -> Indices:
         return self._plan.cost.working_bytes(self._elements(shapes))
+
+
+def load_feeds(batch: pa.RecordBatch, plan: ScoringPlan, device: Device) -> Iterable[Feed]:
+    resources = Resources(plan.folder, plan.threads or os.cpu_count() or 1)
+    if not plan.decodes:
+        return [Feed(batch, plan, resources)]
+
+    def load(rows: range) -> Feed:
+        return Feed(batch.slice(rows.start, len(rows)), plan, resources)
+
+    row_bytes = np.sum([encoder.row_bytes(batch) for encoder in plan.encoders], axis=0)
+    buckets = windows(row_bytes, BUCKET_BYTES, multiple=plan.batch_size or 1)
+    overlaps = any(encoder.loads_ahead(device) for encoder in plan.encoders)
+    return StagedLoader(buckets, load) if overlaps else map(load, buckets)
+
+
+def group_equal(rows: Indices, keys: Indices) -> list[Indices]:
+    """Split `rows` into groups whose lines of `keys` are equal, keeping their order."""
+    own = keys[rows]
+    if (own == own[:1]).all():
+        return [rows] if len(rows) else []
+    order = np.lexsort(own.T)
+    own = own[order]
+    return np.split(rows[order], np.flatnonzero((own[1:] != own[:-1]).any(axis=1)) + 1)
+
+
+def split_by_count(rows: Indices, size: int) -> list[Indices]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def split_by_budget(
+    rows: Indices, shapes: Indices, bytes_per_row: Callable[[Indices], Indices], budget: int
+) -> Iterator[Indices]:
+    """Cut `rows` into batches that fit `budget` once padded. A row that is over it runs alone."""
+    while len(rows):
+        most = max(budget // int(bytes_per_row(shapes[rows[:1]])[0]), 1)
+        padded_shapes = np.maximum.accumulate(shapes[rows[:most]])
+        totals = bytes_per_row(padded_shapes) * np.arange(1, len(padded_shapes) + 1)
+        count = max(int(np.searchsorted(totals, budget, side="right")), 1)
+        yield rows[:count]
+        rows = rows[count:]
+
+
+def windows(row_bytes: Indices, budget: int, multiple: int = 1) -> Iterator[range]:
+    """Consecutive runs of rows that each hold about `budget` bytes, in whole `multiple`s."""
+    window_of_row = (np.cumsum(row_bytes) - row_bytes)[::multiple] // budget
+    starts = (np.flatnonzero(np.diff(window_of_row)) + 1) * multiple
+    edges = [0, *starts.tolist(), len(row_bytes)]
+    return map(range, edges[:-1], edges[1:])

@@ -3,15 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from sparkml_infer.columns.encoders import Encoder
-from sparkml_infer.columns.input_plan import InputPlan
-from sparkml_infer.columns.outputs import Field
+from sparkml_infer.engines.base import EngineSpec
+from sparkml_infer.inputs.base import Encoder, InputPlan
 from sparkml_infer.model.behaviour import RowCost
-from sparkml_infer.model.bundle import ModelBundle
-from sparkml_infer.model.devices import Device
-from sparkml_infer.model.options import RuntimeOptions
-from sparkml_infer.scoring.heads import Head
 from sparkml_infer.scoring.rounding import Rounding
+from sparkml_infer.tasks.base import Field, Head
 
 REASON_FIELD = "reason"
 #: The index of the GPU that a row went to, or ON_CPU.
@@ -24,12 +20,17 @@ def wire_name(head: int, field: str) -> str:
 
 @dataclass(frozen=True)
 class ScoringPlan:
-    bundle: ModelBundle
-    device: Device
-    options: RuntimeOptions
+    engine: EngineSpec
+    #: Where the files of the engine and the encoders lie on this machine.
+    folder: Path
+    #: None: as many as the task has CPUs.
+    threads: int | None
+    precision: str
+    #: Those of the graph that is run, for a report's advice.
+    operators: frozenset[str]
     #: In the order of the model's inputs.
     inputs: tuple[InputPlan, ...]
-    #: They make the values of some of those inputs.
+    #: They make the values of those inputs.
     encoders: tuple[Encoder, ...]
     heads: tuple[Head, ...]
     #: None: as many rows as fit the byte budget.
@@ -46,6 +47,10 @@ class ScoringPlan:
     rounding: Rounding
 
     @property
+    def decodes(self) -> bool:
+        return any(encoder.decodes for encoder in self.encoders)
+
+    @property
     def has_tokens(self) -> bool:
         return any(plan.holds_tokens for plan in self.inputs)
 
@@ -53,7 +58,7 @@ class ScoringPlan:
     def paths(self) -> list[Path]:
         """The files that a worker needs."""
         names = [name for encoder in self.encoders for name in encoder.files]
-        return [*self.bundle.paths, *(self.bundle.folder / name for name in names)]
+        return [self.folder / name for name in (*self.engine.files, *names)]
 
     @property
     def columns(self) -> list[str]:

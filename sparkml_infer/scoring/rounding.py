@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.columns.numbers import all_numbers
+from sparkml_infer.inputs.tensors.numbers import all_numbers
 
 logger = logging.getLogger(__name__)
 

@@ -5,45 +5,42 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array, Indices
 from sparkml_infer.batching.data_batch import DataBatch
-from sparkml_infer.batching.stream import BatchStream
-from sparkml_infer.columns.outputs import Nested, to_column
+from sparkml_infer.batching.streams import BatchStream
+from sparkml_infer.engines.base import CONVERTED, Placement, release
 from sparkml_infer.errors import InvalidRowError, OutOfMemoryError, listing
-from sparkml_infer.model.cache import cached_model, release
-from sparkml_infer.model.options import CONVERTED
-from sparkml_infer.scoring.feed import Feed
-from sparkml_infer.scoring.heads import Padding
-from sparkml_infer.scoring.loading import load_feeds
-from sparkml_infer.scoring.observers import Observer
+from sparkml_infer.scoring.feed import Feed, load_feeds
 from sparkml_infer.scoring.plan import DEVICE_FIELD, ON_CPU, REASON_FIELD, ScoringPlan, wire_name
-from sparkml_infer.text.encoder import BATCH_TOKENS, WORKING_BYTES_PER_TOKEN
+from sparkml_infer.tasks.base import Nested, Padding, to_column
 
 logger = logging.getLogger(__name__)
 
-#: The automatic batch size keeps a run's widest tensor within this. A CPU is fastest when it stays
-#: in cache; a GPU needs more to be kept busy.
-BATCH_BYTES = {"cpu": 4 << 20, "cuda": 128 << 20}
+
+class Observer(Protocol):
+    def ran(self, feed: Feed, batch: DataBatch) -> None:
+        """The model gave results for this batch."""
+
+    def finished(self, feed: Feed) -> None:
+        """Every row of the feed has a result or a fault."""
 
 
 class Scorer:
-    def __init__(self, plan: ScoringPlan) -> None:
+    def __init__(self, plan: ScoringPlan, placement: Placement | None = None) -> None:
         self._plan = plan
-        self._model = cached_model(plan.bundle, plan.device, plan.options)
+        self._engine = plan.engine.open(plan.folder, placement or Placement(plan.threads))
         self._layouts = {layout.name: layout for head in plan.heads for layout in head.layouts}
         self._fields = plan.fields
         self._batches = 0
-        self.device = self._model.device
+        self.device = self._engine.device
         self.observers: list[Observer] = []
         self.model_nanoseconds = 0
-        kind = self.device.kind
-        self._budget = (
-            BATCH_TOKENS[kind] * WORKING_BYTES_PER_TOKEN if plan.has_tokens else BATCH_BYTES[kind]
-        )
+        self._budget = min(encoder.batch_bytes(self.device) for encoder in plan.encoders)
         #: The most input values in a run, once a larger one has run out of memory.
         self._most_values = math.inf
 
@@ -97,7 +94,7 @@ class Scorer:
                 reason = f"{error} (from column {listing(self._plan.columns)})"
                 feed.faults.mark_invalid(rows, lambda _: reason)
         except OutOfMemoryError:
-            if release(lambda model: model is not self._model):
+            if release(lambda engine: engine is not self._engine):
                 logger.warning("Out of memory, so this worker's other models were unloaded.")
                 yield from self._run_or_halve(feed, batch)
                 return
@@ -120,7 +117,7 @@ class Scorer:
         start = time.perf_counter_ns()
         try:
             # Filler is cut here and not by the model, so that the layout is checked on all of it.
-            outputs = self._model.run(DataBatch(batch.data) if batch.pad else batch)
+            outputs = self._engine.run(DataBatch(batch.data) if batch.pad else batch)
         finally:
             self.model_nanoseconds += time.perf_counter_ns() - start
         tensors = {
@@ -136,7 +133,7 @@ class Scorer:
 
     def _check_finite(self, tensors: Iterable[Array], what: str) -> None:
         """int8 would turn a NaN into a number, and in fp16 one is the sign of an overflow."""
-        precision = self._plan.options.precision
+        precision = self._plan.precision
         if precision in CONVERTED and not all(
             np.isfinite(tensor).all() for tensor in tensors if tensor.dtype.kind == "f"
         ):

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from sparkml_infer.errors import ModelError, listing, require
-from sparkml_infer.sources.uris import Uri
+from sparkml_infer.storage.uris import Uri
 
 SCHEMES = ("models", "runs")
 

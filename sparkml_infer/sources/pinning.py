@@ -1,4 +1,4 @@
-"""Pinning a model from wherever the user holds it."""
+"""Pinning a model from wherever the user holds it, and loading it without Spark."""
 
 import logging
 import os
@@ -10,20 +10,47 @@ from typing import NoReturn, TypeAlias
 
 import onnx
 
+from sparkml_infer.engines.base import Device, Placement
+from sparkml_infer.engines.onnx_runtime.engine import LoadedModel, OnnxRuntimeSpec
+from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.graph.loading import bundle_file
+from sparkml_infer.graph.repairs import repaired
 from sparkml_infer.model import configs
-from sparkml_infer.model.bundling import bundle_file
+from sparkml_infer.model.bundle import ModelReference, make_reference
 from sparkml_infer.model.limits import DEFAULT_LIMITS, Limits
 from sparkml_infer.sources import mlflow_models
-from sparkml_infer.sources.companions import pin_companions
-from sparkml_infer.sources.files import Files, LocalFiles, open_location
 from sparkml_infer.sources.hub import HubFiles
-from sparkml_infer.sources.reference import ModelReference, make_reference
-from sparkml_infer.sources.uris import Uri
+from sparkml_infer.sources.locations import open_location
+from sparkml_infer.sources.preprocessors import pin_companions
+from sparkml_infer.storage.files import Files, LocalFiles
+from sparkml_infer.storage.uris import Uri
+
+logger = logging.getLogger(__name__)
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
-logger = logging.getLogger(__name__)
+
+def load_model(
+    source: ModelSource, device: str | Device = "auto", *, num_threads: int | None = None
+) -> LoadedModel:
+    """Load anything that a stage's `model` takes, on "auto", "cpu", "cuda" or "cuda:N".
+
+    Equal content on the same device shares one session. `num_threads` defaults to every core.
+    """
+    device = Device.parse(device)
+    bundle = repaired(pin_model(source).bundle)
+    spec = OnnxRuntimeSpec(bundle, device, RuntimeOptions())
+    return spec.open(bundle.folder, Placement(num_threads))
+
+
+def load_model_from_bytes(
+    data: bytes, device: str | Device = "auto", *, num_threads: int | None = None
+) -> LoadedModel:
+    """`load_model` for the bytes of an ONNX file."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise ModelError(f"Expected bytes, not a {type(data).__name__}. Use load_model for that.")
+    return load_model(data, device, num_threads=num_threads)
 
 
 def pin_model(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> ModelReference:

@@ -1,15 +1,48 @@
-"""Pinning a tokenizer or an image config that is given apart from the model."""
+"""Pinning the tokenizer and the configs that lie beside a model, or are given apart from it."""
 
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from sparkml_infer.errors import ModelError, ParamError
-from sparkml_infer.model import configs, store
-from sparkml_infer.sources.files import open_location
-from sparkml_infer.sources.reference import TokenizerReference, make_tokenizer_reference
+from sparkml_infer.model import configs
+from sparkml_infer.model.bundle import TokenizerReference, make_tokenizer_reference
+from sparkml_infer.sources.locations import open_location
+from sparkml_infer.storage import store
+from sparkml_infer.storage.files import Files
+
+
+def pin_companions(files: Files, folder: PurePath) -> dict[str, Path]:
+    """Exports from a hub keep the graph in onnx/ and its configs one level up."""
+    places = [folder, folder.parent] if folder.name == "onnx" else [folder]
+
+    def pinned(name: str) -> Path | None:
+        found = next(filter(None, (files.fetch(place / name) for place in places)), None)
+        return found and store.put_file(found, ".json")
+
+    companions = {name: path for name in configs.NAMES if (path := pinned(name))}
+    if configs.TOKENIZER not in companions:
+        return companions
+    folders = {
+        kind: inner
+        for kind, inner in configs.Configs(companions).sentence_modules()
+        if PurePath(inner).parts == (inner,) and inner != ".."
+    }
+    elsewhere = {
+        configs.SENTENCE_POOLING: [f"{folders['Pooling']}/config.json"]
+        if "Pooling" in folders
+        else [],
+        configs.SENTENCE_TEXT: list(configs.OLD_SENTENCE_TEXTS),
+    }
+    if "Transformer" in folders:
+        names = (configs.SENTENCE_TEXT, *configs.OLD_SENTENCE_TEXTS)
+        elsewhere[configs.SENTENCE_TEXT] = [f"{folders['Transformer']}/{name}" for name in names]
+    for name, others in elsewhere.items():
+        if name not in companions and (path := next(filter(None, map(pinned, others)), None)):
+            companions[name] = path
+    return companions
 
 
 def pin_tokenizer(source: Any) -> TokenizerReference:

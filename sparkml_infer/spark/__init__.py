@@ -1,1 +1,1 @@
-"""Everything that knows Spark SQL."""
+"""What needs a session or a task: shipping, transports and routes."""

@@ -1,25 +1,49 @@
-"""Appending a model's results to a DataFrame."""
+"""Preparing a job, which every route does here, and appending its results to a DataFrame."""
 
+import functools
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 from pyspark.ml.functions import array_to_vector
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import ShortType, StringType, StructField, StructType
+from pyspark.sql.types import StructField, StructType
 
-from sparkml_infer.columns.outputs import Field
-from sparkml_infer.scoring.heads import ResultColumn
-from sparkml_infer.scoring.plan import DEVICE_FIELD, REASON_FIELD, ScoringPlan, wire_name
-from sparkml_infer.spark.arrow_batches import warn_of_unbounded_batches
-from sparkml_infer.spark.job import Job
-from sparkml_infer.spark.names import Columns, scratch_name
-from sparkml_infer.spark.planning import make_plan
-from sparkml_infer.spark.request import ScoringRequest
-from sparkml_infer.spark.schemas import column_field, column_type, field_type
+from sparkml_infer.inputs.columns import Columns, scratch_name
+from sparkml_infer.scoring.plan import DEVICE_FIELD, REASON_FIELD, wire_name
+from sparkml_infer.scoring.planner import ScoringRequest, make_plan
+from sparkml_infer.scoring.schemas import column_field, column_type, result_type
+from sparkml_infer.sessions import is_at_least, setting
+from sparkml_infer.spark.job import Job, TaskScorer
 from sparkml_infer.spark.transports import choose_transport
-from sparkml_infer.spark.worker import TaskScorer
+from sparkml_infer.tasks.base import Field, ResultColumn
+
+logger = logging.getLogger(__name__)
+
+MAX_RECORDS = "spark.sql.execution.arrow.maxRecordsPerBatch"
+MAX_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
+
+_USUAL_RECORDS = 10_000
+_ARROW_BYTES = 2 << 30
+_LARGE_PHOTO_BYTES = 8 << 20
+
+
+def prepare_job(
+    spark: SparkSession, request: ScoringRequest, columns: Columns, *, sends_inputs: bool = True
+) -> Job:
+    """Plan for rows of `columns`, and ship the files. With `sends_inputs`, the JVM sends them."""
+    plan = make_plan(request, columns)
+    if sends_inputs and plan.decodes:
+        warn_of_unbounded_batches(spark)
+    return Job.shipped(plan, spark, request.staging_dir)
+
+
+def score_frame(frame: DataFrame, request: ScoringRequest) -> DataFrame:
+    transport = choose_transport(request.transport, frame.sparkSession)
+    job, name = prepare_job(frame.sparkSession, request, Columns.of(frame)), scratch_name()
+    return _finish(transport(frame, job, result_type(job.plan), name), name, job, request)
 
 
 @dataclass(frozen=True)
@@ -36,25 +60,14 @@ class ScoredBatches:
     def frame(self) -> DataFrame:
         score, name = self.job.on_worker(self.score), scratch_name()
 
-        def score_text(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def score_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             return score(batches)
 
         schema = StructType([*self.kept, StructField(name, result_type(self.job.plan))])
-        return finish(self.source.mapInArrow(score_text, schema), name, self.job, self.request)
+        return _finish(self.source.mapInArrow(score_rows, schema), name, self.job, self.request)
 
 
-def score_frame(frame: DataFrame, request: ScoringRequest) -> DataFrame:
-    transport = choose_transport(request.transport, frame.sparkSession)
-    plan = make_plan(request, Columns.of(frame))
-    if plan.encoders:
-        warn_of_unbounded_batches(frame.sparkSession)
-    job = Job.shipped(plan, frame.sparkSession, request.staging_dir)
-
-    name = scratch_name()
-    return finish(transport(frame, job, result_type(plan), name), name, job, request)
-
-
-def finish(scored: DataFrame, name: str, job: Job, request: ScoringRequest) -> DataFrame:
+def _finish(scored: DataFrame, name: str, job: Job, request: ScoringRequest) -> DataFrame:
     """Replace the struct column `name`, as it came from the workers, with the result columns."""
     plan, results = job.plan, F.col(name)
     if request.handle_invalid == "skip":
@@ -71,14 +84,6 @@ def finish(scored: DataFrame, name: str, job: Job, request: ScoringRequest) -> D
     return scored.select("*", *finished).drop(name)
 
 
-def result_type(plan: ScoringPlan) -> StructType:
-    """Promising that no element is null spares the JVM a check of each."""
-    fields = [StructField(name, field_type(f, nullable=False)) for name, f in plan.fields.items()]
-    reason = [StructField(REASON_FIELD, StringType())] if plan.gives_reasons else []
-    device = [StructField(DEVICE_FIELD, ShortType())] if plan.gives_device else []
-    return StructType(fields + reason + device)
-
-
 def _finished(column: ResultColumn, parts: list[Column], fields: Mapping[str, Field]) -> Column:
     if column.form == "vector":
         vector = F.when(parts[0].isNotNull(), array_to_vector(parts[0].cast("array<double>")))
@@ -86,3 +91,30 @@ def _finished(column: ResultColumn, parts: list[Column], fields: Mapping[str, Fi
     whole = F.arrays_zip(*parts) if column.form == "pairs" else parts[0]
     # Costs nothing: it only names the pairs' fields and allows null elements again.
     return whole.cast(column_type(column, fields)).alias(column.name)
+
+
+def warn_of_unbounded_batches(spark: SparkSession) -> None:
+    """Spark 3.5 counts only rows. Past 2 GiB its JVM fails, with no word of the cause."""
+    rows = int(setting(spark, MAX_RECORDS) or _USUAL_RECORDS)
+    if not (_counts_bytes(spark) or 0 < rows <= _ARROW_BYTES // _LARGE_PHOTO_BYTES):
+        _warn_once(rows)
+
+
+def bound_batches(spark: SparkSession) -> None:
+    """Follow that warning, in a session that is a command's own."""
+    if not _counts_bytes(spark) and setting(spark, MAX_RECORDS) is None:
+        spark.conf.set(MAX_RECORDS, "100")
+
+
+def _counts_bytes(spark: SparkSession) -> bool:
+    return is_at_least(spark, 4, 0) or spark.conf.isModifiable(MAX_BYTES)
+
+
+@functools.cache
+def _warn_once(rows: int) -> None:
+    logger.warning(
+        "This Spark does not limit the bytes that it sends to Python at once. With large texts or "
+        "images, lower %s from %d to about 100, or the job may run out of memory.",
+        MAX_RECORDS,
+        rows,
+    )

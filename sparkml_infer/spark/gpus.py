@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from sparkml_infer.engines import nvidia
 from sparkml_infer.errors import DeviceError
-from sparkml_infer.model import nvidia
 
 RESOURCE = "gpu"
 TASK_AMOUNT = f"spark.task.resource.{RESOURCE}.amount"

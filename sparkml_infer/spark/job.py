@@ -1,20 +1,30 @@
-"""A plan on its way to the workers."""
+"""A plan on its way to the workers, and the scorer as it runs inside their tasks."""
 
 from __future__ import annotations
 
+import functools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
+from sparkml_infer.batching.data_batch import DataBatch
+from sparkml_infer.engines.base import CPU, Device, Placement, release
+from sparkml_infer.errors import DeviceError
+from sparkml_infer.monitoring.speedometer import Speedometer
+from sparkml_infer.scoring.feed import Feed
 from sparkml_infer.scoring.plan import ScoringPlan
+from sparkml_infer.scoring.scorer import Scorer
+from sparkml_infer.sessions import setting
 from sparkml_infer.spark import gpus
-from sparkml_infer.spark.sessions import setting
 from sparkml_infer.spark.shipping import Shipment, ship
-from sparkml_infer.spark.worker import TaskScorer, TaskSetup, run_task
+from sparkml_infer.storage.store import check_staged
 
 
 @dataclass(frozen=True)
@@ -26,8 +36,6 @@ class Job:
     def shipped(cls, plan: ScoringPlan, spark: SparkSession, staging_dir: str | None) -> Job:
         shipment = ship(plan.paths, spark, staging_dir)
         share = min(float(setting(spark, gpus.TASK_AMOUNT) or 1), 1) or 1
-        # The driver's folder means nothing to a worker.
-        plan = replace(plan, bundle=replace(plan.bundle, folder=Path()))
         return cls(TaskSetup(plan, share, is_staged=staging_dir is not None), shipment)
 
     @property
@@ -39,3 +47,116 @@ class Job:
     ) -> Callable[[Iterable[Any]], Iterator[Any]]:
         """`score` as a function of a task's batches. A UDF may refer to nothing else of ours."""
         return self.shipment.carry(partial(run_task, self.setup, score))
+
+
+@dataclass(frozen=True)
+class TaskSetup:
+    plan: ScoringPlan
+    #: A task's part of the GPU that Spark assigns it.
+    gpu_share: float
+    is_staged: bool
+
+
+class TaskScorer:
+    """Loads the model with the first rows, so that an empty partition costs nothing."""
+
+    def __init__(self, setup: TaskSetup, folder: Path) -> None:
+        self._setup = setup
+        rounding = replace(setup.plan.rounding, folder=None if setup.is_staged else folder)
+        self.plan = replace(setup.plan, folder=folder, rounding=rounding)
+        self.columns = setup.plan.columns
+        self.raises_on_invalid = setup.plan.raises_on_invalid
+
+    def score(self, columns: list[pa.Array]) -> Iterator[pa.StructArray]:
+        """The results for the plan's columns, in order, as one struct column in pieces."""
+        for results in self.scorer.score(pa.RecordBatch.from_arrays(columns, self.columns)):
+            yield pa.StructArray.from_arrays(results.columns, results.schema.names)
+
+    def score_beside(
+        self, passed: list[pa.Array], columns: list[pa.Array], names: list[str]
+    ) -> Iterator[pa.RecordBatch]:
+        """Batches of the `passed` columns, and then the results."""
+        done = 0
+        for results in self.score(columns):
+            beside = [array.slice(done, len(results)) for array in passed]
+            done += len(results)
+            yield pa.RecordBatch.from_arrays([*beside, results], names)
+
+    @property
+    def partition(self) -> int:
+        return _task().partitionId()
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        _log_to_executor()
+        scorer = self._load()
+        if self.plan.log_every:
+            scorer.observers.append(SpeedLog(self.plan.log_every, self.partition, scorer.device))
+        return scorer
+
+    def _load(self) -> Scorer:
+        if self._setup.is_staged:
+            check_staged(self.plan.paths)
+        plan = replace(self.plan, threads=self.plan.threads or _task().cpus())
+        device = plan.engine.device
+        if device == CPU or device.index is not None:
+            return Scorer(plan)
+        if (address := gpus.assigned_address()) is not None:
+            return _on_assigned_gpu(plan, address, self._setup.gpu_share)
+        return Scorer(plan, Placement(plan.threads, default_gpu=gpus.index_by_turn()))
+
+
+def run_task(
+    setup: TaskSetup,
+    score: Callable[[TaskScorer, Iterable[Any]], Iterator[Any]],
+    folder: Path,
+    batches: Iterable[Any],
+) -> Iterator[Any]:
+    return score(TaskScorer(setup, folder), batches)
+
+
+def _task() -> TaskContext:
+    task = TaskContext.get()
+    assert task is not None
+    return task
+
+
+def _on_assigned_gpu(plan: ScoringPlan, address: str, share: float) -> Scorer:
+    try:
+        gpu = Device("cuda", gpus.index_of(address))
+        # What this worker still holds on another GPU is now some other task's share.
+        release(lambda engine: engine.device not in (CPU, gpu))
+        return Scorer(plan, Placement(plan.threads, gpu, share))
+    except DeviceError as error:
+        raise DeviceError(
+            f"Spark assigned this task the GPU {address!r}. {error} To go without it, set "
+            "device='cpu'."
+        ) from None
+
+
+def _log_to_executor() -> None:
+    """Nobody sets up logging in a worker, and its standard error is the executor's log."""
+    logger = logging.getLogger("sparkml_infer")
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(
+            logging.Formatter("%(asctime)s %(levelname)s sparkml_infer: %(message)s")
+        )
+        logger.addHandler(handler)
+    if logger.level == logging.NOTSET:
+        logger.setLevel(logging.INFO)
+
+
+class SpeedLog:
+    def __init__(self, every: int, partition: int, device: Device) -> None:
+        self._speedometer = Speedometer(batch_size=1, frequent=every)
+        self._where = {"partition": partition, "device": device}
+        self._batches = 0
+        self._speedometer(None, self._batches)
+
+    def ran(self, feed: Feed, batch: DataBatch) -> None:
+        self._batches += 1
+        self._speedometer(None, self._batches, self._where, rows=batch.size - batch.pad)
+
+    def finished(self, feed: Feed) -> None:
+        pass

@@ -9,30 +9,32 @@ from pyspark.errors import PythonException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_type
 
-from sparkml_infer.errors import ParamError
+from sparkml_infer.errors import ParamError, worker_error
+from sparkml_infer.graph.nodes import read_weights
+from sparkml_infer.inputs.columns import Columns, column_form, holds_numbers
 from sparkml_infer.model.bundle import ModelBundle
-from sparkml_infer.model.weights import read_weights
-from sparkml_infer.monitoring.counting import Bins, finite_span
-from sparkml_infer.monitoring.histogram import StatsType, bins_of, counted
+from sparkml_infer.monitoring.advice import bottleneck
+from sparkml_infer.monitoring.histogram import Bins, StatsType, bins_of, counted, finite_span
 from sparkml_infer.monitoring.measurements import Distribution
 from sparkml_infer.monitoring.report import ScoringReport
-from sparkml_infer.profiling.advice import bottleneck
-from sparkml_infer.profiling.sources import Source, distinct, result_sources
-from sparkml_infer.profiling.sums import Sums
-from sparkml_infer.profiling.tallies import TALLY_TYPE, Tally
+from sparkml_infer.monitoring.tallies import (
+    TALLY_TYPE,
+    Source,
+    Sums,
+    Tally,
+    distinct,
+    result_sources,
+)
+from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
 from sparkml_infer.scoring.plan import ScoringPlan, wire_name
-from sparkml_infer.spark.arrow_batches import warn_of_unbounded_batches
-from sparkml_infer.spark.column_types import column_form, holds_numbers
-from sparkml_infer.spark.failures import worker_error
-from sparkml_infer.spark.frames import result_type
+from sparkml_infer.scoring.planner import ScoringRequest
+from sparkml_infer.scoring.schemas import result_type
+from sparkml_infer.spark.frames import prepare_job
 from sparkml_infer.spark.job import Job
-from sparkml_infer.spark.names import Columns
-from sparkml_infer.spark.planning import make_plan
 from sparkml_infer.spark.profile_task import COLUMNS, ProfileTask
-from sparkml_infer.spark.request import HeadRequest, ScoringRequest
-from sparkml_infer.spark.transports.packing import pack
+from sparkml_infer.spark.transports import pack
+from sparkml_infer.tasks.base import Task
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class ProfileRequest:
     #: As the report names it.
     model: str
     baseline: ScoringReport | None
-    tensors: Sequence[HeadRequest]
+    tensors: Sequence[Task]
     weights: bool
     bins: int
 
@@ -50,14 +52,11 @@ def profile_frame(
 ) -> ScoringReport:
     if frame.isStreaming:
         raise ParamError("A stream has no end to report on. Call profile inside foreachBatch.")
-    columns, own_heads = Columns.of(frame), len(scoring.heads)
-    heads = [*scoring.heads, *asked.tensors]
-    plan = make_plan(
-        replace(scoring, heads=heads, handle_invalid="keep", error_column=None), columns
-    )
-    if plan.encoders:
-        warn_of_unbounded_batches(frame.sparkSession)
-    job = Job.shipped(plan, frame.sparkSession, scoring.staging_dir)
+    columns, own_heads = Columns.of(frame), len(scoring.tasks)
+    tasks = [*scoring.tasks, *asked.tensors]
+    request = replace(scoring, tasks=tasks, handle_invalid="keep", error_column=None)
+    job = prepare_job(frame.sparkSession, request, columns)
+    plan = job.plan
 
     roles: dict[str, str] = {}
     sources = [*_input_sources(plan, columns), *result_sources(plan, own_heads)]

@@ -7,13 +7,18 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from sparkml_infer.monitoring.counting import Bins
-from sparkml_infer.profiling.rows import RowCounter
-from sparkml_infer.profiling.sources import Source
-from sparkml_infer.profiling.tallies import TALLY_TYPE, TASK, Tally, to_arrow
-from sparkml_infer.profiling.values import ValueCounter
-from sparkml_infer.spark.transports.packing import Packing
-from sparkml_infer.spark.worker import TaskScorer
+from sparkml_infer.monitoring.histogram import Bins
+from sparkml_infer.monitoring.tallies import (
+    TALLY_TYPE,
+    TASK,
+    RowCounter,
+    Source,
+    Tally,
+    ValueCounter,
+    to_arrow,
+)
+from sparkml_infer.spark.job import TaskScorer
+from sparkml_infer.spark.transports import Packing
 
 COLUMNS = ["results", "tally"]
 

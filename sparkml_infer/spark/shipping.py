@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from pyspark import cloudpickle
 from pyspark.sql import SparkSession
 
-from sparkml_infer.model import store
+from sparkml_infer.pyspark_internals import cloudpickle as cloudpickle
+from sparkml_infer.pyspark_internals import is_connect
 from sparkml_infer.spark import bootstrap, package
-from sparkml_infer.spark.sessions import is_connect
-from sparkml_infer.spark.staging import stage
+from sparkml_infer.storage import store
+from sparkml_infer.storage.store import copy_to_staging
 
 cloudpickle.register_pickle_by_value(bootstrap)
 
@@ -40,7 +40,7 @@ def ship(paths: Sequence[Path], spark: SparkSession, staging_dir: str | None = N
         if staging_dir is None:
             _send(everything, spark)
         else:
-            stage(everything, Path(staging_dir))
+            copy_to_staging(everything, Path(staging_dir))
     return Shipment(_stored_archive().name, [path.name for path in paths], staging_dir)
 
 

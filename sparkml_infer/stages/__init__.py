@@ -1,1 +1,1 @@
-"""The Spark ML stages."""
+"""The stages, with their Params and saving."""

@@ -3,181 +3,184 @@
 import os
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 from pyspark.ml import Model
 from pyspark.ml.param import Param
 from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import DataFrame, SparkSession
+from typing_extensions import Self
 
+from sparkml_infer.engines.base import Device
+from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import ModelError, ParamError, listing
+from sparkml_infer.graph.selection import tensor_name
+from sparkml_infer.inputs.binding import OneOrEach
+from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.model.bundle import ModelBundle, ModelReference, TokenizerReference
 from sparkml_infer.model.configs import Configs
-from sparkml_infer.model.devices import Device
 from sparkml_infer.model.limits import Limits
-from sparkml_infer.model.options import RuntimeOptions
-from sparkml_infer.monitoring.report import ScoringReport
-from sparkml_infer.sources.pinning import pin_model
+from sparkml_infer.model.variables import OUTPUT_PREFIX, find_variable
+from sparkml_infer.monitoring.report import ScoringReport, checked_baseline
+from sparkml_infer.pyspark_internals import set_defaults
+from sparkml_infer.scoring.planner import ScoringRequest
+from sparkml_infer.sources.pinning import ModelSource, pin_model
 from sparkml_infer.sources.preprocessors import pin_image_config, pin_tokenizer
-from sparkml_infer.sources.reference import ModelReference
 from sparkml_infer.spark.frames import score_frame
-from sparkml_infer.spark.names import Columns
 from sparkml_infer.spark.parquet.route import score_parquet
-from sparkml_infer.spark.profile import profile_frame
-from sparkml_infer.spark.request import HeadRequest, ScoringRequest
-from sparkml_infer.spark.transports import TRANSPORT_MODULES
+from sparkml_infer.spark.profile import ProfileRequest, profile_frame
+from sparkml_infer.spark.transports import TRANSPORTS
 from sparkml_infer.stages import converters as check
 from sparkml_infer.stages.description import Description, describe
-from sparkml_infer.stages.outputs import output_request, tensor_name
-from sparkml_infer.stages.params import checked, declare, defaults
-from sparkml_infer.stages.persistence import StageReader, StageWriter
-from sparkml_infer.stages.profiling import profile_request
-from sparkml_infer.stages.trust import risky_params
+from sparkml_infer.stages.params import Declared, DeclaredParams, Plain, accessors, checked, declare
+from sparkml_infer.stages.persistence import StageReader, StageWriter, risky_params
+from sparkml_infer.tasks.base import Task
+from sparkml_infer.tasks.raw import OutputTask
 
-Stage = TypeVar("Stage", bound="OnnxStage")
+LocalPath: TypeAlias = str | os.PathLike[str]
+
+MOST_BINS = 10_000
 
 
-class OnnxStage(Model, MLWritable, MLReadable[Any]):
-    model, getModel, setModel = declare(
-        "model", pin_model, "a path, URI, bytes or onnx.ModelProto; its content is pinned when set."
+class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
+    model: Declared[ModelReference | None, ModelSource] = declare(
+        pin_model, "a path, URI, bytes or onnx.ModelProto; its content is pinned when set."
     )
-    inputCol, getInputCol, setInputCol = declare(
-        "inputCol", check.name, "the column for a model with one input."
+    getModel, setModel = accessors(model)
+    inputCol: Plain[str | None] = declare(check.name, "the column for a model with one input.")
+    getInputCol, setInputCol = accessors(inputCol)
+    inputCols: Declared[list[str] | None, Sequence[str]] = declare(
+        check.names, "columns joined in order, for a model with one input."
     )
-    inputCols, _getInputCols, setInputCols = declare(
-        "inputCols", check.names, "columns joined in order, for a model with one input."
-    )
-    inputs, getInputs, setInputs = declare(
-        "inputs",
+    _getInputCols, setInputCols = accessors(inputCols)
+    inputs: Plain[Mapping[str, str | Sequence[str]] | None] = declare(
         check.dict_of(check.name_or_names),
         "{model input: column or [columns]}; other inputs are matched by name.",
     )
-    outputs, getOutputs, setOutputs = declare(
-        "outputs", check.dict_of(check.name), "{model output or inner tensor: column}."
+    getInputs, setInputs = accessors(inputs)
+    outputs: Plain[Mapping[str, str] | None] = declare(
+        check.dict_of(check.name), "{model output or inner tensor: column}."
     )
-    outputShapes, getOutputShapes, setOutputShapes = declare(
-        "outputShapes",
+    getOutputs, setOutputs = accessors(outputs)
+    outputShapes: Plain[Mapping[str, Sequence[int | None]] | None] = declare(
         check.dict_of(check.shape),
         "{model output: shape of one row}, for a model that the driver cannot run.",
     )
-    outputFormat, getOutputFormat, setOutputFormat = declare(
-        "outputFormat",
+    getOutputShapes, setOutputShapes = accessors(outputShapes)
+    outputFormat: Plain[str] = declare(
         check.one_of("nested", "flat", "vector"),
         "'nested' (one array level for each axis), 'flat' or 'vector'.",
         default="nested",
     )
-    batchSize, getBatchSize, setBatchSize = declare(
-        "batchSize", check.positive, "rows in a run; automatic if unset. A fixed batch size wins."
+    getOutputFormat, setOutputFormat = accessors(outputFormat)
+    batchSize: Plain[int | None] = declare(
+        check.positive, "rows in a run; automatic if unset. A fixed batch size wins."
     )
-    padValue, getPadValue, setPadValue = declare(
-        "padValue",
+    getBatchSize, setBatchSize = accessors(batchSize)
+    padValue: Plain[OneOrEach] = declare(
         check.one_or_each,
         "a value, or {model input: value}, to pad short rows with; if unset they are grouped.",
     )
-    fillNulls, getFillNulls, setFillNulls = declare(
-        "fillNulls",
-        check.one_or_each,
-        "a value, or {column or model input: value}, that stands in for null.",
+    getPadValue, setPadValue = accessors(padValue)
+    fillNulls: Plain[OneOrEach] = declare(
+        check.one_or_each, "a value, or {column or model input: value}, that stands in for null."
     )
-    zeroAsMissing, getZeroAsMissing, setZeroAsMissing = declare(
-        "zeroAsMissing", check.flag, "whether zeros reach the model as NaN.", default=False
+    getFillNulls, setFillNulls = accessors(fillNulls)
+    zeroAsMissing: Plain[bool] = declare(
+        check.flag, "whether zeros reach the model as NaN.", default=False
     )
-    handleInvalid, _getHandleInvalid, setHandleInvalid = declare(
-        "handleInvalid",
+    getZeroAsMissing, setZeroAsMissing = accessors(zeroAsMissing)
+    handleInvalid: Plain[str] = declare(
         check.one_of("error", "keep", "skip"),
         "'error', 'keep' (null results) or 'skip' (drop every row that got no result).",
         default="error",
     )
-    errorCol, getErrorCol, setErrorCol = declare(
-        "errorCol", check.name, "a column for why a row got no result; makes the default 'keep'."
+    _getHandleInvalid, setHandleInvalid = accessors(handleInvalid)
+    errorCol: Plain[str | None] = declare(
+        check.name, "a column for why a row got no result; makes the default 'keep'."
     )
-    device, getDevice, setDevice = declare(
-        "device", check.device, "'auto', 'cpu', 'cuda' or 'cuda:N'.", default="auto"
+    getErrorCol, setErrorCol = accessors(errorCol)
+    device: Declared[str, str | Device] = declare(
+        check.device, "'auto', 'cpu', 'cuda' or 'cuda:N'.", default="auto"
     )
-    precision, getPrecision, setPrecision = declare(
-        "precision",
+    getDevice, setDevice = accessors(device)
+    precision: Plain[str] = declare(
         check.one_of("model", "int8", "tf32", "fp16"),
         "'model', or a faster and less exact one: 'int8' on a CPU, 'tf32' or 'fp16' on a GPU.",
         default="model",
     )
-    transport, getTransport, setTransport = declare(
-        "transport",
-        check.one_of("auto", *TRANSPORT_MODULES),
+    getPrecision, setPrecision = accessors(precision)
+    transport: Plain[str] = declare(
+        check.one_of("auto", *TRANSPORTS),
         "how rows reach Python: 'auto', 'arrow', 'pandas' or 'map'.",
         default="auto",
     )
-    numThreads, getNumThreads, setNumThreads = declare(
-        "numThreads", check.positive, "the runtime's threads; the task's CPUs if unset."
+    getTransport, setTransport = accessors(transport)
+    numThreads: Plain[int | None] = declare(
+        check.positive, "the runtime's threads; the task's CPUs if unset."
     )
-    sessionOptions, getSessionOptions, setSessionOptions = declare(
-        "sessionOptions",
+    getNumThreads, setNumThreads = accessors(numThreads)
+    sessionOptions: Plain[Mapping[str, Any] | None] = declare(
         check.dict_of(check.scalar),
         "{attribute of onnxruntime.SessionOptions, or config key: value}.",
     )
-    providers, getProviders, setProviders = declare(
-        "providers", check.names, "the runtime's execution providers, in order."
+    getSessionOptions, setSessionOptions = accessors(sessionOptions)
+    providers: Declared[list[str] | None, Sequence[str]] = declare(
+        check.names, "the runtime's execution providers, in order."
     )
-    providerOptions, getProviderOptions, setProviderOptions = declare(
-        "providerOptions",
-        check.dict_of(check.dict_of(check.scalar)),
-        "{provider: {option: value}}.",
+    getProviders, setProviders = accessors(providers)
+    providerOptions: Plain[Mapping[str, Mapping[str, Any]] | None] = declare(
+        check.dict_of(check.dict_of(check.scalar)), "{provider: {option: value}}."
     )
-    tokenizer, getTokenizer, setTokenizer = declare(
-        "tokenizer", pin_tokenizer, "a tokenizer.json, its folder or URI; else the model's own."
+    getProviderOptions, setProviderOptions = accessors(providerOptions)
+    tokenizer: Declared[TokenizerReference | None, Any] = declare(
+        pin_tokenizer, "a tokenizer.json, its folder or URI; else the model's own."
     )
-    maxLength, getMaxLength, setMaxLength = declare(
-        "maxLength", check.positive, "the most tokens in a row; from the model's configs if unset."
+    getTokenizer, setTokenizer = accessors(tokenizer)
+    maxLength: Plain[int | None] = declare(
+        check.positive, "the most tokens in a row; from the model's configs if unset."
     )
-    imageConfig, getImageConfig, setImageConfig = declare(
-        "imageConfig", pin_image_config, "a dict or preprocessor_config.json; else the model's own."
+    getMaxLength, setMaxLength = accessors(maxLength)
+    imageConfig: Declared[dict[str, Any] | None, Mapping[str, Any] | LocalPath] = declare(
+        pin_image_config, "a dict or preprocessor_config.json; else the model's own."
     )
-    limits, getLimits, setLimits = declare(
-        "limits",
-        check.limits,
-        "{'modelBytes', 'rowElements', 'textCharacters' or 'imagePixels': the most}.",
+    getImageConfig, setImageConfig = accessors(imageConfig)
+    limits: Plain[Mapping[str, int] | None] = declare(
+        check.limits, "{'modelBytes', 'rowElements', 'textCharacters' or 'imagePixels': the most}."
     )
-    locale, getLocale, setLocale = declare(
-        "locale", check.name, "the locale of string operators, in place of the model's."
+    getLimits, setLimits = accessors(limits)
+    locale: Plain[str | None] = declare(
+        check.name, "the locale of string operators, in place of the model's."
     )
-    logEvery, getLogEvery, setLogEvery = declare(
-        "logEvery", check.count, "batches between speed lines in the executor's log; 0 is off.", 50
+    getLocale, setLocale = accessors(locale)
+    logEvery: Plain[int] = declare(
+        check.count, "batches between speed lines in the executor's log; 0 is off.", default=50
     )
-    customOps, getCustomOps, setCustomOps = declare(
-        "customOps", check.paths, "libraries of custom operators, as paths on the workers."
+    getLogEvery, setLogEvery = accessors(logEvery)
+    customOps: Declared[list[str] | None, LocalPath | Sequence[LocalPath]] = declare(
+        check.paths, "libraries of custom operators, as paths on the workers."
     )
-    stagingDir, getStagingDir, setStagingDir = declare(
-        "stagingDir", check.folder, "a folder that driver and workers share, for the model's files."
+    getCustomOps, setCustomOps = accessors(customOps)
+    stagingDir: Declared[str | None, LocalPath] = declare(
+        check.folder, "a folder that driver and workers share, for the model's files."
     )
+    getStagingDir, setStagingDir = accessors(stagingDir)
 
-    def __init__(self, **params: Any) -> None:
-        super().__init__()
-        #: Loaded Params that could run code or write files, until the user sets them again.
-        self._unconfirmed: frozenset[str] = frozenset()
-        self._setDefault(**defaults(self))
-        self.setParams(**params)
+    #: Loaded Params that could run code or write files, until the user sets them again.
+    _unconfirmed = frozenset[str]()
 
-    def setParams(self: Stage, **params: Any) -> Stage:
+    def setParams(self, **params: Any) -> Self:
         """Set several Params by name. None unsets one."""
-        if unknown := [name for name in params if not self.hasParam(name)]:
-            known = listing(param.name for param in self.params)
-            raise ParamError(
-                f"{type(self).__name__} has no Param {listing(unknown)}, only {known}."
-            )
+        self._check_names(params)
         if params.get("model") is not None:  # Its converter could not see the limits.
             given = params.get("limits", self.getLimits())
             limits = Limits.of(None if given is None else self.limits.typeConverter(given))
             params["model"] = pin_model(params["model"], limits)
-        for name, value in params.items():
-            if value is None:
-                self.clear(self.getParam(name))
-            else:
-                self._set(**{name: value})
+        super().setParams(**params)
         self._unconfirmed -= frozenset(params)
         return self
 
-    def set(self, param: Param[Any], value: Any) -> None:
-        self.setParams(**{self._resolveParam(param).name: value})
-
-    def copy(self: Stage, extra: dict[Param[Any], Any] | None = None) -> Stage:
+    def copy(self, extra: dict[Param[Any], Any] | None = None) -> Self:
         copied = super().copy(extra)
         copied._unconfirmed -= {param.name for param in extra or () if param.parent == self.uid}
         return copied
@@ -187,13 +190,13 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
         model, columns = self.getModel(), self._getInputCols()
         named = columns or self.getInputCol() or self.getInputs()
         if not named and model and model.signature and len(model.bundle.inputs) == 1:
-            columns = model.signature
+            return list(model.signature)
         return None if columns is None else list(columns)
 
     def getHandleInvalid(self) -> str:
         """Get handleInvalid. Setting errorCol makes its default 'keep'."""
         keeps = self.getErrorCol() is not None and not self.isSet(self.handleInvalid)
-        return "keep" if keeps else str(self._getHandleInvalid())
+        return "keep" if keeps else self._getHandleInvalid()
 
     def describe(self, dataset: DataFrame | None = None) -> Description:
         """The model's inputs and outputs, with their Spark types and columns.
@@ -201,7 +204,9 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
         Given a DataFrame, it also shows which of its columns are matched by name.
         """
         request = self._request()
-        return describe(self.getModel(), request, None if dataset is None else Columns.of(dataset))
+        return describe(
+            self._pinned_model(), request, None if dataset is None else Columns.of(dataset)
+        )
 
     def transformParquet(
         self,
@@ -234,7 +239,7 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
         `handleInvalid` says.
         """
         request = self._request()
-        asked = profile_request(self.getModel(), baseline, tensors, weights, bins)
+        asked = _profile_request(self._pinned_model(), baseline, tensors, weights, bins)
         return profile_frame(dataset, request, asked)
 
     def write(self) -> StageWriter:
@@ -245,21 +250,25 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
         return StageReader(cls)
 
     def _restore(self, saved_defaults: Mapping[str, Any], params: Mapping[str, Any]) -> None:
-        self._setDefault(**saved_defaults)
+        set_defaults(self, saved_defaults)
         self.setParams(**params)
         self._unconfirmed = risky_params({**saved_defaults, **params})
 
     @abstractmethod
-    def _own_heads(self, model: ModelReference) -> list[HeadRequest]:
+    def _own_tasks(self, model: ModelReference) -> list[Task]:
         """The results that this kind of stage appends, before those named in `outputs`."""
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         return score_frame(dataset, self._request())
 
-    def _request(self) -> ScoringRequest:
+    def _pinned_model(self) -> ModelReference:
         model = self.getModel()
         if model is None:
             raise ParamError("No model is set. Give model= a path, URI, bytes or onnx.ModelProto.")
+        return model
+
+    def _request(self) -> ScoringRequest:
+        model, column = self._pinned_model(), self.getInputCol()
         if pending := [name for name in sorted(self._unconfirmed) if self.isDefined(name)]:
             values = ", ".join(f"{name}={self.getOrDefault(name)!r}" for name in pending)
             raise ParamError(
@@ -275,8 +284,8 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
                 "the stage. Set model again, or move the stage with save() and load()."
             )
         asked = [
-            output_request(bundle, key, column, self.getOutputFormat())
-            for key, column in (self.getOutputs() or {}).items()
+            OutputTask(_output_named(bundle, key, result), result, self.getOutputFormat())
+            for key, result in (self.getOutputs() or {}).items()
         ]
         return ScoringRequest(
             stage=self.uid,
@@ -291,7 +300,7 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
                 self.getPrecision(),
             ),
             locale=self.getLocale(),
-            input_columns=[self.getInputCol()] if self.getInputCol() else self.getInputCols(),
+            input_columns=[column] if column else self.getInputCols(),
             inputs={
                 key: [columns] if isinstance(columns, str) else columns
                 for key, columns in (self.getInputs() or {}).items()
@@ -301,7 +310,7 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
             max_length=self.getMaxLength(),
             image_config=self.getImageConfig(),
             limits=limits,
-            heads=[*self._own_heads(model), *asked],
+            tasks=[*self._own_tasks(model), *asked],
             output_shapes={
                 tensor_name(bundle, key): tuple(shape)
                 for key, shape in (self.getOutputShapes() or {}).items()
@@ -325,3 +334,44 @@ class OnnxStage(Model, MLWritable, MLReadable[Any]):
         given = [name for name in names if self.isSet(name) and self.getOrDefault(name) is not None]
         if len(given) > 1:
             raise ParamError(f"Only one of {listing(given)} can be set. Unset the others.")
+
+
+class OnnxTaskStage(OnnxStage):
+    modelOutput: Plain[str | None] = declare(
+        check.name, "the output or inner tensor to read; else the one that fits."
+    )
+    getModelOutput, setModelOutput = accessors(modelOutput)
+
+    def _chosen_output(self, model: ModelReference) -> str | None:
+        key = self.getModelOutput()
+        return None if key is None else tensor_name(model.bundle, key)
+
+
+class OnnxPredictor(OnnxTaskStage):
+    predictionCol: Plain[str] = declare(
+        check.name, "the column for the prediction.", default="prediction"
+    )
+    getPredictionCol, setPredictionCol = accessors(predictionCol)
+
+
+def _output_named(bundle: ModelBundle, key: str, column: str) -> str:
+    is_reversed = find_variable(column, bundle.outputs, OUTPUT_PREFIX) is not None
+    advice = " outputs is {model output: column}, so this entry looks reversed."
+    return tensor_name(bundle, key, advice if is_reversed else "")
+
+
+def _profile_request(
+    model: ModelReference, baseline: object, tensors: object, weights: object, bins: object
+) -> ProfileRequest:
+    count = checked("bins", check.positive, bins)
+    if count > MOST_BINS:
+        raise ParamError(f"bins must be at most {MOST_BINS:,}, not {count:,}.")
+    keys = checked("tensors", check.names_or_empty, tensors)
+    names = dict.fromkeys(tensor_name(model.bundle, key) for key in keys)
+    return ProfileRequest(
+        model=str(model),
+        baseline=None if baseline is None else checked_baseline(baseline),
+        tensors=[OutputTask(name, name, "flat") for name in names],
+        weights=checked("weights", check.flag, weights),
+        bins=count,
+    )

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sparkml_infer.columns.input_plan import Value
+from sparkml_infer.engines.base import Device
 from sparkml_infer.errors import listing
-from sparkml_infer.model.devices import Device
+from sparkml_infer.inputs.base import Value
 from sparkml_infer.model.limits import LIMIT_FIELDS
-from sparkml_infer.sources.uris import Uri
+from sparkml_infer.storage.uris import Uri
 
 Converter: TypeAlias = Callable[[Any], Any]
 

@@ -3,19 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sparkml_infer.engines.base import Device
+from sparkml_infer.engines.onnx_runtime import cuda
 from sparkml_infer.errors import ModelError
-from sparkml_infer.model import cuda
-from sparkml_infer.model.bundle import ModelBundle
-from sparkml_infer.model.devices import Device
+from sparkml_infer.inputs.binding import Binding
+from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.model.bundle import ModelBundle, ModelReference
 from sparkml_infer.model.variables import Variable, type_text
-from sparkml_infer.monitoring.markup import NOT_MATHS, as_html, table, tag
-from sparkml_infer.scoring.heads import Head
-from sparkml_infer.sources.reference import ModelReference
-from sparkml_infer.spark.binding import Binding
-from sparkml_infer.spark.names import Columns
-from sparkml_infer.spark.planning import select_for, study
-from sparkml_infer.spark.request import ScoringRequest
-from sparkml_infer.spark.schemas import column_type, variable_to_schema
+from sparkml_infer.monitoring.page import NOT_MATHS, as_html, table, tag
+from sparkml_infer.scoring.planner import ScoringRequest, analyse, select_for
+from sparkml_infer.scoring.schemas import column_type, variable_to_schema
+from sparkml_infer.tasks.base import Head
 
 _HEADINGS = ("", "Name", "Declared type", "Spark type", "Column")
 _UNUSED = "(not used)"
@@ -53,25 +51,24 @@ def describe(
     declared = {variable.name: variable for variable in (*run.outputs, *bundle.outputs)}
     heads: list[Head] = []
     try:
-        studied = study(request, columns, checks=False)
-        run, binding = studied.bundle, studied.binding
-        heads = [wanted.make(studied.behaviour) for wanted in studied.request.heads]
-        facts += [("Batch", studied.batch_axis)] if studied.batch_axis else []
+        analysis = analyse(request, columns, checks=False)
+        run, binding = analysis.bundle, analysis.binding
+        heads = [task.make_head(analysis.behaviour) for task in analysis.request.tasks]
+        facts += [("Batch", analysis.batch_axis)] if analysis.batch_axis else []
         facts += [fact for head in heads for fact in head.reading.items()]
     except ModelError as error:  # A model that cannot score is the one most worth looking at.
         facts.append(("Error", str(error)))
         binding = None
-    if binding and binding.text:
-        facts.append(("Text", f"at most {binding.text.encoder.max_length} tokens"))
+    facts += binding.facts.items() if binding else ()
 
     rows = _input_rows(bundle, run, binding)
-    for head, wanted in zip(heads, request.heads, strict=False):
+    for head, task in zip(heads, request.tasks, strict=False):
         for column in head.columns:
-            sources = [declared[name] for name in wanted.tensors]
+            sources = [declared[name] for name in task.tensors]
             spark_type = column_type(column, head.fields).simpleString()
             names, types = (", ".join(map(of, sources)) for of in (lambda v: v.name, type_text))
             rows.append(("output", names, types, spark_type, column.name))
-    used = {name for head in request.heads for name in head.tensors} if heads else set()
+    used = {name for task in request.tasks for name in task.tensors} if heads else set()
     rows += [
         _row("output", v, _UNUSED if heads else "") for v in bundle.outputs if v.name not in used
     ]

@@ -1,19 +1,11 @@
 """The stage that embeds texts and images."""
 
-from dataclasses import replace
-from functools import partial
-
-from typing_extensions import Unpack
-
-from sparkml_infer.model.configs import Configs
-from sparkml_infer.sources.reference import ModelReference
-from sparkml_infer.spark.request import HeadRequest
+from sparkml_infer.model.bundle import ModelReference
 from sparkml_infer.stages import converters as check
-from sparkml_infer.stages.arguments import StageArguments
-from sparkml_infer.stages.embeddings import EmbeddingSettings, choose_tensor, with_pooling
-from sparkml_infer.stages.outputs import output_request
-from sparkml_infer.stages.params import declare
-from sparkml_infer.stages.task import OnnxTaskStage
+from sparkml_infer.stages.base import OnnxTaskStage
+from sparkml_infer.stages.params import Plain, accessors, declare
+from sparkml_infer.tasks.base import Task
+from sparkml_infer.tasks.embedding import EmbeddingTask, choose_tensor
 
 
 class OnnxEmbedder(OnnxTaskStage):
@@ -22,43 +14,29 @@ class OnnxEmbedder(OnnxTaskStage):
     OnnxEmbedder(model="hf://Xenova/all-MiniLM-L6-v2", inputCol="text").transform(df)
     """
 
-    outputCol, getOutputCol, setOutputCol = declare(
-        "outputCol", check.name, "the column for the embedding.", default="embedding"
+    outputCol: Plain[str] = declare(
+        check.name, "the column for the embedding.", default="embedding"
     )
-    pooling, getPooling, setPooling = declare(
-        "pooling",
+    getOutputCol, setOutputCol = accessors(outputCol)
+    pooling: Plain[str | None] = declare(
         check.one_of("mean", "cls", "max", "none"),
         "'mean', 'cls', 'max' or 'none'; if unset, as the model's config says, else the mean.",
     )
-    normalize, getNormalize, setNormalize = declare(
-        "normalize", check.flag, "whether embeddings are scaled to length 1.", default=True
+    getPooling, setPooling = accessors(pooling)
+    normalize: Plain[bool] = declare(
+        check.flag, "whether embeddings are scaled to length 1.", default=True
     )
+    getNormalize, setNormalize = accessors(normalize)
 
-    def __init__(
-        self,
-        *,
-        outputCol: str | None = None,
-        pooling: str | None = None,
-        normalize: bool | None = None,
-        modelOutput: str | None = None,
-        **params: Unpack[StageArguments],
-    ) -> None:
-        super().__init__(
-            outputCol=outputCol,
-            pooling=pooling,
-            normalize=normalize,
-            modelOutput=modelOutput,
-            **params,
-        )
-
-    def _own_heads(self, model: ModelReference) -> list[HeadRequest]:
-        settings = EmbeddingSettings(
+    def _own_tasks(self, model: ModelReference) -> list[Task]:
+        task = EmbeddingTask(
             tensor=self._chosen_output(model) or choose_tensor(model.bundle, self.getPooling()),
-            configs=Configs(model.companions),
-            pooling=self.getPooling(),
-            normalizes=self.getNormalize(),
             column=self.getOutputCol(),
             format=self.getOutputFormat(),
+            model=model,
+            text_configs=self._configs(model),
+            pooling=self.getPooling(),
+            normalizes=self.getNormalize(),
+            has_max_length=self.getMaxLength() is not None,
         )
-        unpooled = output_request(model.bundle, settings.tensor, settings.column, settings.format)
-        return [replace(unpooled, rewrite=partial(with_pooling, settings))]
+        return [task]

@@ -1,36 +1,119 @@
-"""Declaring a Param, with its check and its getter and setter, in one place."""
+"""Declaring a Param once, for pyspark.ml, editors and type checkers alike.
 
+    batchSize: Plain[int | None] = declare(check.positive, "rows in a run.")
+    getBatchSize, setBatchSize = accessors(batchSize)
+
+The annotation also types the getter, the setter and the constructor's keyword.
+"""
+
+import inspect
 import reprlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, cast
 
 from pyspark.ml.param import Param, Params
+from typing_extensions import Self, dataclass_transform
 
-from sparkml_infer.errors import ParamError
+from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.pyspark_internals import own_param, set_defaults, set_value, unowned
 from sparkml_infer.stages.converters import Converter, Expected
 
-Getter = Callable[[Any], Any]
-Setter = Callable[[Any, Any], Any]
+Got = TypeVar("Got", covariant=True)
+Given = TypeVar("Given", contravariant=True)
+Both = TypeVar("Both")
+Stage = TypeVar("Stage", covariant=True)
 
 
-def declare(
-    name: str, convert: Converter, doc: str, default: object = None
-) -> tuple[Param[Any], Getter, Setter]:
-    """A Param, its `getX` (None when unset) and its `setX` (None unsets it)."""
+class Declared(Param[Any], Generic[Got, Given]):
+    """A Param whose getter gives `Got`, and whose setter takes `Given` or None."""
 
-    def get(stage: Params) -> Any:
-        return stage.getOrDefault(name) if stage.isDefined(name) else None
+    def __init__(self, convert: Converter, doc: str, default: object) -> None:
+        super().__init__(unowned(), "", doc)
+        self.convert, self.default = convert, default
 
-    def set_(stage: Any, value: Any) -> Any:
-        return stage.setParams(**{name: value})
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name, self.typeConverter = name, partial(checked, name, self.convert)
 
-    get.__doc__, set_.__doc__ = f"Get {name}: {doc}", f"Set {name}: {doc}"
-    return Param(Params._dummy(), name, doc, _Checked(name, convert, default)), get, set_
+    if TYPE_CHECKING:  # Type checkers take the type of the constructor's keyword from these.
+
+        def __get__(self, stage: object, owner: type | None = None) -> Self: ...
+
+        def __set__(self, stage: object, value: Given | None) -> None: ...
 
 
-def defaults(stage: Params) -> dict[str, object]:
-    declared = {param.name: getattr(param.typeConverter, "default", None) for param in stage.params}
-    return {name: value for name, value in declared.items() if value is not None}
+#: One that gives what it takes.
+Plain: TypeAlias = Declared[Both, Both]
+
+
+class Getter(Protocol[Got]):
+    def __get__(self, stage: object, owner: type | None = None) -> Callable[[], Got]: ...
+
+
+class BoundSetter(Protocol[Stage, Given]):
+    def __call__(self, value: Given | None) -> Stage: ...
+
+
+class Setter(Protocol[Given]):
+    def __get__(self, stage: Both, owner: type | None = None) -> BoundSetter[Both, Given]: ...
+
+
+def declare(convert: Converter, doc: str, default: object = None) -> Declared[Any, Any]:
+    return Declared(convert, doc, default)
+
+
+def accessors(param: Declared[Got, Given]) -> tuple[Getter[Got], Setter[Given]]:
+    """The getter gives None for a Param that is unset, and None makes the setter unset it."""
+
+    def get(self: Params) -> Any:
+        return self.getOrDefault(param.name) if self.isDefined(param.name) else None
+
+    def set_(self: "DeclaredParams", value: Any) -> Any:
+        return self.setParams(**{param.name: value})
+
+    get.__doc__, set_.__doc__ = f"Get the Param: {param.doc}", f"Set the Param: {param.doc}"
+    return cast(Getter[Got], get), cast(Setter[Given], set_)
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class DeclaredParams(Params):
+    """Its subclasses take each declared Param as a keyword."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Notebooks complete keywords from the signature."""
+        super().__init_subclass__(**options)
+        names = [name for name, _ in inspect.getmembers(cls, lambda p: isinstance(p, Param))]
+        keywords = [
+            inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in names
+        ]
+        has_own = cls.__init__ is not DeclaredParams.__init__
+        cast(Any, cls).__signature__ = None if has_own else inspect.Signature(keywords)
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        declared = (param for param in self.params if isinstance(param, Declared))
+        set_defaults(self, {p.name: p.default for p in declared if p.default is not None})
+        self.setParams(**params)
+
+    def setParams(self, **params: Any) -> Self:
+        """Set several Params by name. None unsets one."""
+        self._check_names(params)
+        for name, value in params.items():
+            if value is None:
+                self.clear(self.getParam(name))
+            else:
+                set_value(self, name, value)
+        return self
+
+    def set(self, param: Param[Any], value: Any) -> None:
+        self.setParams(**{own_param(self, param).name: value})
+
+    def _check_names(self, names: Iterable[str]) -> None:
+        if unknown := [name for name in names if not self.hasParam(name)]:
+            known = listing(param.name for param in self.params)
+            raise ParamError(
+                f"{type(self).__name__} has no Param {listing(unknown)}, only {known}."
+            )
 
 
 def checked(name: str, convert: Converter, value: object) -> Any:
@@ -38,15 +121,3 @@ def checked(name: str, convert: Converter, value: object) -> Any:
         return convert(value)
     except Expected as expected:
         raise ParamError(f"{name} must be {expected}, not {reprlib.repr(value)}.") from None
-
-
-class _Checked:
-    """A class, not a closure, so that a stage can be pickled."""
-
-    def __init__(self, name: str, convert: Converter, default: object) -> None:
-        self.default = default
-        self._name = name
-        self.convert = convert
-
-    def __call__(self, value: object) -> Any:
-        return checked(self._name, self.convert, value)

@@ -1,24 +1,51 @@
-"""Saving and loading a stage. docs/saving.md describes the format."""
+"""Saving and loading a stage. docs/saving.md describes the format.
 
+The model's files are rows of Parquet, so that any Spark can read and write them in pieces.
+"""
+
+import itertools
 import json
 import os
+import re
 import tempfile
 import time
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyspark.ml.util import MLReader, MLWriter
 
 from sparkml_infer.errors import PersistenceError
-from sparkml_infer.sources.uris import Uri
-from sparkml_infer.spark.storage import SparkPath, spark_path
-from sparkml_infer.stages.saved_model import read_files, write_files
+from sparkml_infer.graph.loading import bundle_file
+from sparkml_infer.model.bundle import (
+    ModelReference,
+    TokenizerReference,
+    make_reference,
+    make_tokenizer_reference,
+)
+from sparkml_infer.pyspark_internals import default_values, given_values, reset_uid
+from sparkml_infer.storage import store
+from sparkml_infer.storage.paths import SparkPath, spark_path
+from sparkml_infer.storage.uris import Uri
 
 FORMAT_VERSION = 1
 
 _PACKAGE = "sparkml_infer"
 _SIGNS_OF_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, pa.ArrowException)
+
+_PIECE_BYTES = 4 << 20
+# Spark Connect moves a part in one go, through the server's heap.
+_PIECES_IN_A_PART = 4
+_SCHEMA = pa.schema([("file", pa.string()), ("offset", pa.int64()), ("bytes", pa.binary())])
+_STORED_NAME = re.compile(r"[0-9a-f]{64}\.[a-z]+")
+
+_RISKY_KEY = re.compile(
+    r"path|file|dir|folder|lib|prefix|profil|dump|cache|context|external|stream"
+)
+# The runtime keeps adding options, so any other text counts as a possible path.
+_PLAIN_VALUE = re.compile(r"-?[\d.]+|true|false|True|False|ORT_[A-Z_]+|k[A-Z][A-Za-z]+|[A-Z]+")
 
 
 def class_path(stage_class: type) -> str:
@@ -47,7 +74,7 @@ class StageWriter(MLWriter):
 
     def _write_locally(self, folder: Path) -> None:
         stage = self._stage
-        params = {param.name: value for param, value in stage._paramMap.items()}
+        params = given_values(stage)
         model, tokenizer = params.pop("model", None), params.pop("tokenizer", None)
         (folder / "model").mkdir()
         entries = write_files(model, tokenizer, folder / "model")
@@ -57,7 +84,7 @@ class StageWriter(MLWriter):
             "sparkVersion": self.sparkSession.version,
             "uid": stage.uid,
             "paramMap": params,
-            "defaultParamMap": {param.name: v for param, v in stage._defaultParamMap.items()},
+            "defaultParamMap": default_values(stage),
             "formatVersion": FORMAT_VERSION,
             **entries,
         }
@@ -98,7 +125,8 @@ class StageReader(MLReader[Any]):
                 f"release's {FORMAT_VERSION}. Upgrade sparkml_infer."
             )
         pinned = read_files(metadata, _download_parts(source, "model", scratch), scratch)
-        stage = self._class()._resetUid(metadata["uid"])
+        stage = self._class()
+        reset_uid(stage, metadata["uid"])
         stage._restore(_plain(metadata["defaultParamMap"]), _plain(metadata["paramMap"]) | pinned)
         return stage
 
@@ -122,3 +150,103 @@ def _download_parts(source: SparkPath, folder: str, scratch: Path) -> list[Path]
 def _failure(what: str, path: str, reason: str) -> PersistenceError:
     uri = Uri.parse(path)
     return PersistenceError(f"{what} {uri or path}: {uri.scrub(reason) if uri else reason}")
+
+
+def write_files(
+    model: ModelReference | None, tokenizer: TokenizerReference | None, folder: Path
+) -> dict[str, Any]:
+    """Write the files as Parquet, and return their entries for the metadata."""
+    entries: dict[str, Any] = {"model": None, "tokenizer": None}
+    paths: list[Path] = []
+    if model is not None:
+        paths += [*model.bundle.paths, *model.companions.values()]
+        graph = {"graph": model.bundle.graph_path.name, "signature": model.signature}
+        entries["model"] = _entry(model, paths) | graph
+    if tokenizer is not None:
+        paths += tokenizer.companions.values()
+        entries["tokenizer"] = _entry(tokenizer, tokenizer.companions.values())
+    pieces = _pieces(dict.fromkeys(paths))
+    for number in itertools.count():
+        part = list(itertools.islice(pieces, _PIECES_IN_A_PART))
+        if number and not part:
+            break
+        table, target = pa.Table.from_pylist(part, _SCHEMA), folder / f"part-{number:05}.parquet"
+        pq.write_table(table, target, compression="none", write_statistics=False)
+    return entries
+
+
+def _pieces(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
+    for path in paths:
+        with path.open("rb") as file:
+            for offset in range(0, path.stat().st_size, _PIECE_BYTES):
+                yield {"file": path.name, "offset": offset, "bytes": file.read(_PIECE_BYTES)}
+
+
+def _entry(pinned: ModelReference | TokenizerReference, paths: Iterable[Path]) -> dict[str, Any]:
+    return {
+        "origin": pinned.origin,
+        "files": {path.name: path.stat().st_size for path in paths},
+        "companions": {name: path.name for name, path in pinned.companions.items()},
+    }
+
+
+def read_files(metadata: Mapping[str, Any], parts: list[Path], scratch: Path) -> dict[str, Any]:
+    """Pin the Params that `metadata` describes. Raises ValueError or KeyError if it is damaged."""
+    model, tokenizer = metadata["model"], metadata.get("tokenizer")
+    sizes = {n: size for entry in (model, tokenizer) if entry for n, size in entry["files"].items()}
+    files = _join_pieces(sizes, parts, scratch)
+
+    def companions(entry: Mapping[str, Any]) -> dict[str, Path]:
+        return {name: files[stored] for name, stored in entry["companions"].items()}
+
+    pinned: dict[str, Any] = {}
+    if model is not None:
+        origin = model["origin"]
+        bundle = bundle_file(files[model["graph"]].read_bytes(), origin, files.__getitem__)
+        pinned["model"] = make_reference(origin, bundle, companions(model), model["signature"])
+    if tokenizer is not None:
+        pinned["tokenizer"] = make_tokenizer_reference(tokenizer["origin"], companions(tokenizer))
+    return pinned
+
+
+def _join_pieces(sizes: Mapping[str, int], parts: list[Path], scratch: Path) -> dict[str, Path]:
+    """The stored copy of each file."""
+    if not all(map(_STORED_NAME.fullmatch, sizes)):
+        raise ValueError("a file is not named by its hash")
+    files = {name: scratch / name for name in sizes}
+    for path in files.values():
+        path.touch()
+    for part in parts:
+        with pq.ParquetFile(part) as table:
+            for group in range(table.num_row_groups):
+                for piece in table.read_row_group(group).to_pylist():
+                    if piece["file"] not in sizes:  # Left by an overwrite that was interrupted.
+                        continue
+                    if not 0 <= piece["offset"] < sizes[piece["file"]]:
+                        raise ValueError(f"a piece lies outside {piece['file']}")
+                    with files[piece["file"]].open("r+b") as file:
+                        file.seek(piece["offset"])
+                        file.write(piece["bytes"])
+    stored = {name: store.put_file(path, path.suffix) for name, path in files.items()}
+    for name, path in stored.items():
+        if path.name != name:
+            raise ValueError(f"the content of {name} does not match its hash")
+    return stored
+
+
+def risky_params(params: Mapping[str, Any]) -> frozenset[str]:
+    per_provider = (params.get("providerOptions") or {}).values()
+    risky = {
+        "customOps": bool(params.get("customOps")),
+        "stagingDir": bool(params.get("stagingDir")),
+        "sessionOptions": _has_risky_option(params.get("sessionOptions") or {}),
+        "providerOptions": any(map(_has_risky_option, per_provider)),
+    }
+    return frozenset(name for name, is_risky in risky.items() if is_risky)
+
+
+def _has_risky_option(options: Mapping[str, Any]) -> bool:
+    return any(
+        value is not False and (_RISKY_KEY.search(key) or not _PLAIN_VALUE.fullmatch(str(value)))
+        for key, value in options.items()
+    )

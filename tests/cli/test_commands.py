@@ -45,9 +45,7 @@ def test_demo_reports_the_models_real_accuracy(device):
     assert "rows a second" in result.stdout
 
 
-def test_without_java_the_install_command_is_given(tmp_path):
-    manager = tmp_path / "dnf"
-    manager.touch(mode=0o755)
+def test_without_java_the_way_to_get_it_is_given(tmp_path):
     result = run_demo("--device", "cpu", PATH=str(tmp_path), JAVA_HOME="")
     assert result.returncode == 1
-    assert "sudo dnf install -y java-21-openjdk-headless" in result.stderr
+    assert "Install OpenJDK 17" in result.stderr

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from sparkml_infer import ScoringReport
-from sparkml_infer.spark.sessions import is_connect
+from sparkml_infer.pyspark_internals import is_connect
 from tests.support import models
 
 BY_CLASS = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from sparkml_infer.cli.stage_flags import StageFlags
-from sparkml_infer.spark.sessions import is_connect
+from sparkml_infer.cli.flags import StageFlags
+from sparkml_infer.pyspark_internals import is_connect
 from tests.support import models, texts
 
 RESUMED = "--input @in --checkpoint @checkpoint --read-option maxFilesPerTrigger=1"

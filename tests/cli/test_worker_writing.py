@@ -79,7 +79,7 @@ def test_spark_writes_where_workers_cannot(job, mounted):
 
 
 def test_spark_writes_where_workers_see_another_folder(job, monkeypatch):
-    monkeypatch.setattr("sparkml_infer.spark.parquet.output.MARKER", "elsewhere")
+    monkeypatch.setattr("sparkml_infer.spark.parquet.commit.MARKER", "elsewhere")
     job.write("in.csv", "a,b\n3,1\n")
     assert job.score("--input @in.csv") == [{"a": "3", "b": "1", "y": 2.0}]
     assert writers(job / "out") == {"parquet-mr"}

@@ -13,7 +13,7 @@ import pytest
 
 from sparkml_infer import OnnxTransformer
 from sparkml_infer.cli.demo import DEMO_FILES
-from sparkml_infer.diagnosis.package_checks import OLDEST
+from sparkml_infer.diagnosis.checks import OLDEST
 from tests.support.machines import WORKER_PACKAGES, pretend_gpus, python_with
 from tests.support.sessions import CONF, QUICK_JVM, SPARK_SUBMIT
 from tests.support.tables import FLOAT, array, score_without_spark

@@ -8,8 +8,8 @@ import onnxruntime
 import pytest
 
 from sparkml_infer import DeviceError, OnnxTransformer, doctor
-from sparkml_infer.model import nvidia
-from sparkml_infer.model.cuda import CUDA_PROVIDER
+from sparkml_infer.engines import nvidia
+from sparkml_infer.engines.onnx_runtime.cuda import CUDA_PROVIDER
 from sparkml_infer.spark import gpus
 from sparkml_infer.spark.job import Job
 from tests.support import models

@@ -11,7 +11,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from sparkml_infer import OnnxTransformer
-from sparkml_infer.model.dtypes import BY_ONNX_NAME
+from sparkml_infer.model.variables import BY_ONNX_NAME
 from sparkml_infer.scoring.scorer import Scorer
 from tests.support import models
 from tests.support.tables import (

@@ -8,7 +8,7 @@ import pytest
 from pyspark.ml.linalg import Vectors
 
 from sparkml_infer import DeviceError, InvalidRowError, load_model
-from sparkml_infer.scoring.scorer import BATCH_BYTES
+from sparkml_infer.inputs.base import BATCH_BYTES
 from tests.support import models
 from tests.support.tables import FLOAT, LONG, VECTOR, array
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from sparkml_infer import DataBatch, ModelError, OnnxTransformer, load_model
-from sparkml_infer.sources.uris import Uri
+from sparkml_infer.storage.uris import Uri
 from tests.support import models
 from tests.support.tables import FLOAT, array, frame_of
 

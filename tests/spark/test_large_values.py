@@ -4,8 +4,8 @@ import pytest
 from pyspark.sql import functions as F
 
 from sparkml_infer import OnnxTransformer
-from sparkml_infer.spark import arrow_batches
-from sparkml_infer.spark.arrow_batches import MAX_BYTES, MAX_RECORDS
+from sparkml_infer.spark import frames
+from sparkml_infer.spark.frames import MAX_BYTES, MAX_RECORDS
 from tests.support import texts
 from tests.support.pictures import encoded, noise, pixels
 
@@ -21,7 +21,7 @@ def few_rows_if_advised(spark):
 
 
 def test_spark_that_counts_only_rows_gets_one_warning(spark, tmp_path, caplog):
-    arrow_batches._warn_once.cache_clear()
+    frames._warn_once.cache_clear()
     stage = OnnxTransformer(model=texts.save(tmp_path, texts.masked_sum()), inputCol="text")
     for _ in range(2):
         stage.transform(spark.sql("select 'a' text"))

@@ -1,10 +1,12 @@
 """What every stage class must do."""
 
+import inspect
 import json
 import pickle
 
 import pytest
 from pyspark.ml import Model, PipelineModel
+from pyspark.ml.param import Param, Params
 
 from sparkml_infer import OnnxClassifier, OnnxEmbedder, OnnxRegressor, OnnxTransformer, ParamError
 from tests.support import models, texts
@@ -87,6 +89,23 @@ def test_arguments_are_keywords_that_exist(kind):
         kind("model.onnx")
     with pytest.raises(ParamError, match="no Param 'batchsize'"):
         kind(batchsize=1)
+
+
+def test_notebooks_can_complete_every_keyword(kind):
+    assert set(inspect.signature(kind).parameters) == {param.name for param in kind().params}
+    assert "rows in a run" in kind.getBatchSize.__doc__
+
+
+def test_a_users_subclass_may_have_its_own_params(kind):
+    class Own(kind):
+        note = Param(Params._dummy(), "note", "a note.")
+
+        def __init__(self, size, **params):
+            super().__init__(batchSize=size, **params)
+
+    stage = Own(3, note="x")
+    assert (stage.getBatchSize(), stage.getOrDefault("note")) == (3, "x")
+    assert list(inspect.signature(Own).parameters) == ["size", "params"]
 
 
 def test_copy_is_independent(kind):

@@ -18,9 +18,9 @@ from sparkml_infer import (
     ParamError,
     PersistenceError,
 )
-from sparkml_infer.spark.connect_path import ConnectPath
-from sparkml_infer.spark.hadoop_path import HadoopPath
 from sparkml_infer.stages import persistence
+from sparkml_infer.storage.connect import ConnectPath
+from sparkml_infer.storage.hadoop import HadoopPath
 from tests.support import models, texts
 from tests.support.sessions import in_new_process
 from tests.support.tables import FLOAT, array, frame_of

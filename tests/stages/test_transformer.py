@@ -22,7 +22,7 @@ from sparkml_infer import (
     variable_to_array_schema,
     variable_to_schema,
 )
-from sparkml_infer.model import nvidia
+from sparkml_infer.engines import nvidia
 from tests.support import models
 from tests.support.tables import DOUBLE, FLOAT, array, collect, frame_of
 

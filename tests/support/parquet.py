@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import functions as F
 
 from sparkml_infer import OnnxTransformer
-from sparkml_infer.spark.names import column
+from sparkml_infer.inputs.columns import column
 from tests.support import models
 from tests.support.tables import collect
 

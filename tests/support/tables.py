@@ -6,12 +6,12 @@ from pyspark.ml.linalg import Vector, VectorUDT
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
+from sparkml_infer.errors import worker_error
+from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.pyspark_internals import is_connect
 from sparkml_infer.scoring.plan import wire_name
+from sparkml_infer.scoring.planner import make_plan
 from sparkml_infer.scoring.scorer import Scorer
-from sparkml_infer.spark.failures import worker_error
-from sparkml_infer.spark.names import Columns
-from sparkml_infer.spark.planning import make_plan
-from sparkml_infer.spark.sessions import is_connect
 
 BOOL, STRING, BINARY, VECTOR = T.BooleanType(), T.StringType(), T.BinaryType(), VectorUDT()
 BYTE, SHORT, INT, LONG = T.ByteType(), T.ShortType(), T.IntegerType(), T.LongType()

@@ -1,13 +1,95 @@
-"""What a file's footer says: its row groups, and whether pyarrow would read it as Spark does."""
+"""Opening a Parquet file with pyarrow, and whether that would read it as Spark does."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyspark.sql import types as T
 
-from sparkml_infer.spark.parquet.arrow_types import reads_alike
-from sparkml_infer.spark.parquet.calendars import may_hold_legacy_dates
-from sparkml_infer.spark.parquet.layout import Obstacle, Wanted
+from sparkml_infer.errors import Obstacle
+from sparkml_infer.storage.files import locate
+
+#: For each column. Without a buffer, its whole part of a row group would be read at once.
+_BUFFER_BYTES = 256 << 10
+_CHECKSUMS = {"page_checksum_verification": True} if pa.cpp_version_info.major >= 15 else {}
+
+_PLAIN = {
+    T.NullType(): pa.null(),
+    T.BooleanType(): pa.bool_(),
+    T.ByteType(): pa.int8(),
+    T.ShortType(): pa.int16(),
+    T.IntegerType(): pa.int32(),
+    T.LongType(): pa.int64(),
+    T.FloatType(): pa.float32(),
+    T.DoubleType(): pa.float64(),
+    T.StringType(): pa.string(),
+    T.BinaryType(): pa.binary(),
+    T.DateType(): pa.date32(),
+    T.TimestampType(): pa.timestamp("us", "UTC"),
+    T.TimestampNTZType(): pa.timestamp("us"),
+}
+#: What else pyarrow may call the values that Spark reads as one of those.
+_OTHER_NAMES = {
+    pa.int16(): {"uint8"},
+    pa.int32(): {"uint16", "null"},
+    pa.int64(): {"uint32"},
+    pa.decimal128(20, 0): {"uint64"},
+    pa.string(): {"large_string", "string_view"},
+    pa.binary(): {"large_binary", "binary_view", "fixed_size_binary"},
+    pa.date32(): {"date64"},
+}
+_PADDED_ON_READING = "__CHAR_VARCHAR_TYPE_STRING"
+
+#: From 2 January 1900 on, the calendars and their time zones agree.
+_FIRST_SAFE_DAY = -25_566
+_TICKS_IN_A_DAY = {None: 1, "milliseconds": 86_400_000, "microseconds": 86_400_000_000}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read, in the types that Spark gives them."""
+
+    stored: pa.Schema
+    #: Those whose values stand in the names of folders.
+    partitions: pa.Schema
+    #: Whether Spark would take old dates, and old INT96 timestamps, from other writers as they are.
+    trusts_dates: bool
+    trusts_int96: bool
+
+
+@dataclass(frozen=True)
+class DataFile:
+    uri: str
+    size: int
+    #: Its values of `Wanted.partitions`, as a serialised Arrow batch of one row.
+    partition: bytes
+    #: For each row group, its rows and the uncompressed bytes of the wanted columns.
+    group_rows: tuple[int, ...]
+    group_bytes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive rows of one file."""
+
+    file: DataFile
+    rows: range
+
+
+def open_parquet(uri: str, size: int) -> pq.ParquetFile:
+    files, path = locate(uri)
+    source = files.open_input_file(path)
+    if source.size() != size:
+        raise Obstacle(f"it has {source.size():,} bytes for a worker and had {size:,} for Spark")
+    return pq.ParquetFile(
+        source,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap around outside 1677 to 2262.
+        **_CHECKSUMS,
+    )
 
 
 def checked_row_groups(
@@ -81,3 +163,87 @@ def _may_hold_unreadable_page(chunk: pq.ColumnChunkMetaData, writer: str) -> boo
 
 def _may_hold_null(chunk: pq.ColumnChunkMetaData) -> bool:
     return bool(chunk.num_values) and (chunk.statistics is None or chunk.statistics.null_count != 0)
+
+
+def arrow_field(field: T.StructField) -> pa.Field:
+    if "char(" in (field.metadata or {}).get(_PADDED_ON_READING, "").replace("varchar", ""):
+        raise Obstacle(f"Spark pads the values of the char column {field.name!r}")
+    return pa.field(field.name, _arrow_type(field.dataType, field.name))
+
+
+def _arrow_type(data_type: T.DataType, name: str) -> pa.DataType:
+    match data_type:
+        case T.UserDefinedType():
+            return _arrow_type(data_type.sqlType(), name)
+        case T.StructType():
+            return pa.struct(map(arrow_field, data_type.fields))
+        case T.ArrayType():
+            return pa.list_(_arrow_type(data_type.elementType, name))
+        case T.MapType():
+            return pa.map_(
+                *(_arrow_type(t, name) for t in (data_type.keyType, data_type.valueType))
+            )
+        case T.DecimalType():
+            return pa.decimal128(data_type.precision, data_type.scale)
+    if data_type not in _PLAIN:
+        raise Obstacle(f"only Spark reads the {data_type.simpleString()} in {name!r}")
+    return _PLAIN[data_type]
+
+
+def reads_alike(found: pa.DataType, wanted: pa.DataType) -> bool:
+    """Whether a cast of what pyarrow finds gives the values that Spark reads."""
+    if pa.types.is_dictionary(found):
+        return reads_alike(found.value_type, wanted)
+    if pa.types.is_map(wanted):
+        return (
+            pa.types.is_map(found)
+            and reads_alike(found.key_type, wanted.key_type)
+            and reads_alike(found.item_type, wanted.item_type)
+        )
+    if pa.types.is_list(wanted):
+        is_list = type(found) in (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+        return is_list and reads_alike(found.value_type, wanted.value_type)
+    if pa.types.is_struct(wanted):
+        return (
+            pa.types.is_struct(found)
+            and [field.name for field in found] == [field.name for field in wanted]
+            and all(reads_alike(a.type, b.type) for a, b in zip(found, wanted, strict=True))
+        )
+    if pa.types.is_timestamp(wanted):  # INT96 has no zone for pyarrow.
+        is_coarse = pa.types.is_timestamp(found) and found.unit != "ns"
+        return is_coarse and (wanted.tz is not None or found.tz is None)
+    if pa.types.is_decimal(wanted) and pa.types.is_decimal(found):
+        return bool(found.precision == wanted.precision and found.scale == wanted.scale)
+    return found == wanted or str(found).partition("[")[0] in _OTHER_NAMES.get(wanted, ())
+
+
+def may_hold_legacy_dates(
+    column: pq.ColumnSchema,
+    chunks: Iterable[pq.ColumnChunkMetaData],
+    notes: Mapping[bytes, bytes],
+    wanted: Wanted,
+) -> bool:
+    if column.physical_type == "INT96":  # It has no statistics.
+        return not _is_gregorian(notes, b"legacyINT96", b"3.1.0", wanted.trusts_int96)
+    if column.logical_type.type not in ("DATE", "TIMESTAMP"):
+        return False
+    if _is_gregorian(notes, b"legacyDateTime", b"3.0.0", wanted.trusts_dates):
+        return False
+    unit = json.loads(column.logical_type.to_json()).get("timeUnit")
+    return not all(_starts_from(chunk, _FIRST_SAFE_DAY * _TICKS_IN_A_DAY[unit]) for chunk in chunks)
+
+
+def _is_gregorian(notes: Mapping[bytes, bytes], mark: bytes, since: bytes, otherwise: bool) -> bool:
+    version = notes.get(b"org.apache.spark.version")
+    if version is None:
+        return otherwise
+    return version >= since and b"org.apache.spark." + mark not in notes
+
+
+def _starts_from(chunk: pq.ColumnChunkMetaData, earliest: int) -> bool:
+    statistics = chunk.statistics
+    if statistics is None:
+        return not chunk.num_values
+    if statistics.has_min_max:
+        return bool(statistics.min_raw >= earliest)
+    return bool(statistics.null_count == chunk.num_values)

@@ -12,12 +12,11 @@ import pyarrow.parquet as pq
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_type
 
 from sparkml_infer.errors import SchemaError, listing
-from sparkml_infer.spark.listing import list_files
-from sparkml_infer.spark.storage import spark_path
-from sparkml_infer.spark.table_logs import STREAM, Logged, read_table
+from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
+from sparkml_infer.storage.paths import list_files, spark_path
+from sparkml_infer.storage.table_logs import STREAM, Logged, read_table
 
 _UNKNOWN_TYPE = re.compile(
     "PARQUET_TYPE_|Illegal Parquet type|Parquet type not|Unknown logical type"
@@ -35,7 +34,7 @@ class ParquetSource:
     unreadable: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def doubt(self) -> str:
+    def hint(self) -> str:
         """For an error about a column that is missing."""
         if not self.unreadable:
             return ""

@@ -1,0 +1,153 @@
+"""Streams of batches, and loading ahead in the background."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sparkml_infer.batching.arrays import Indices
+from sparkml_infer.batching.data_batch import Arrays, DataBatch
+from sparkml_infer.errors import ParamError
+
+Bucket = TypeVar("Bucket")
+Loaded = TypeVar("Loaded")
+
+Batches = Generator[DataBatch, None, None]
+
+
+class StagedLoader(Generic[Bucket, Loaded]):
+    """Yields `load(bucket)` for each bucket, loading the next one while this one is in use.
+
+    At most two are loaded at a time. Each goes to `free` when the consumer asks for the next or
+    stops early. A failed load is raised in the consumer, when that bucket's turn comes.
+
+    >>> list(StagedLoader([1, 2, 3], lambda bucket: bucket * 10))
+    [10, 20, 30]
+    """
+
+    def __init__(
+        self,
+        buckets: Iterable[Bucket],
+        load: Callable[[Bucket], Loaded],
+        free: Callable[[Loaded], object] | None = None,
+    ) -> None:
+        self._buckets = buckets
+        self._load = load
+        self._free = free
+
+    def __iter__(self) -> Generator[Loaded, None, None]:
+        held: list[Future[Loaded]] = []
+        with ThreadPoolExecutor(1, thread_name_prefix="sparkml_infer-loader") as background:
+            try:
+                for bucket in self._buckets:
+                    held.append(background.submit(self._load, bucket))
+                    if len(held) == 2:
+                        yield held[0].result()
+                        self._release(held.pop(0))
+                if held:
+                    yield held[0].result()
+            finally:
+                while held:
+                    self._release(held.pop())
+
+    def _release(self, loading: Future[Loaded]) -> None:
+        if not loading.cancel() and loading.exception() is None and self._free is not None:
+            self._free(loading.result())
+
+
+class BatchStream:
+    """An iterable of DataBatches, made on demand. Each iteration starts from the beginning.
+
+    >>> stream = BatchStream.minibatches_from_full(np.arange(5), batch_size=2)
+    >>> [batch.data[0].tolist() for batch in stream]
+    [[0, 1], [2, 3], [4]]
+    """
+
+    def __init__(self, generate: Callable[[], Batches]) -> None:
+        self._generate = generate
+
+    def __iter__(self) -> Batches:
+        return self._generate()
+
+    @classmethod
+    def single(cls, batch: DataBatch) -> BatchStream:
+        """The one batch given."""
+        return cls(lambda: (only for only in [batch]))
+
+    @classmethod
+    def from_full_batch(cls, data: Arrays, label: Arrays | None = None) -> BatchStream:
+        """All the rows as one batch."""
+        return cls.single(DataBatch(data, label))
+
+    @classmethod
+    def from_indices(
+        cls, indices: Iterable[ArrayLike], make_batch: Callable[[Indices], DataBatch]
+    ) -> BatchStream:
+        """`make_batch(rows)` for each array of row numbers that is not empty."""
+        groups = _non_empty(indices)
+        return cls(lambda: (make_batch(rows) for rows in groups))
+
+    @classmethod
+    def minibatches_from_full(
+        cls,
+        data: Arrays,
+        label: Arrays | None = None,
+        *,
+        batch_size: int,
+        rng: np.random.Generator | None = None,
+        drop_last: bool = False,
+    ) -> BatchStream:
+        """Batches of `batch_size` rows, shuffled once if `rng` is given.
+
+        `drop_last` drops the last batch only when it is short.
+        """
+        _require_positive("batch_size", batch_size)
+        full = DataBatch(data, label)
+        order = np.arange(full.size) if rng is None else rng.permutation(full.size)
+        end = full.size - full.size % batch_size if drop_last else full.size
+        groups = [order[start : start + batch_size] for start in range(0, end, batch_size)]
+        return cls.from_indices(groups, full.take)
+
+    @classmethod
+    def staged_from_indices(
+        cls,
+        indices: Iterable[ArrayLike],
+        bucket_size: int,
+        load_bucket: Callable[[Indices], Loaded],
+        make_batch: Callable[[Loaded, Indices], DataBatch],
+        free_bucket: Callable[[Loaded], object] | None = None,
+    ) -> BatchStream:
+        """Like `from_indices`, but rows are loaded ahead, `bucket_size` batches at a time.
+
+        `load_bucket` gets the sorted union of a bucket's row numbers. `make_batch` gets what it
+        returned, and the positions of one batch's rows within that union.
+        """
+        _require_positive("bucket_size", bucket_size)
+        groups = _non_empty(indices)
+        buckets = [groups[at : at + bucket_size] for at in range(0, len(groups), bucket_size)]
+
+        def generate() -> Batches:
+            unions = [np.unique(np.concatenate(bucket)) for bucket in buckets]
+            with closing(iter(StagedLoader(unions, load_bucket, free_bucket))) as staged:
+                for bucket, union in zip(buckets, unions, strict=True):
+                    loaded = next(staged)
+                    for rows in bucket:
+                        yield make_batch(loaded, np.searchsorted(union, rows))
+                    del loaded  # Or it would live on while the bucket after next is loading.
+
+        return cls(generate)
+
+
+def _non_empty(indices: Iterable[ArrayLike]) -> list[Indices]:
+    groups = (np.asarray(rows) for rows in indices)
+    return [rows.astype(np.int64, casting="same_kind", copy=False) for rows in groups if rows.size]
+
+
+def _require_positive(name: str, value: int) -> None:
+    if value < 1:
+        raise ParamError(f"{name} must be 1 or more, not {value}.")

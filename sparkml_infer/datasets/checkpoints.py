@@ -1,0 +1,297 @@
+"""Writing results in commits, as a stream that ends, so that a killed job can go on.
+
+The records in a checkpoint keep another job from resuming it. docs/command-line.md describes them.
+"""
+
+import json
+import logging
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.streaming.query import StreamingQuery
+
+from sparkml_infer.datasets.flattening import fitted
+from sparkml_infer.datasets.outputs import exists
+from sparkml_infer.datasets.places import IMAGES, TABLE, Place, is_plain_files
+from sparkml_infer.datasets.scoring import Outcome, Scoring, measures
+from sparkml_infer.datasets.tables import find_table
+from sparkml_infer.errors import ParamError, PersistenceError, listing
+from sparkml_infer.sessions import observed
+from sparkml_infer.storage.paths import list_files, literal, spark_path
+from sparkml_infer.storage.table_logs import STREAM_LOG
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_JOB, _NOTES = "job", "notes"
+_SPARKS_OWN = ("commits", "metadata", "offsets", "sources")
+
+_MEASURES = "sparkml_infer"
+_POLL_SECONDS = 1
+_FIRST_FILE = "firstFile"
+_SET_ASIDE = "_uncommitted"
+_NAME_OF_A_PART = re.compile(r"part-\d+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}.c\d{3}.*")
+
+
+class Checkpoint:
+    def __init__(self, spark: SparkSession, location: str) -> None:
+        self._spark, self.location = spark, location
+        self._path = spark_path(spark, location)
+        self.uri = self._path.qualified()
+        self._existed = self._path.exists()
+        records = self._read(_JOB) if self._existed else []
+        if not records and self._existed and self._path.names() not in ([], [_JOB]):
+            raise ParamError(f"{self.location} exists, and is no checkpoint of this command.")
+        #: None for a new checkpoint.
+        self._job = self._job_of(records[0]) if records else None
+        #: What runs have noted since. Notes are only added, so a kill cannot lose one.
+        self.notes = (
+            {k: v for each in self._read(_NOTES) for k, v in each.items()} if records else {}
+        )
+
+    @property
+    def resumes(self) -> bool:
+        return self._job is not None
+
+    def last_batch(self, log: str) -> int:
+        """The last in Spark's log of "offsets" (started) or "commits" (finished), or else -1."""
+        names = (self._path / log).names() or []
+        return max((int(name) for name in names if name.isdigit()), default=-1)
+
+    def check_is_for(self, job: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
+        """A flag that an earlier run did not note may have any value."""
+        if self._job is None:
+            return
+        # As JSON, since NaN is not equal to itself.
+        changed = [k for k in {**self._job, **job} if _json(self._job.get(k)) != _json(job.get(k))]
+        changed += [k for k, v in flags.items() if _json(self.notes.get(k, v)) != _json(v)]
+        if changed:
+            raise ParamError(
+                f"The checkpoint {self.location} is that of a job with another {listing(changed)}. "
+                "Repeat the first command, or choose a new checkpoint and output."
+            )
+
+    def start(self, job: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
+        if self._job is None:
+            self._append(_JOB, {"formatVersion": FORMAT_VERSION, "job": job})
+        self.note(flags)
+
+    def note(self, notes: Mapping[str, Any]) -> None:
+        if new := {key: value for key, value in notes.items() if key not in self.notes}:
+            self._append(_NOTES, new)
+            self.notes |= new
+
+    def remove(self) -> None:
+        """For one that this run began. Whatever else lay in its folder stays."""
+        entries = (self._path / name for name in (_JOB, _NOTES, *_SPARKS_OWN))
+        for path in entries if self._existed else [self._path]:
+            path.delete()
+
+    def _append(self, folder: str, record: Mapping[str, Any]) -> None:
+        frame = self._spark.range(0, 1, 1, 1).select(F.lit(_json(record)))
+        frame.write.mode("append").text(f"{self.uri}/{folder}", compression="none")
+
+    def _read(self, folder: str) -> list[dict[str, Any]]:
+        pattern = literal(f"{self.uri}/{folder}")
+        if not list_files(self._spark, pattern):
+            return []
+        try:
+            lines = (row[0] for row in self._spark.read.text(pattern, wholetext=True).collect())
+            return [dict(json.loads(line)) for line in lines] or [{}]
+        except (ValueError, TypeError) as error:
+            raise self._damaged(error) from None
+
+    def _job_of(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            version, job = record["formatVersion"], dict(record["job"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise self._damaged(error) from None
+        if version != FORMAT_VERSION:
+            raise PersistenceError(
+                f"The checkpoint {self.location} has format version {version}, and this release "
+                f"reads {FORMAT_VERSION}. Upgrade sparkml_infer."
+            )
+        return job
+
+    def _damaged(self, error: Exception) -> PersistenceError:
+        return PersistenceError(f"The checkpoint {self.location} is damaged ({error!r}).")
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def open_checkpoint(spark: SparkSession, location: str, output: Place) -> Checkpoint:
+    """Refuses what shows without a look at the input."""
+    whole_name = _whole_name(spark, output)
+    if output.format != TABLE and literal(whole_name) != whole_name:
+        # Spark would take it for a pattern, and so miss the log of the files that count.
+        raise ParamError(f"With a checkpoint, the path {whole_name} cannot hold any of []{{}}*?\\.")
+    checkpoint = Checkpoint(spark, location)
+    _check_is_new_or_resumed(spark, checkpoint, output)
+    return checkpoint
+
+
+def _check_is_new_or_resumed(spark: SparkSession, checkpoint: Checkpoint, output: Place) -> None:
+    if not checkpoint.resumes and exists(spark, output):
+        raise ParamError(
+            f"The output {output} already exists, and a job with a new checkpoint cannot keep it "
+            "whole until the end. Choose another, or remove it."
+        )
+
+
+def write_resumably(
+    scoring: Scoring,
+    source: Place,
+    output: Place,
+    checkpoint: Checkpoint,
+    settings: Mapping[str, Any],
+    flags: Mapping[str, Any],
+) -> Outcome:
+    """`settings` and `flags` decide the results. The outcome is that of this run's rows."""
+    spark = scoring.data.raw.sparkSession
+    marked = scoring.marked(streams=True).observe(_MEASURES, *measures())
+    frame = fitted(scoring.finished(marked), output.format)
+    job = {
+        "input": [
+            _whole_name(spark, source),
+            "binaryFile" if source.format == IMAGES else source.format,
+        ],
+        "output": [_whole_name(spark, output), output.format],
+        "columns": frame.schema.simpleString(),
+        **settings,
+    }
+    checkpoint.check_is_for(job, flags)
+    _check_is_new_or_resumed(spark, checkpoint, output)  # Checking the input took time.
+    has_output, finished = exists(spark, output), checkpoint.last_batch("commits")
+    if finished >= 0 and not has_output:
+        raise ParamError(
+            f"The checkpoint {checkpoint.location} has finished rows, but the output {output} is "
+            "gone. Restore it, or remove the checkpoint to start again."
+        )
+    before = _Folder.of(spark, output) if has_output else None
+    if before:
+        before.check_belongs_to(checkpoint, output)
+    was_stopped = checkpoint.last_batch("offsets") > finished
+    checkpoint.start(job, flags)
+
+    writer = frame.writeStream.options(**output.options, checkpointLocation=checkpoint.uri)
+    writer = writer.trigger(availableNow=True)
+    if output.format == TABLE:
+        outcome = _await(writer.toTable(output.location))
+    else:
+        outcome = _await(
+            writer.start(spark_path(spark, output.location).qualified(), output.format)
+        )
+    if outcome.is_failure and not checkpoint.resumes:
+        # This run made both, and a second try would find them done and succeed.
+        _delete(spark, output)
+        checkpoint.remove()
+    elif after := _Folder.of(spark, output):
+        after.clear_uncommitted(before, was_stopped)
+        checkpoint.note({_FIRST_FILE: min(after.committed)} if after.committed else {})
+    return outcome.checked()
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """An output of plain files, beside the log in which Spark lists those that count."""
+
+    spark: SparkSession
+    uri: str
+    has_log: bool
+    present: frozenset[str]
+    committed: frozenset[str]
+
+    @classmethod
+    def of(cls, spark: SparkSession, output: Place) -> "_Folder | None":
+        """None for a format that keeps track of its files itself."""
+        table = find_table(spark, output.location) if output.format == TABLE else None
+        uri = table.location if table else spark_path(spark, output.location).qualified()
+        if not (uri and is_plain_files(str(table.provider) if table else output.format)):
+            return None
+        has_log = (spark_path(spark, uri) / STREAM_LOG).exists()
+        committed = spark.read.load(uri, "binaryFile").inputFiles() if has_log else []
+        present = list_files(spark, f"{literal(uri)}/part-*") or []
+        present_names, committed_names = (
+            frozenset(unquote(posixpath.basename(file)) for file in files)
+            for files in (present, committed)
+        )
+        return cls(spark, uri, has_log, present_names, committed_names)
+
+    def check_belongs_to(self, checkpoint: Checkpoint, output: Place) -> None:
+        finished, started = map(checkpoint.last_batch, ("commits", "offsets"))
+        first = checkpoint.notes.get(_FIRST_FILE)
+        if not self.has_log and (finished >= 0 or self.present):
+            fault = f"has no {STREAM_LOG}, which lists the files that count"
+        elif (finished >= 0 and not self._has_batch(finished)) or self._has_batch(started + 1):
+            fault = f"has the {STREAM_LOG} of another run"
+        elif first is not None and first not in self.committed:
+            fault = "was replaced by that of another job"
+        elif missing := self.committed - self.present:
+            fault = f"lacks the finished file(s) {listing(sorted(missing)[:3])}"
+        else:
+            return
+        raise ParamError(
+            f"The output {output} {fault}, so the checkpoint {checkpoint.location} cannot go on "
+            "with it. Nothing was changed. Restore it, or choose a new checkpoint and output."
+        )
+
+    def clear_uncommitted(self, before: "_Folder | None", was_stopped: bool) -> None:
+        """Failed tasks leave files that the log does not list, but other readers would read.
+
+        Those of this run are deleted. Those that a stopped run seems to have left cannot be told
+        from another job's, so they are only set aside.
+        """
+        path, left = spark_path(self.spark, self.uri), []
+        for name in sorted(self.present - self.committed) if self.has_log else ():
+            is_sparks = _NAME_OF_A_PART.fullmatch(name) is not None
+            if is_sparks and not (before and name in before.present):
+                (path / name).delete()
+            elif is_sparks and was_stopped and path.can_rename:
+                (path / name).move_to(path / _SET_ASIDE / name)
+                logger.warning("The unfinished file %s was moved to %s.", name, _SET_ASIDE)
+            else:
+                left.append(name)
+        if left:
+            logger.warning(
+                "The output holds %d file(s) that this job never committed, such as %s. Spark "
+                "passes over them, but other readers do not. Remove them if they are not yours.",
+                len(left),
+                left[0],
+            )
+
+    def _has_batch(self, number: int) -> bool:
+        log = spark_path(self.spark, self.uri) / STREAM_LOG
+        return (log / str(number)).exists() or (log / f"{number}.compact").exists()
+
+
+def _delete(spark: SparkSession, output: Place) -> None:
+    if output.format != TABLE:
+        spark_path(spark, output.location).delete()
+    elif table := find_table(spark, output.location):
+        spark.sql(f"DROP TABLE {table.name}")
+
+
+def _whole_name(spark: SparkSession, place: Place) -> str:
+    if place.format == TABLE:
+        return place.location.lower()
+    return spark_path(spark, str(place)).qualified().rstrip("/")
+
+
+def _await(query: StreamingQuery) -> Outcome:
+    measured: dict[int, Mapping[str, Any]] = {}
+    try:
+        is_done = False
+        while not is_done:  # Spark remembers only the latest batches.
+            is_done = bool(query.awaitTermination(_POLL_SECONDS))
+            measured |= observed(query, _MEASURES)
+    finally:
+        query.stop()
+    return Outcome.of(measured.values())

@@ -1,0 +1,118 @@
+"""The engine seam: devices, what every engine offers, and the engines that a process holds."""
+
+from __future__ import annotations
+
+import gc
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from sparkml_infer.batching.data_batch import DataBatch
+from sparkml_infer.errors import ParamError
+
+#: The precisions for which the graph is converted.
+CONVERTED = ("int8", "fp16")
+
+MAX_MODELS = 8
+MAX_BYTES = 2 << 30
+
+_Opened = TypeVar("_Opened", bound="Engine")
+
+_lock = threading.RLock()
+#: Each with its bytes, the least recently used first. A worker keeps them across tasks and jobs.
+_engines: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+
+
+@dataclass(frozen=True)
+class Device:
+    """`kind` is "auto", "cpu" or "cuda". `index` picks one of the visible GPUs.
+
+    >>> Device.parse("CUDA:1")
+    Device(kind='cuda', index=1)
+    """
+
+    kind: str
+    index: int | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", str(self)) or ":" in self.kind:
+            raise ParamError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not '{self}'.")
+
+    def __str__(self) -> str:
+        return self.kind if self.index is None else f"{self.kind}:{self.index}"
+
+    @classmethod
+    def parse(cls, device: str | Device) -> Device:
+        text = str(device).strip().lower()
+        kind, _, index = text.partition(":")
+        return cls(kind, int(index)) if index.isdecimal() else cls(text)
+
+
+CPU = Device("cpu")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What a task has to run a model with."""
+
+    #: None: every core.
+    threads: int | None = None
+    #: The GPU that Spark assigned, and the task's part of its memory.
+    assigned_gpu: Device | None = None
+    gpu_share: float = 1.0
+    #: The GPU for a device that names none, if Spark assigned none either.
+    default_gpu: int = 0
+
+
+class Engine(Protocol):
+    #: Where it runs, so never "auto".
+    device: Device
+
+    def run(self, batch: DataBatch) -> Mapping[str, Any]:
+        """Each output by name. InvalidRowError and OutOfMemoryError have the batch halved."""
+
+
+class EngineSpec(Protocol):
+    """What an engine is opened from. It travels inside the task, so it holds no weights."""
+
+    @property
+    def files(self) -> Sequence[str]:
+        """The stored files that a worker needs."""
+
+    @property
+    def device(self) -> Device:
+        """The one that it asks for. With CPU, no GPU is touched."""
+
+    def open(self, folder: Path, placement: Placement) -> Engine:
+        """`folder` holds the files on this machine."""
+
+
+def cached_engine(key: Hashable, size: int, open_engine: Callable[[], _Opened]) -> _Opened:
+    with _lock:
+        if key not in _engines:
+            # Evict first, so that the new engine can use the memory of the old ones.
+            while _engines and (len(_engines) >= MAX_MODELS or _bytes() + size > MAX_BYTES):
+                _engines.popitem(last=False)
+            _engines[key] = open_engine(), size
+        _engines.move_to_end(key)
+        engine: _Opened = _engines[key][0]
+        return engine
+
+
+def release(unwanted: Callable[[Engine], bool]) -> bool:
+    """Whether any were dropped."""
+    with _lock:
+        keys = [key for key, (engine, _) in _engines.items() if unwanted(engine)]
+        for key in keys:
+            del _engines[key]
+    if keys:
+        gc.collect()  # A traceback may still hold a finished task's scorer.
+    return bool(keys)
+
+
+def _bytes() -> int:
+    return sum(size for _, size in _engines.values())

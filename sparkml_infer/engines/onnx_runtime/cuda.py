@@ -1,0 +1,70 @@
+"""Finding out why CUDA cannot be used. The runtime lists it as available either way."""
+
+import contextlib
+import functools
+import importlib
+import io
+from importlib import metadata
+
+import onnxruntime
+
+from sparkml_infer.engines import nvidia
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+TENSORRT_PROVIDER = "TensorrtExecutionProvider"
+
+
+def obstacle(index: int) -> str | None:
+    """What stands in the way of GPU `index`, as far as is known without making a session."""
+    if CUDA_PROVIDER not in onnxruntime.get_available_providers():
+        return wheel_conflict() or (
+            "the installed ONNX Runtime is built without CUDA. "
+            "Run `pip uninstall onnxruntime`, then `pip install onnxruntime-gpu`."
+        )
+    if nvidia.gpu_count() == 0:
+        return _with_conflict(
+            "no NVIDIA driver or no GPU is visible to CUDA. "
+            "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+        )
+    if index >= nvidia.gpu_count():
+        return f"only {nvidia.gpu_count()} GPU(s) are visible to CUDA, numbered from 0."
+    return None
+
+
+def missing_libraries() -> str:
+    """The likely cause when there is a GPU and the runtime still made a CPU session."""
+    return _with_conflict(
+        f"ONNX Runtime {onnxruntime.__version__} could not load its CUDA libraries. Install them "
+        f"with `pip install 'onnxruntime-gpu[cuda,cudnn]'`. {preload_libraries()}".strip()
+    )
+
+
+@functools.cache
+def preload_libraries() -> str:
+    """Load NVIDIA's libraries from their pip packages. Returns the runtime's complaints."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        if hasattr(onnxruntime, "preload_dlls"):  # From 1.21.
+            onnxruntime.preload_dlls()
+    return " ".join(printed.getvalue().split())
+
+
+def preload_tensorrt() -> None:
+    """Its pip package loads the libraries when imported. Without that, the system's are used."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("tensorrt_libs")
+
+
+def wheel_conflict() -> str | None:
+    try:
+        versions = [metadata.version(name) for name in ("onnxruntime", "onnxruntime-gpu")]
+    except metadata.PackageNotFoundError:
+        return None
+    return (
+        f"both onnxruntime {versions[0]} and onnxruntime-gpu {versions[1]} are installed, and they "
+        "overwrite each other. Uninstall both, then install only onnxruntime-gpu."
+    )
+
+
+def _with_conflict(cause: str) -> str:
+    conflict = wheel_conflict()
+    return f"{cause} Also, {conflict}" if conflict else cause

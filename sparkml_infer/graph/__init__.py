@@ -1,0 +1,1 @@
+"""Reading, editing and probing ONNX graphs, on the driver."""

@@ -1,0 +1,106 @@
+"""Feeding a model whose batch is not the first axis of its inputs, such as [seq,batch,features]."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx
+
+from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.graph.loading import bundle_graph
+from sparkml_infer.graph.nodes import ADDED, Nodes, read_graph, subgraphs, with_nested
+from sparkml_infer.graph.trials import load_for_trials, run_trials
+from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.variables import Variable, fixed_batch_size, row_shape
+from sparkml_infer.storage import store
+
+logger = logging.getLogger(__name__)
+
+# On another axis these may well count something else, such as the points of a cloud.
+_SHORT_BATCH_NAMES = ("b", "bs", "n", "rows")
+
+
+@dataclass(frozen=True)
+class BatchFirst:
+    #: The first axis of each of its inputs counts the rows.
+    bundle: ModelBundle
+    #: Where the model itself has its batch, and how that is known. Empty for the first axis.
+    explanation: str = ""
+
+
+@store.cached(lambda fed: fed.bundle.paths)
+def batch_first(bundle: ModelBundle, custom_ops: tuple[str, ...]) -> BatchFirst:
+    if all((variable.shape or (None,))[0] == 1 for variable in bundle.inputs):
+        return BatchFirst(bundle)  # A run holds one row, whatever its axes are called.
+    named = {v.name: axis for v in bundle.inputs if (axis := _named_axis(v)) is not None}
+    if moved := {name: axis for name, axis in named.items() if axis}:
+        places = ", ".join(f"axis {axis} of {name!r}" for name, axis in moved.items())
+        return BatchFirst(_transposed(bundle, moved), f"{places}, as the model names it")
+
+    sequences = {v.name: 1 for v in bundle.inputs if _may_be_sequence_first(v)}
+    if named or not sequences or _keeps_rows_apart(bundle, custom_ops) in (True, None):
+        return BatchFirst(bundle)
+    transposed = _transposed(bundle, sequences)
+    if not _keeps_rows_apart(transposed, custom_ops):
+        return BatchFirst(bundle)
+    explanation = (
+        f"axis 1 of {listing(sequences)}, since trial rows affect each other along axis 0 and not "
+        "along axis 1"
+    )
+    logger.warning(
+        "The model's batch is taken to be %s. Each row must hold one whole sequence. To settle "
+        "this, export the model with its batch axis named 'batch'.",
+        explanation,
+    )
+    return BatchFirst(transposed, explanation)
+
+
+def _named_axis(variable: Variable) -> int | None:
+    names = [size.lower() if isinstance(size, str) else "" for size in variable.shape or ()]
+    named = next((axis for axis, name in enumerate(names) if "batch" in name), None)
+    return 0 if named is None and names and names[0] in _SHORT_BATCH_NAMES else named
+
+
+def _may_be_sequence_first(variable: Variable) -> bool:
+    """Whether it could hold features for each step, or token ids."""
+    holds_ids = not isinstance(variable.dtype, str) and variable.dtype.kind == "i"
+    rank = len(variable.shape or ())
+    return rank == 3 or (rank == 2 and holds_ids)
+
+
+def _keeps_rows_apart(bundle: ModelBundle, custom_ops: tuple[str, ...]) -> bool | None:
+    """Whether a row's neighbours leave all its results alone. None if the model cannot load."""
+    try:
+        model = load_for_trials(bundle, custom_ops)
+    except ModelError:
+        return None
+    try:
+        rows = fixed_batch_size(bundle.inputs) or 3
+    except ModelError:
+        return False
+    shapes = [row_shape(variable) or () for variable in bundle.inputs]
+    trials = run_trials(model, shapes, [rows], stretch=False)
+    # A sequence of one step would show nothing.
+    return (
+        bool(trials.by_rows)
+        and trials.length > 1
+        and all(trials.unmixed_axes(output.name) for output in bundle.outputs)
+    )
+
+
+def _transposed(bundle: ModelBundle, axes: Mapping[str, int]) -> ModelBundle:
+    """The same model, but each of these inputs takes that axis first."""
+    model = read_graph(bundle)
+    inner = {name: f"{ADDED}{name}" for name in axes}
+    for node in (each for outer in model.graph.node for each in with_nested(outer)):
+        node.input[:] = [inner.get(name, name) for name in node.input]
+        for info in (info for graph in subgraphs(node) for info in graph.output):
+            info.name = inner.get(info.name, info.name)
+    for info in model.graph.input:
+        if axis := axes.get(info.name):
+            shape = info.type.tensor_type.shape
+            dims = list(shape.dim)
+            shape.CopyFrom(onnx.TensorShapeProto(dim=[dims.pop(axis), *dims]))
+            back = [*range(1, axis + 1), 0, *range(axis + 1, len(shape.dim))]
+            Nodes(model, 0).add("Transpose", info.name, output=inner[info.name], perm=back)
+    return bundle_graph(model, model.SerializeToString())

@@ -1,0 +1,224 @@
+"""Running a model on made-up rows."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.batching.data_batch import DataBatch
+from sparkml_infer.engines.base import CPU
+from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
+from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
+from sparkml_infer.errors import SparkMLInferError
+from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.variables import STRING, DType, RowShape, Variable, tensor_dtype
+
+logger = logging.getLogger(__name__)
+
+#: Tried in turn for the dynamic axes. Convolutions need more than a few pixels.
+LENGTHS = (8, 32, 224, 1)
+
+# How large the values of a row's neighbours are, beside its own of 1 to 2.
+_NEIGHBOUR_SCALES = (100.0, -0.01)
+_LARGEST_INTEGER = 100
+# A row at the same place in a batch of the same shape goes through the same arithmetic.
+_SAME_PLACE_TOLERANCE = 1e-4
+
+Run = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The values that made-up rows may hold."""
+
+    #: {input: length of the table that it indexes}
+    table_sizes: Mapping[str, int] = field(default_factory=dict)
+    #: Values set sizes or become integer divisors, so only small ones of 1 and up are safe.
+    is_fragile: bool = True
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The outputs of the runs that worked, by their number of rows. All start with the same row."""
+
+    length: int = LENGTHS[0]
+    by_rows: Mapping[int, Run] = field(default_factory=dict)
+    #: The largest of those runs again, with each dynamic axis at `stretched_length`.
+    stretched: Run | None = None
+    #: The largest of those runs again, with every row changed but the one at this position.
+    among_others: Sequence[tuple[int, Run]] = ()
+
+    def unmixed_axes(self, name: str) -> list[int]:
+        """The axes of an output along which a row's results did not change with its neighbours."""
+        rows = max(self.by_rows)
+        usual = _stacked(self.by_rows[rows][name])
+        others = [(kept, _stacked(run[name])) for kept, run in self.among_others]
+        return [
+            axis
+            for axis, size in enumerate(usual.shape)
+            if size == rows
+            and all(
+                other.shape == usual.shape
+                and is_unchanged(usual.take(kept, axis), other.take(kept, axis))
+                for kept, other in others
+            )
+        ]
+
+
+def _stacked(result: Any) -> Array:
+    """A sequence of tensors as one, where they are of one shape."""
+    if isinstance(result, list) and len({np.shape(item) for item in result}) > 1:
+        return np.empty(0)
+    return np.asarray(result)
+
+
+def is_unchanged(first: Any, second: Any) -> bool:
+    """For the results of one row, at the same place in two batches of the same shape."""
+    return close(_stacked(first), _stacked(second), _SAME_PLACE_TOLERANCE)
+
+
+def close(first: Array, second: Array, tolerance: float) -> bool:
+    if first.dtype.kind != "f" or first.shape != second.shape:
+        return bool(np.array_equal(first, second))
+    scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))
+    return bool(np.allclose(first, second, rtol=0, atol=tolerance * scale + 1e-6, equal_nan=True))
+
+
+def load_for_trials(bundle: ModelBundle, custom_ops: tuple[str, ...]) -> LoadedModel:
+    """A few rows are run, so optimising the graph would cost more than it saves."""
+    unoptimised = {"graph_optimization_level": "ORT_DISABLE_ALL"}
+    options = RuntimeOptions(session_options=unoptimised, custom_ops=custom_ops)
+    return LoadedModel(bundle, CPU, options)
+
+
+def stretched_length(length: int, axis: int) -> int:
+    """A different length for each row axis, to tell which one an output follows."""
+    return length * (axis + 2)
+
+
+def sample_shape(shape: RowShape, length: int, stretch: bool = False) -> tuple[int, ...]:
+    return tuple(
+        size if size is not None else stretched_length(length, axis) if stretch else length
+        for axis, size in enumerate(shape)
+    )
+
+
+def run_trials(
+    model: LoadedModel,
+    row_shapes: Sequence[RowShape],
+    row_counts: Sequence[int],
+    stretch: bool,
+    domain: Domain | None = None,
+) -> Trials:
+    """Run the first kind of made-up rows that the model accepts. Empty if it accepts none."""
+
+    def batch(rows: int, length: int, varied: bool, longer: bool = False) -> list[Array]:
+        return [
+            made_up((rows, *sample_shape(shape, length, longer)), tensor_dtype(variable), varied)
+            for variable, shape in zip(model.inputs, row_shapes, strict=True)
+        ]
+
+    dynamic = any(None in shape for shape in row_shapes)
+    best, best_varied = Trials(), True
+    for length in LENGTHS if dynamic else LENGTHS[:1]:
+        for varied in (True, False):
+            if len(best.by_rows) < len(row_counts):
+                runs = {rows: _attempt(model, batch(rows, length, varied)) for rows in row_counts}
+                worked = {rows: run for rows, run in runs.items() if run is not None}
+                if len(worked) > len(best.by_rows):
+                    best, best_varied = Trials(length, worked), varied
+        if best.by_rows:
+            largest = max(best.by_rows), length, best_varied
+            return replace(
+                best,
+                stretched=_attempt(model, batch(*largest, longer=True)) if stretch else None,
+                among_others=list(_among_others(model, batch(*largest), domain or Domain())),
+            )
+    return best
+
+
+def _among_others(
+    model: LoadedModel, usual: Sequence[Array], domain: Domain
+) -> Iterator[tuple[int, Run]]:
+    """The kept row has neighbours on both sides, since a running total looks only one way."""
+    rows = len(usual[0])
+    shapes = [array.shape[1:] for array in usual]
+    for kept in [rows // 2] if rows > 2 else [0, 1] if rows == 2 else []:
+        for scale in _NEIGHBOUR_SCALES:
+            for allowed in (domain, replace(domain, is_fragile=True)):
+                data = _random_rows(model.inputs, shapes, np.full(rows, scale), allowed, False)
+                for changed, array in zip(data, usual, strict=True):
+                    changed[kept] = array[kept]
+                if (run := _attempt(model, data)) is not None:
+                    yield kept, run
+                    break
+
+
+def run_samples(
+    model: LoadedModel,
+    shapes: Sequence[tuple[int, ...]],
+    count: int,
+    batch_size: int | None,
+    domain: Domain,
+    *,
+    signed: bool,
+) -> list[tuple[int, Run]]:
+    """Each run, with its number of rows. About `count` rows in all hold values up to 1,000."""
+    size = batch_size or count
+    scales = np.geomspace(0.1, 1000, math.ceil(count / size) * size)
+    data = _random_rows(model.inputs, shapes, scales, domain, signed)
+    batches = ([array[at : at + size] for array in data] for at in range(0, len(scales), size))
+    return [(size, run) for batch in batches if (run := _attempt(model, batch)) is not None]
+
+
+def _attempt(model: LoadedModel, data: Sequence[Array]) -> Run | None:
+    try:
+        return model.run(DataBatch(data))
+    except SparkMLInferError as error:
+        logger.debug("The model refused %d made-up row(s): %s", len(data[0]), error)
+        return None
+
+
+def made_up(shape: tuple[int, ...], dtype: DType, varied: bool) -> Array:
+    """Rows that differ, to show whose values are whose, or else ones.
+
+    Never zeros: an integer division by zero kills older runtimes.
+    """
+    if dtype == STRING:
+        return np.full(shape, "1", STRING)
+    if not varied:
+        return np.ones(shape, dtype)
+    rows, width = shape[0], math.prod(shape[1:])
+    steps = (3 * np.arange(rows)[:, np.newaxis] + np.arange(width)).reshape(shape)
+    values: Array = 1 + steps % 7 / 8 if dtype.kind == "f" else 1 + steps % 2
+    return values.astype(dtype)
+
+
+def _random_rows(
+    inputs: Sequence[Variable],
+    shapes: Sequence[tuple[int, ...]],
+    scales: Array,
+    domain: Domain,
+    signed: bool,
+) -> list[Array]:
+    """A row for each of `scales`. The values are the same in every process and version."""
+    random, data = np.random.RandomState(0), []
+    for variable, shape in zip(inputs, shapes, strict=True):
+        dtype, draws = tensor_dtype(variable), random.random_sample((len(scales), *shape))
+        sizes = scales.reshape(-1, *(1,) * len(shape))
+        if dtype.kind == "f" and domain.is_fragile:
+            values = 1 + draws * 2
+        elif dtype.kind == "f":
+            values = (draws * 2 - 1 if signed else draws) * sizes
+        elif dtype.kind == "b":
+            values = np.round(draws)
+        else:
+            table = domain.table_sizes.get(variable.name, math.inf)
+            largest = min(table - 1, 2 if domain.is_fragile else _LARGEST_INTEGER)
+            values = 1 + np.floor(draws * (0 if "mask" in variable.name else largest))
+        data.append((values.astype(int).astype(str) if dtype == STRING else values).astype(dtype))
+    return data

@@ -1,0 +1,1 @@
+"""Columns to tensors, with a folder for each kind of input."""

@@ -1,0 +1,126 @@
+"""The input seam on a worker: an encoder makes the values of model inputs from columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from sparkml_infer.batching.arrays import Indices, Mask, ShapedRows
+from sparkml_infer.engines.base import Device
+from sparkml_infer.errors import listing
+from sparkml_infer.model.limits import DEFAULT_LIMITS, Limits
+from sparkml_infer.model.variables import DType, RowShape, Variable, tensor_dtype
+
+Value: TypeAlias = bool | int | float | str
+
+#: Rows are encoded in buckets that hold about this much memory.
+BUCKET_BYTES = 64 << 20
+#: A CPU is fastest when a run stays in its cache. A GPU needs more to be kept busy.
+BATCH_BYTES = {"cpu": 4 << 20, "cuda": 128 << 20}
+
+
+@dataclass(frozen=True)
+class ColumnPlan:
+    name: str
+    #: Stands in for null.
+    fill: Value | None = None
+
+
+@dataclass(frozen=True)
+class InputPlan:
+    variable: Variable
+    #: Several are joined in order.
+    columns: tuple[ColumnPlan, ...]
+    #: As declared. An input of unknown rank takes the column's.
+    row_shape: RowShape
+    pad_value: Value | None = None
+    zero_as_missing: bool = False
+    #: The length of the table that the values index, if they do.
+    table_size: int | None = None
+    #: The values come from a tokenizer.
+    holds_tokens: bool = False
+    limits: Limits = DEFAULT_LIMITS
+
+    @property
+    def dtype(self) -> DType:
+        return tensor_dtype(self.variable)
+
+    @property
+    def source_text(self) -> str:
+        names = listing(column.name for column in self.columns)
+        return f"Column {names}" if len(self.columns) == 1 else f"The join of columns {names}"
+
+
+class RowFaults:
+    """A row with a null input is missing, which is never an error. Any other fault is invalid."""
+
+    def __init__(self, count: int) -> None:
+        self.missing: Mask = np.zeros(count, bool)
+        self.invalid: Mask = np.zeros(count, bool)
+        self.truncated: Mask = np.zeros(count, bool)
+        self.reasons = np.full(count, None, object)
+
+    @property
+    def usable(self) -> Mask:
+        return ~(self.missing | self.invalid)
+
+    def mark_missing(self, rows: Indices, reason: str) -> None:
+        self.reasons[rows[~self.missing[rows]]] = reason
+        self.missing[rows] = True
+        self.invalid[rows] = False
+
+    def mark_invalid(self, rows: Indices, reason: Callable[[int], str]) -> None:
+        fresh = rows[~(self.missing[rows] | self.invalid[rows])]
+        self.reasons[fresh] = [reason(row) for row in fresh.tolist()]
+        self.invalid[fresh] = True
+
+    def mark_row_invalid(self, row: int, reason: str) -> None:
+        self.mark_invalid(np.array([row]), lambda _: reason)
+
+
+@dataclass(frozen=True)
+class Resources:
+    #: Where the encoders' files lie on this machine.
+    folder: Path
+    threads: int
+
+
+class Encoder(ABC):
+    """It travels inside the task, so its module must not import onnx or pyspark."""
+
+    #: Whether it makes its values, which may be far larger than the columns. Then the rows are
+    #: encoded in buckets.
+    decodes: ClassVar[bool] = True
+    #: What a report advises when encoding takes most of a job's time.
+    advice: ClassVar[str]
+
+    @property
+    def files(self) -> Sequence[str]:
+        """The stored files that a worker needs."""
+        return ()
+
+    def batch_bytes(self, device: Device) -> int:
+        """The automatic batch size keeps a run's widest tensor within this."""
+        return BATCH_BYTES[device.kind]
+
+    def loads_ahead(self, device: Device) -> bool:
+        """Whether the next bucket is encoded while the model runs. On a CPU that may slow both."""
+        return device.kind == "cuda"
+
+    def row_bytes(self, batch: pa.RecordBatch) -> Indices:
+        """The memory that each row takes while it is encoded and held."""
+        return np.zeros(batch.num_rows, np.int64)
+
+    @abstractmethod
+    def encode(
+        self,
+        batch: pa.RecordBatch,
+        plans: Mapping[str, InputPlan],
+        faults: RowFaults,
+        resources: Resources,
+    ) -> Mapping[str, ShapedRows]:
+        """The values of the inputs that it feeds, by name."""

@@ -1,0 +1,145 @@
+"""The columns of a DataFrame: their names, which may hold any character, and their types."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.types import StructField, StructType
+
+from sparkml_infer.errors import SchemaError, listing
+from sparkml_infer.model.variables import STRING, Variable, tensor_dtype
+from sparkml_infer.sessions import setting
+
+_TEXT = (T.StringType, T.CharType, T.VarcharType)
+_NUMBERS = (T.NumericType, T.BooleanType)
+
+
+def quoted(name: str) -> str:
+    """Unquoted, Spark reads a dot as a struct field."""
+    return "`" + name.replace("`", "``") + "`"
+
+
+def column(name: str) -> Column:
+    return F.col(quoted(name))
+
+
+def scratch_name() -> str:
+    return f"sparkml_infer_{uuid.uuid4().hex}"
+
+
+class Columns:
+    """Looks names up in a schema the way the session does."""
+
+    def __init__(self, schema: StructType, case_sensitive: bool = False) -> None:
+        self.fields = schema.fields
+        self._fold: Callable[[str], str] = str if case_sensitive else str.lower
+        self._by_name: dict[str, list[StructField]] = {}
+        for field in self.fields:
+            self._by_name.setdefault(self._fold(field.name), []).append(field)
+
+    @classmethod
+    def of(cls, frame: DataFrame) -> "Columns":
+        sensitive = setting(frame.sparkSession, "spark.sql.caseSensitive")
+        return cls(frame.schema, case_sensitive=str(sensitive).lower() == "true")
+
+    def retyped(self, fields: list[StructField]) -> "Columns":
+        return Columns(StructType(fields), case_sensitive=self._fold is str)
+
+    def __contains__(self, name: str) -> bool:
+        return self._fold(name) in self._by_name
+
+    def __str__(self) -> str:
+        return listing(field.name for field in self.fields)
+
+    def same(self, first: str, second: str) -> bool:
+        return self._fold(first) == self._fold(second)
+
+    def get(self, name: str) -> StructField:
+        found = self._by_name.get(self._fold(name), [])
+        if not found:
+            raise SchemaError(f"There is no column {name!r}. The DataFrame has {self}.")
+        if len(found) > 1:
+            raise SchemaError(
+                f"The name {name!r} fits the columns {listing(field.name for field in found)}, "
+                "and Spark cannot tell them apart. Rename or drop all but one."
+            )
+        return found[0]
+
+    def check_free(self, names: list[str]) -> None:
+        """Results are appended, so none may take the name of a column or of another result."""
+        for position, name in enumerate(names):
+            if name in self:
+                raise SchemaError(
+                    f"The result column {name!r} already exists: the DataFrame has {self}. "
+                    "Give the result another name, or drop that column."
+                )
+            if any(self.same(name, earlier) for earlier in names[:position]):
+                raise SchemaError(f"Two results are both named {name!r}. Rename one.")
+
+
+@dataclass(frozen=True)
+class ColumnForm:
+    #: Levels of nesting. A Vector has one.
+    depth: int
+    #: Values in a row, if the schema tells.
+    size: int | None
+
+
+def is_vector(data_type: T.DataType) -> bool:
+    """By name, since importing pyspark.ml is slow. Also true of pyspark.mllib's Vectors."""
+    return isinstance(data_type, T.UserDefinedType) and type(data_type).__name__ == "VectorUDT"
+
+
+def is_text(data_type: T.DataType) -> bool:
+    return isinstance(data_type, _TEXT)
+
+
+def holds_numbers(data_type: T.DataType) -> bool:
+    return is_vector(data_type) or isinstance(innermost(data_type)[0], _NUMBERS)
+
+
+def is_image(data_type: T.DataType) -> bool:
+    """A file's bytes, or the struct of Spark's `image` source."""
+    if isinstance(data_type, T.StructType):
+        return {"height", "width", "mode", "data"} <= set(data_type.names)
+    return isinstance(data_type, T.BinaryType)
+
+
+def innermost(data_type: T.DataType) -> tuple[T.DataType, int]:
+    """The element type of an array, and how deep it lies."""
+    depth = 0
+    while isinstance(data_type, T.ArrayType):
+        data_type, depth = data_type.elementType, depth + 1
+    return data_type, depth
+
+
+def array_of(element: T.DataType, depth: int, nullable: bool = True) -> T.DataType:
+    return T.ArrayType(array_of(element, depth - 1, nullable), nullable) if depth else element
+
+
+def column_form(field: T.StructField, variable: Variable) -> ColumnForm:
+    """The form of a column's rows, or an error if its type cannot feed `variable`."""
+    if is_vector(field.dataType):
+        element: T.DataType = T.DoubleType()
+        form = ColumnForm(1, (field.metadata or {}).get("ml_attr", {}).get("num_attrs"))
+    else:
+        element, depth = innermost(field.dataType)
+        form = ColumnForm(depth, None if depth else 1)
+    takes_text = tensor_dtype(variable) == STRING
+    if not isinstance(element, (T.NullType, *(_TEXT if takes_text else _NUMBERS))):
+        expected = "strings or arrays of them" if takes_text else "numbers, arrays or Vectors"
+        hint = " Images need an input of four axes." if is_image(element) else ""
+        raise SchemaError(
+            f"Column {field.name!r} is {field.dataType.simpleString()}, but the input {variable} "
+            f"takes {expected}. Cast the column, or choose another.{hint}"
+        )
+    return form
+
+
+def may_be_rounded(data_type: T.DataType) -> bool:
+    """Whether it holds numbers, of which float32 cannot hold all."""
+    wide = (T.DoubleType, T.DecimalType, T.LongType, T.IntegerType)
+    return is_vector(data_type) or isinstance(innermost(data_type)[0], wide)

@@ -1,0 +1,161 @@
+"""The picture that a viewer would show, from a file or an image struct, and its pixels."""
+
+import contextlib
+import functools
+import io
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.errors import InvalidRowError
+from sparkml_infer.inputs.images.recipes import Recipe
+from sparkml_infer.model.limits import Limits
+from sparkml_infer.model.variables import DType
+
+# Not all that Pillow opens: for EPS it would run Ghostscript on a stranger's file.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
+#: {OpenCV type: (Pillow mode, order of the bytes)}
+_SPARK_MODES = {0: ("L", "L"), 16: ("RGB", "BGR"), 24: ("RGBA", "BGRA")}
+_ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+@contextlib.contextmanager
+def strict_pillow(most_pixels: int) -> Iterator[None]:
+    """Both settings are global, and another UDF in this worker may have changed them."""
+    before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = most_pixels, False
+    Image.init()
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def check_pixels(width: int, height: int, most_pixels: int, state: str = "holds a picture") -> None:
+    if width * height > most_pixels:
+        raise InvalidRowError(f"{state} of {width} by {height} pixels, {_past(most_pixels)}")
+
+
+def from_file(data: bytes, most_pixels: int) -> Image.Image:
+    formats = [name for name in FORMATS if name in Image.OPEN]
+    try:
+        image = Image.open(io.BytesIO(data), formats=formats)
+        check_pixels(image.width, image.height, most_pixels)
+        image.load()
+        shown, turn = _flattened(_eight_bit(_without_inks(image))), _turn_upright(image)
+        return shown if turn is None else shown.transpose(turn)
+    except (InvalidRowError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise InvalidRowError(f"holds a picture {_past(most_pixels)}") from None
+    except UnidentifiedImageError:
+        raise InvalidRowError(
+            f"holds {len(data):,} bytes that are no image, or not one of {', '.join(formats)}."
+        ) from None
+    except Exception as error:  # Pillow's readers raise many kinds on a damaged file.
+        raise InvalidRowError(f"holds an image that is cut off or damaged ({error}).") from None
+
+
+def from_struct(fields: Mapping[str, Any], most_pixels: int) -> Image.Image:
+    width, height, data = fields["width"] or 0, fields["height"] or 0, fields["data"]
+    if width < 1 or height < 1:
+        raise InvalidRowError("holds a file that Spark could not read as an image.")
+    check_pixels(width, height, most_pixels)
+    mode, order = _SPARK_MODES.get(fields["mode"], ("", ""))
+    if not mode or len(data) != width * height * len(order):
+        raise InvalidRowError(
+            f"holds {len(data):,} bytes in mode {fields['mode']}, which is not {width} by {height} "
+            "pixels of 8-bit grey, BGR or BGRA."
+        )
+    return _flattened(Image.frombytes(mode, (width, height), data, "raw", order))
+
+
+def _past(most_pixels: int) -> str:
+    return Limits(image_pixels=most_pixels).past("imagePixels")
+
+
+def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+    """Not ImageOps.exif_transpose, which writes the tags anew and fails on some cameras' own."""
+    if image.format == "TIFF":  # Pillow turns these as it loads them.
+        return None
+    try:
+        return _TURNS.get(image.getexif().get(_ORIENTATION_TAG, 1))
+    except (SyntaxError, ValueError, struct.error):  # A viewer ignores tags that it cannot read.
+        return None
+
+
+def _without_inks(image: Image.Image) -> Image.Image:
+    """What a mix of inks looks like is known only from the file's colour profile."""
+    if image.mode != "CMYK" or not image.info.get("icc_profile"):
+        return image
+    from PIL import ImageCms
+
+    profile, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+    try:
+        return ImageCms.profileToProfile(image, profile, screen, outputMode="RGB") or image
+    except ImageCms.PyCMSError:  # A viewer, too, goes on without a profile that it cannot use.
+        return image
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion would clip 16-bit grey, leaving it nearly all white."""
+    if not (
+        image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
+    ):
+        if image.mode in ("I", "F"):
+            raise InvalidRowError(
+                "holds an image of 32-bit, signed or floating-point values, which has no one look. "
+                "Convert it to 8 or 16 bits."
+            )
+        return image
+    values = np.asarray(image)
+    grey = (values >> 8).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _flattened(image: Image.Image) -> Image.Image:
+    """On white, since the colours under transparent pixels are arbitrary."""
+    if not ({"A", "a"} & set(image.getbands()) and image.mode != "LAB") and (
+        image.info.get("transparency") is None
+    ):
+        return image
+    layer, white = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+    white.paste(layer, mask=layer)
+    return white
+
+
+def to_pixels(image: Image.Image, recipe: Recipe, dtype: DType, most_pixels: int) -> Array:
+    mode = "RGB" if recipe.channels == 3 else "L"
+    image = image if image.mode == mode else image.convert(mode)
+    height, width = recipe.resized((image.height, image.width))
+    check_pixels(width, height, most_pixels, "holds a picture that would be resized to one")
+    image = image.resize((width, height), Image.Resampling(recipe.resample))
+    if recipe.crop:  # Past the picture's edge, Pillow fills with black, as transformers does.
+        top, left = (height - recipe.crop[0]) // 2, (width - recipe.crop[1]) // 2
+        image = image.crop((left, top, left + recipe.crop[1], top + recipe.crop[0]))
+    pairs = zip(_values_by_byte(recipe, dtype), image.split(), strict=True)
+    planes = [values.take(np.asarray(band)) for values, band in pairs]
+    return np.stack(planes[::-1] if recipe.flips_channels else planes, -recipe.channels_last)
+
+
+@functools.lru_cache(maxsize=16)
+def _values_by_byte(recipe: Recipe, dtype: DType) -> Array:
+    """For each channel, what its 256 levels become."""
+    mean, std = (np.array(numbers)[:, np.newaxis] for numbers in (recipe.mean, recipe.std))
+    values: Array = ((np.arange(256) * recipe.rescale - mean) / std).astype(dtype)
+    return values

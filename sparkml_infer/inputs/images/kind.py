@@ -1,0 +1,78 @@
+"""Planning how images reach a model."""
+
+from collections.abc import Sequence
+
+from sparkml_infer.errors import ParamError, SchemaError
+from sparkml_infer.inputs.base import ColumnPlan, InputPlan
+from sparkml_infer.inputs.binding import (
+    BindContext,
+    Binding,
+    BoundInput,
+    Claim,
+    InputRequest,
+    checked_claim,
+    named_by_inputs,
+    names_for,
+)
+from sparkml_infer.inputs.columns import Columns, is_image
+from sparkml_infer.inputs.images.encoder import PIXEL_MASK, ImageEncoder
+from sparkml_infer.inputs.images.recipes import Recipe, read_recipe
+from sparkml_infer.model import configs
+from sparkml_infer.model.variables import Variable, row_shape
+
+
+def claim(
+    request: InputRequest, needed: Sequence[Variable], columns: Columns | None
+) -> list[Claim]:
+    leads = [v for v in needed if not isinstance(v.dtype, str) and len(v.shape or "NCHW") == 4]
+    if request.input_columns and len(leads) > 1:
+        return []
+    named, found = named_by_inputs(request, needed), []
+    masks = [v for v in needed if v.name == PIXEL_MASK and len(leads) == 1]
+    has_config = request.image_config is not None or any(
+        name in request.configs for name in (configs.PREPROCESSOR, configs.PROCESSOR)
+    )
+    for lead in leads:
+        names = names_for(lead, request, named, columns)
+        if len(names) == 1 and (
+            is_image(columns.get(names[0]).dataType) if columns else has_config
+        ):
+            found.append(checked_claim(Claim(names, lead, masks), named, columns))
+    return found
+
+
+def bind(context: BindContext, claims: Sequence[Claim]) -> Binding:
+    if context.columns and context.request.image_config is not None and not claims:
+        raise ParamError("imageConfig is set, but no column of images feeds an input. Unset it.")
+    parts = [_bind_column(context.request, each) for each in claims]
+    bound = [BoundInput(plan, plan.row_shape) for _, plans in parts for plan in plans]
+    return Binding(bound, [encoder for encoder, _ in parts])
+
+
+def _bind_column(request: InputRequest, claimed: Claim) -> tuple[ImageEncoder, list[InputPlan]]:
+    recipe, columns = _recipe(request, claimed), (ColumnPlan(claimed.names[0]),)
+    sizes = zip(row_shape(claimed.lead) or recipe.row_shape, recipe.row_shape, strict=True)
+    plans = [InputPlan(claimed.lead, columns, tuple(fixed or own for fixed, own in sizes))]
+    for mask in claimed.followers:
+        sizes = zip(row_shape(mask) or (None, None), recipe.size, strict=True)
+        plans.append(InputPlan(mask, columns, tuple(fixed or own for fixed, own in sizes)))
+    limit = request.limits.image_pixels
+    return ImageEncoder(
+        claimed.names[0], claimed.lead.name, bool(claimed.followers), recipe, limit
+    ), plans
+
+
+def _recipe(request: InputRequest, claimed: Claim) -> Recipe:
+    if request.image_config is not None:
+        return read_recipe(request.image_config, None, claimed.lead)
+    settings = request.configs.image_settings()
+    if settings is None:
+        raise SchemaError(
+            f"Column {claimed.names[0]!r} holds images, but no {configs.PREPROCESSOR} lies beside "
+            "the model to say how they were prepared for it. Set imageConfig, such as {'size': "
+            "224, 'image_mean': [0.485, 0.456, 0.406], 'image_std': [0.229, 0.224, 0.225]}."
+        )
+    model_type = request.configs.read(configs.MODEL).get("model_type")
+    sentence = request.configs.read(configs.SENTENCE_TEXT)
+    in_call = (sentence.get("processing_kwargs") or {}).get("image") or {}
+    return read_recipe(settings | in_call, model_type, claimed.lead)

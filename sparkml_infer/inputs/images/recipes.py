@@ -1,0 +1,286 @@
+"""The steps from a picture to a row of pixels, read from a preprocessor config."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.model.variables import RowShape, Variable, row_shape, shape_text, tensor_dtype
+
+#: Height and width.
+Size: TypeAlias = tuple[int, int]
+
+_BILINEAR, _BICUBIC = 2, 3
+_HALF = {"image_mean": 0.5, "image_std": 0.5}
+_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_OPENAI = {
+    "image_mean": [0.48145466, 0.4578275, 0.40821073],
+    "image_std": [0.26862954, 0.26130258, 0.27577711],
+}
+
+_CROP = {"do_center_crop": True, "crop_size": 224}
+
+#: The settings that a processor takes and has no step for.
+IGNORED = {
+    "beit": ("do_pad",),
+    "detr": ("default_to_square", "do_center_crop"),
+    "mobilenetv2": ("do_pad",),
+    "mobilevit": ("do_normalize", "do_pad"),
+    "segformer": ("do_center_crop", "do_pad"),
+}
+
+_TYPE_KEYS = ("image_processor_type", "feature_extractor_type")
+_KEYS = (
+    *("do_resize", "size", "max_size", "default_to_square", "resample"),
+    *("do_center_crop", "crop_size", "crop_pct"),
+    *("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"),
+    *("do_flip_channel_order", "data_format", "do_convert_rgb", "processor_class"),
+)
+# As Pillow numbers them.
+_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+_FORMATS = {"channels_first": False, "nchw": False, "channels_last": True, "nhwc": True}
+# From this size on, ConvNeXt's processor squashes a picture and does not crop it.
+_CROP_PCT_BELOW = 384
+
+
+@dataclass(frozen=True)
+class Recipe:
+    #: Resize to exactly this, or else keep the proportions and meet the edges below, or neither.
+    exact_size: Size | None
+    shortest_edge: int | None
+    longest_edge: int | None
+    #: One of Pillow's filters.
+    resample: int
+    crop: Size | None
+    #: A value becomes (value * rescale - mean) / std, with a mean and a std for each channel.
+    rescale: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    #: Blue first.
+    flips_channels: bool
+    channels_last: bool
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    @property
+    def size(self) -> RowShape:
+        """The final height and width, where all pictures get the same."""
+        return self.crop or self.exact_size or (None, None)
+
+    @property
+    def row_shape(self) -> RowShape:
+        return (*self.size, self.channels) if self.channels_last else (self.channels, *self.size)
+
+    def resized(self, size: Size) -> Size:
+        """Rounded as transformers does, since one pixel more shifts all the others."""
+        if self.shortest_edge is None:
+            return self.exact_size or size
+        short, long = sorted(size)
+        wanted: float = self.shortest_edge
+        if self.longest_edge and long / short * wanted > self.longest_edge:
+            wanted = self.longest_edge * short / long
+        if round(wanted) == short:
+            return size
+        short, long = max(round(wanted), 1), int(wanted * long / short)
+        return (short, long) if size[0] <= size[1] else (long, short)
+
+
+def _square(size: int, resample: int, **more: Any) -> dict[str, Any]:
+    return {"size": size, "resample": resample, "default_to_square": True, **more}
+
+
+def _shortest_edge(size: int, resample: int, **more: Any) -> dict[str, Any]:
+    return {**_square(size, resample, **more), "default_to_square": False}
+
+
+#: By class name, in lower case and without its suffix. Any other has steps that we lack.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "beit": _square(224, _BICUBIC, crop_size=224, **_HALF),
+    "bit": _shortest_edge(224, _BICUBIC, **_CROP, **_OPENAI),
+    "blip": _square(384, _BICUBIC, **_OPENAI),
+    "chineseclip": _shortest_edge(224, _BICUBIC, **_CROP, **_OPENAI),
+    "clip": _shortest_edge(224, _BICUBIC, **_CROP, **_OPENAI),
+    "convnext": _shortest_edge(384, _BICUBIC, crop_pct=0.875, **_HALF),
+    "deit": _square(256, _BICUBIC, **_CROP, **_HALF),
+    "detr": _shortest_edge(800, _BILINEAR, max_size=1333, do_pad=True, **_IMAGENET),
+    "mobilenetv1": _shortest_edge(256, _BILINEAR, **_CROP, **_HALF),
+    "mobilenetv2": _shortest_edge(256, _BILINEAR, **_CROP, **_HALF),
+    "mobilevit": _shortest_edge(
+        224,
+        _BICUBIC,
+        do_center_crop=True,
+        crop_size=256,
+        do_flip_channel_order=True,
+        do_normalize=False,
+    ),
+    "pvt": _square(224, _BICUBIC, **_IMAGENET),
+    "segformer": _square(512, _BILINEAR, **_IMAGENET),
+    "siglip": {**_shortest_edge(224, _BICUBIC, **_HALF), "size": {"height": 224, "width": 224}},
+    "vit": _square(224, _BILINEAR, **_HALF),
+}
+
+
+def read_recipe(config: Mapping[str, Any], model_type: str | None, variable: Variable) -> Recipe:
+    """`model_type` names the processor of a config that names none, as it does in transformers."""
+    given = {key: value for key, value in config.items() if value is not None}
+    declared = row_shape(variable) or (None, None, None)
+    try:
+        recipe = _recipe(_with_defaults(given, model_type, variable), declared)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ParamError(
+            f"The image config cannot be used: {error}. Correct imageConfig."
+        ) from None
+    # Without a resize, each picture must fit as it is.
+    fits_itself = recipe.size == (None, None) and recipe.shortest_edge is None
+    sizes = zip(declared, recipe.row_shape, strict=True)
+    if not fits_itself and any(size not in (None, made) for size, made in sizes):
+        raise ParamError(
+            f"The image config gives rows of shape {shape_text(recipe.row_shape)}, but the input "
+            f"is {variable}. Set imageConfig with that size or crop_size."
+        )
+    scales = recipe.rescale != 1 or set(recipe.mean) != {0} or set(recipe.std) != {1}
+    if tensor_dtype(variable).kind != "f" and (scales or str(variable.dtype) in ("int8", "bool")):
+        raise ParamError(
+            f"The input {variable} cannot hold the values that the image config gives. An integer "
+            "input must take 0 to 255, with do_rescale and do_normalize set to false."
+        )
+    return recipe
+
+
+def _with_defaults(
+    given: dict[str, Any], model_type: str | None, variable: Variable
+) -> dict[str, Any]:
+    named = next((str(given[key]) for key in _TYPE_KEYS if key in given), None)
+    family = re.sub(r"(imageprocessor|featureextractor).*|_", "", str(named or model_type).lower())
+    if family in DEFAULTS:
+        defaults = DEFAULTS[family]
+        for key in IGNORED.get(family, ()):
+            given.pop(key, None)
+        for key in ("crop_pct", "do_flip_channel_order", "max_size"):
+            if key not in defaults:  # Those that do not know the key ignore it.
+                given.pop(key, None)
+        if isinstance(given.get("size"), Mapping):
+            defaults = {**defaults, "max_size": None}
+        return {"do_center_crop": False, "do_rescale": True, **defaults, **given}
+    if named is not None:
+        raise ValueError(
+            f"the steps of {named} are not supported, only those of {listing(DEFAULTS)}. If a "
+            f"resize, a crop and a normalisation will do, give them without a {_TYPE_KEYS[0]}"
+        )
+    if unknown := [key for key in given if key not in _KEYS]:
+        raise ValueError(f"there is no setting {listing(unknown)}, only {listing(_KEYS)}")
+    crops = "crop_size" in given and given.get("do_center_crop", True)
+    is_explained = not given.keys().isdisjoint(("crop_pct", "default_to_square"))
+    if isinstance(given.get("size"), int) and crops and not is_explained:
+        raise ValueError(
+            "a size of one number before a crop is ambiguous. Write {'shortest_edge': n} or "
+            "{'height': n, 'width': n}"
+        )
+    return {
+        "default_to_square": "crop_pct" not in given,
+        "do_rescale": tensor_dtype(variable).kind == "f" or "rescale_factor" in given,
+        **given,
+    }
+
+
+def _recipe(config: Mapping[str, Any], declared: RowShape) -> Recipe:
+    channels_last = _channels_last(config, declared)
+    channels, *fixed = (declared[2], *declared[:2]) if channels_last else declared
+    if channels not in (None, 1, 3):
+        raise ValueError(f"the input has {channels} channels, and a picture gives 1 or 3")
+    exact, shortest, longest = _resizing(config)
+    crops = config.get("do_center_crop", "crop_size" in config)
+    crop = _size(config.get("crop_size"), "crop_size") if crops else None
+    if "crop_pct" in config and shortest is not None:
+        if longest or (shortest < _CROP_PCT_BELOW and crop not in (None, (shortest, shortest))):
+            raise ValueError("crop_pct cannot be combined with a crop_size or a longest edge")
+        if shortest < _CROP_PCT_BELOW:
+            crop, shortest = (shortest, shortest), int(shortest / _positive(config["crop_pct"]))
+        else:
+            exact, shortest = (shortest, shortest), None
+    if not ("size" in config or crop or None in fixed) and config.get("do_resize", True):
+        exact = _size(fixed, "size")
+    padded = config.get("pad_size") if config.get("do_pad") else None
+    if padded and _size(padded, "pad_size") != (crop or exact):
+        raise ValueError("do_pad with a pad_size is not supported")
+    rescales = config["do_rescale"]
+    normalises = config.get("do_normalize", "image_mean" in config or "image_std" in config)
+    if normalises and not {"image_mean", "image_std"} <= set(config):
+        raise ValueError("normalising needs image_mean and image_std")
+    mean, std = (config["image_mean"], config["image_std"]) if normalises else (0, 1)
+    return Recipe(
+        exact_size=exact,
+        shortest_edge=shortest,
+        longest_edge=longest,
+        resample=_filter(config.get("resample", "bilinear")),
+        crop=crop,
+        rescale=_positive(config.get("rescale_factor", 1 / 255)) if rescales else 1,
+        mean=_each_channel(mean, channels or 3, "image_mean"),
+        std=tuple(map(_positive, _each_channel(std, channels or 3, "image_std"))),
+        flips_channels=bool(config.get("do_flip_channel_order")),
+        channels_last=channels_last,
+    )
+
+
+def _channels_last(config: Mapping[str, Any], declared: RowShape) -> bool:
+    """The input's shape decides where it can, since processors save a default data_format."""
+    first, last = (size in (1, 3) for size in (declared[0], declared[2]))
+    stated = str(config.get("data_format", "channels_first")).lower()
+    if stated not in _FORMATS:
+        raise ValueError(f"data_format must be one of {listing(_FORMATS)}")
+    return last if first != last else _FORMATS[stated]
+
+
+def _resizing(config: Mapping[str, Any]) -> tuple[Size | None, int | None, int | None]:
+    """An exact size, or the shortest edge and any longest one."""
+    size = config.get("size")
+    if size is None or not config.get("do_resize", True):
+        return None, None, None
+    if isinstance(size, int) and not config["default_to_square"]:
+        size = {"shortest_edge": size}
+    if isinstance(size, Mapping) and size.get("shortest_edge"):
+        longest = size.get("longest_edge") or config.get("max_size")
+        return None, _whole(size["shortest_edge"]), longest and _whole(longest)
+    return _size(size, "size"), None, None
+
+
+def _size(size: Any, key: str) -> Size:
+    if isinstance(size, Mapping):
+        size = [size.get("height"), size.get("width")]
+    sides = size if isinstance(size, list) else [size, size]
+    if len(sides) != 2 or None in sides:
+        raise ValueError(f"{key} must be a number, or have a height and a width")
+    return _whole(sides[0]), _whole(sides[1])
+
+
+def _filter(resample: Any) -> int:
+    if resample in range(len(_FILTERS)):
+        return int(resample)
+    if str(resample).lower() not in _FILTERS:
+        raise ValueError(f"resample must be one of {listing(_FILTERS)}, or its number")
+    return _FILTERS.index(resample.lower())
+
+
+def _each_channel(values: Any, channels: int, key: str) -> tuple[float, ...]:
+    numbers = np.asarray(values, float).ravel()
+    if len(numbers) not in (1, channels) or not np.isfinite(numbers).all():
+        raise ValueError(f"{key} must be one number, or one for each of {channels} channel(s)")
+    return tuple(np.resize(numbers, channels).tolist())
+
+
+def _positive(value: Any) -> float:
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise ValueError(f"{value!r} is not a positive number")
+    return value
+
+
+def _whole(value: Any) -> int:
+    if _positive(value) % 1:
+        raise ValueError(f"{value!r} is not a whole number of pixels")
+    return int(value)

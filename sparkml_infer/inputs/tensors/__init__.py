@@ -1,0 +1,1 @@
+"""Columns that hold an input's own values."""

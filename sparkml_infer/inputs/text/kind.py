@@ -1,0 +1,295 @@
+"""Planning how text reaches a model: its tokenizer, its length and its padding.
+
+What neither the graph nor its configs say is learnt from runs on a sample text.
+"""
+
+import bisect
+import functools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.batching.data_batch import DataBatch
+from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
+from sparkml_infer.errors import ModelError, ParamError, SchemaError, SparkMLInferError, listing
+from sparkml_infer.graph.trials import LENGTHS, close, load_for_trials, made_up, sample_shape
+from sparkml_infer.inputs.base import ColumnPlan, InputPlan
+from sparkml_infer.inputs.binding import (
+    BindContext,
+    Binding,
+    BoundInput,
+    Claim,
+    InputRequest,
+    checked_claim,
+    named_by_inputs,
+    names_for,
+)
+from sparkml_infer.inputs.columns import Columns, is_text
+from sparkml_infer.inputs.text import roles
+from sparkml_infer.inputs.text.encoder import WORKING_BYTES_PER_TOKEN, TextEncoder
+from sparkml_infer.inputs.text.overrides import effective_tokenizer
+from sparkml_infer.inputs.text.roles import IDS, MASK, POSITIONS, TYPES
+from sparkml_infer.inputs.text.settings import TextSettings, read_settings
+from sparkml_infer.inputs.text.tokenizer import load_tokenizer
+from sparkml_infer.model import configs
+from sparkml_infer.model.behaviour import FIXED_TOKENS, Behaviour, OutputLayout
+from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.variables import (
+    STRING,
+    RowShape,
+    Variable,
+    fixed_batch_size,
+    row_shape,
+    tensor_dtype,
+)
+
+logger = logging.getLogger(__name__)
+
+_USUAL_LENGTH = 512
+# A longer trial run would keep the driver busy for minutes.
+_LONGEST_TRIED = 2048
+
+_ADDED_PADDING = 5
+
+
+@dataclass(frozen=True)
+class TextTrial:
+    """Each question is answered once for a model, and warily if the driver cannot run it."""
+
+    bundle: ModelBundle
+    custom_ops: tuple[str, ...]
+    #: For each input, its role if it takes tokens, else the shape of a row.
+    fed: tuple[str | RowShape, ...]
+    rows: int
+    sample: tuple[int, ...]
+    pad_id: int
+
+    def load(self) -> LoadedModel | None:
+        try:
+            return load_for_trials(self.bundle, self.custom_ops)
+        except SparkMLInferError:
+            return None
+
+    def run(self, model: LoadedModel | None, ids: list[int], real: int) -> dict[str, Any] | None:
+        """The first `real` of `ids` are text, and the others padding."""
+        is_real = np.arange(len(ids)) < real
+        tokens = {IDS: ids, MASK: is_real, TYPES: 0, POSITIONS: np.arange(len(ids)) * is_real}
+        data = [
+            np.full((self.rows, len(ids)), tokens[fed], tensor_dtype(variable))
+            if isinstance(fed, str)
+            else made_up((self.rows, *sample_shape(fed, LENGTHS[0])), tensor_dtype(variable), False)
+            for variable, fed in zip(self.bundle.inputs, self.fed, strict=True)
+        ]
+        try:
+            return model.run(DataBatch(data)) if model else None
+        except SparkMLInferError:
+            return None
+
+
+@dataclass(frozen=True)
+class TextBinding(Binding):
+    encoder: TextEncoder
+    fixed_length: int | None
+    trial: TextTrial
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return {"Text": f"at most {self.encoder.max_length} tokens"}
+
+    def may_be_padded(self) -> bool:
+        if self.fixed_length is not None:
+            return True
+        if roles.MASK in self.encoder.roles.values() and _ignores_padding(self.trial):
+            return True
+        logger.info("Padding might change this model's results, so rows are grouped by length.")
+        return False
+
+    def refine(self, behaviour: Behaviour) -> Behaviour:
+        """Add what the probe cannot know: that some of the values are tokens."""
+        cost = behaviour.cost
+        by_tokens = cost.elements // len(self.inputs) * WORKING_BYTES_PER_TOKEN
+        return replace(
+            behaviour,
+            outputs={name: self._cut_back(layout) for name, layout in behaviour.outputs.items()},
+            cost=replace(cost, widest_tensor=max(cost.widest_tensor, by_tokens)),
+        )
+
+    def _cut_back(self, layout: OutputLayout) -> OutputLayout:
+        length, shape = self.fixed_length, layout.usual_shape
+        if length is None or not shape or shape[0] != length or layout.stated or layout.mixes_rows:
+            return layout
+        if len(shape) == 1 and layout.name not in _one_value_a_token(self.trial, length):
+            return layout
+        return replace(layout, row_shape=(None, *shape[1:]), follows={0: FIXED_TOKENS})
+
+
+def claim(
+    request: InputRequest, needed: Sequence[Variable], columns: Columns | None
+) -> list[Claim]:
+    """Without `columns`, those that Params name are taken for text if there is a tokenizer."""
+    lead = roles.ids_input(needed)
+    if lead is None:
+        return []
+    named = named_by_inputs(request, needed)
+    names = names_for(lead, request, named, columns)
+    if columns is None:
+        found = bool(names) and configs.TOKENIZER in request.configs
+    else:
+        found = bool(names) and all(is_text(columns.get(name).dataType) for name in names)
+    if not found:
+        return []
+    if len(names) > 2:
+        raise SchemaError(
+            f"The input {lead} takes one text or a pair, not the columns {listing(names)}. "
+            "Join them with concat_ws."
+        )
+    followers = [v for v in needed if roles.role_of(v) not in (None, roles.IDS)]
+    # A fill for a text column is a string, though the input takes numbers.
+    return [
+        checked_claim(Claim(names, lead, followers, replace(lead, dtype=STRING)), named, columns)
+    ]
+
+
+def bind(context: BindContext, claims: Sequence[Claim]) -> Binding:
+    if claims:
+        return _bind_text(context, claims[0])
+    if context.columns and context.request.max_length is not None:
+        raise ParamError("maxLength is set, but no string column feeds token ids. Unset it.")
+    return Binding([], [])
+
+
+def _bind_text(context: BindContext, claimed: Claim) -> TextBinding:
+    request, bundle = context.request, context.bundle
+    columns = tuple(ColumnPlan(n, context.fills.get((claimed.lead.name, n))) for n in claimed.names)
+    other_shapes = {each.plan.variable: each.known_shape for each in context.others}
+    if configs.TOKENIZER not in request.configs:
+        raise SchemaError(
+            f"Column {listing(claimed.names)} is string, but the input {claimed.lead} takes "
+            f"numbers, and no {configs.TOKENIZER} lies beside the model. Set tokenizer, or cast "
+            "the column."
+        )
+    path = effective_tokenizer(request.configs)
+    tokenizer = load_tokenizer(path)
+    settings, template = read_settings(request.configs, tokenizer), tokenizer.template(len(columns))
+    role_of = {v: roles.role_of(v) or roles.IDS for v in claimed.variables}
+    trial = TextTrial(
+        bundle,
+        request.options.custom_ops,
+        tuple(role_of.get(v) or other_shapes[v] for v in bundle.inputs),
+        fixed_batch_size(bundle.inputs) or 1,
+        tuple(tokenizer.sample()),
+        settings.pad_id,
+    )
+    fixed = _fixed_length(claimed, settings)
+    max_length = _max_length(request.max_length, settings, fixed, trial)
+    if max_length < template.added + len(columns):
+        raise ParamError(
+            f"maxLength={max_length} leaves no room for text beside the tokenizer's "
+            f"{template.added} special tokens. Raise it."
+        )
+    encoder = TextEncoder(
+        columns=columns,
+        roles={variable.name: role for variable, role in role_of.items()},
+        tokenizer_file=path.name,
+        template=template,
+        max_length=max_length,
+        keeps_end=settings.keeps_end,
+        prompt=settings.prompt,
+        has_types=settings.has_types,
+        limits=request.limits,
+    )
+    plans = [
+        InputPlan(
+            v, columns, (fixed,), settings.pad_id if v == claimed.lead else 0, holds_tokens=True
+        )
+        for v in claimed.variables
+    ]
+    bound = [BoundInput(plan, plan.row_shape) for plan in plans]
+    return TextBinding(bound, [encoder], encoder, fixed, trial)
+
+
+def _fixed_length(claimed: Claim, settings: TextSettings) -> int | None:
+    declared = (
+        size for variable in claimed.variables for size in row_shape(variable) or () if size
+    )
+    fixed = next(declared, settings.positions if settings.needs_full_length else None)
+    if fixed is None and settings.needs_full_length:
+        fixed = settings.usual_length
+    if fixed is not None and settings.pads_start:
+        raise ModelError(
+            "The model has a fixed length and its tokenizer pads on the left, which is not "
+            "supported. Export it with a dynamic length."
+        )
+    return fixed
+
+
+def _max_length(
+    asked: int | None, settings: TextSettings, fixed: int | None, trial: TextTrial
+) -> int:
+    most = min(filter(None, (fixed, settings.positions)), default=None)
+    wanted = asked or settings.usual_length or most or _USUAL_LENGTH
+    if most is None:
+        tried = min(wanted, _LONGEST_TRIED)
+        longest = _longest_that_runs(trial, tried)
+        most = longest if longest < tried else wanted
+    if asked and asked > most:
+        logger.warning("maxLength=%d is lowered to %d, the most that the model takes.", asked, most)
+    return min(wanted, most)
+
+
+@functools.lru_cache(maxsize=128)
+def _ignores_padding(trial: TextTrial) -> bool:
+    """A mask is no proof: the graph may pool over all positions, or read the last."""
+    model, ids = trial.load(), list(trial.sample)
+    alone = trial.run(model, ids, len(ids))
+    padded = trial.run(model, ids + [trial.pad_id] * _ADDED_PADDING, len(ids))
+    if alone is None or padded is None:
+        return False
+    return all(_starts_alike(alone[name], padded[name]) for name in alone)
+
+
+def _starts_alike(short: Array | list[Array], long: Array | list[Array]) -> bool:
+    if isinstance(short, list) or isinstance(long, list) or short.ndim != long.ndim:
+        return False
+    start = long[tuple(map(slice, short.shape))]
+    return start.shape == short.shape and close(short, start, 1e-3)
+
+
+@functools.lru_cache(maxsize=128)
+def _longest_that_runs(trial: TextTrial, most: int) -> int:
+    """For a model that states no limit. `most` if none runs, since length is not the cause."""
+    model = trial.load()
+
+    def fails(length: int) -> bool:
+        ids = np.resize(trial.sample, length).tolist()
+        return trial.run(model, ids, length) is None
+
+    shortest = min(len(trial.sample), most)
+    if not fails(most) or fails(shortest):
+        return most
+    return shortest - 1 + bisect.bisect_left(range(shortest, most), True, key=fails)
+
+
+@functools.lru_cache(maxsize=128)
+def _one_value_a_token(trial: TextTrial, length: int) -> frozenset[str]:
+    """The outputs of a fixed-length model that hold a number for each token.
+
+    An embedding may have as many values by chance. But only in a list by token does a change to
+    the last padding token change the last value and no other.
+    """
+    model, real = trial.load(), min(len(trial.sample), length - 1)
+    ids = [*trial.sample[:real], *[trial.pad_id] * (length - real)]
+    other = next((token for token in trial.sample if token != trial.pad_id), trial.pad_id)
+    before, after = (trial.run(model, row, real) for row in (ids, [*ids[:-1], other]))
+    if before is None or after is None:
+        return frozenset()
+    return frozenset(
+        name
+        for name, result in before.items()
+        if getattr(result, "shape", None) == (trial.rows, length)
+        and np.flatnonzero(result[0] != after[name][0]).tolist() == [length - 1]
+    )

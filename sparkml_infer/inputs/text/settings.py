@@ -1,0 +1,108 @@
+"""What a text model's configs say about its input."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sparkml_infer.errors import ModelError
+from sparkml_infer.inputs.text.tokenizer import Tokenizer
+from sparkml_infer.model import configs
+from sparkml_infer.model.configs import Configs
+
+# transformers writes 1e30 for "no limit".
+_LONGEST_MEANT = 10**9
+# These number their positions from just after the padding id.
+_OFFSET_POSITIONS = ("roberta", "camembert", "mpnet", "longformer", "luke", "data2vec-text", "xmod")
+_HARMLESS_IN_A_CALL = ("max_length", "pad_to_multiple_of", "padding", "return_tensors")
+_USUAL_IN_A_CALL = {"add_special_tokens": (True,), "truncation": (True, "longest_first")}
+_GIVE_IDS = "Tokenise the texts yourself, and give the ids as arrays."
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    #: The length that the model's makers chose.
+    usual_length: int | None
+    #: The most tokens that the model can place.
+    positions: int | None
+    pad_id: int
+    #: The model was trained on rows padded to full length, and counts that padding.
+    needs_full_length: bool
+    pads_start: bool
+    keeps_end: bool
+    prompt: str
+    #: False where the tokenizer gives no token types, so that the model takes them all for 0.
+    has_types: bool
+
+
+def read_settings(files: Configs, tokenizer: Tokenizer) -> TextSettings:
+    whole = files.read(configs.MODEL)
+    model = {**whole, **(whole.get("text_config") or {})}
+    own, call = files.tokenizer_settings(), _call_settings(files)
+    return TextSettings(
+        usual_length=_first_length(call.get("max_length"), own.get("model_max_length")),
+        positions=_positions(model),
+        pad_id=_pad_id(own, model, tokenizer),
+        needs_full_length=str(model.get("model_type")).startswith("siglip"),
+        pads_start=own.get("padding_side", tokenizer.stored_sides["padding"]) == "left",
+        keeps_end=own.get("truncation_side", tokenizer.stored_sides["truncation"]) == "left",
+        prompt=default_prompt(files),
+        has_types="token_type_ids" in own.get("model_input_names", ["token_type_ids"]),
+    )
+
+
+def _call_settings(files: Configs) -> dict[str, Any]:
+    """What sentence-transformers passes to the tokenizer with every text."""
+    sentence = files.read(configs.SENTENCE_TEXT)
+    if "message" in (sentence.get("modality_config") or {}):
+        raise chat_template_error()
+    groups = sentence.get("processing_kwargs") or {}
+    call = {**(groups.get("text") or {}), **(groups.get("common") or {})}
+    for key, value in call.items():
+        if key not in _HARMLESS_IN_A_CALL and value not in _USUAL_IN_A_CALL.get(key, ()):
+            raise ModelError(
+                f"The setting {key}={value!r} of processing_kwargs in {configs.SENTENCE_TEXT} is "
+                f"not supported. {_GIVE_IDS}"
+            )
+    return call
+
+
+def chat_template_error() -> ModelError:
+    return ModelError(
+        "sentence-transformers puts this model's texts into its chat template, which is not "
+        f"supported. {_GIVE_IDS}"
+    )
+
+
+def has_unstated_chat_template(files: Configs) -> bool:
+    """sentence-transformers applies the template of a model that it did not save itself."""
+    has_template = configs.CHAT_TEMPLATE in files or files.tokenizer_settings().get("chat_template")
+    return bool(has_template) and configs.SENTENCE_MODULES not in files
+
+
+def default_prompt(files: Configs) -> str:
+    """What sentence-transformers puts before every text."""
+    settings = files.read(configs.SENTENCE_SETTINGS)
+    return str((settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or "")
+
+
+def _first_length(*values: Any) -> int | None:
+    lengths = (int(v) for v in values if isinstance(v, int | float) and 0 < v < _LONGEST_MEANT)
+    return next(lengths, None)
+
+
+def _positions(model: dict[str, Any]) -> int | None:
+    count = _first_length(model.get("max_position_embeddings"), model.get("n_positions"))
+    if count and any(name in str(model.get("model_type")) for name in _OFFSET_POSITIONS):
+        return count - int(model.get("pad_token_id") or 1) - 1
+    return count
+
+
+def _pad_id(own: dict[str, Any], model: dict[str, Any], tokenizer: Tokenizer) -> int:
+    token = own.get("pad_token")
+    token = token.get("content") if isinstance(token, dict) else token
+    known = [
+        tokenizer.id_of(token) if isinstance(token, str) else None,
+        model.get("pad_token_id"),
+        tokenizer.stored_pad_id,
+        *map(tokenizer.id_of, ("[PAD]", "<pad>")),
+    ]
+    return next((value for value in known if isinstance(value, int) and value >= 0), 0)

@@ -1,0 +1,131 @@
+"""Putting a tokenizer's special tokens around texts, for all rows at once."""
+
+import functools
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Indices, bounds_of, spans
+from sparkml_infer.errors import ModelError, require
+from sparkml_infer.model import configs
+
+_SAMPLES = ("a b c", "d e")
+
+
+@dataclass(frozen=True)
+class Runs:
+    """For each row, a stretch of `ids`."""
+
+    ids: Indices
+    starts: Indices
+    lengths: Indices
+
+
+@dataclass(frozen=True)
+class Template:
+    """The special tokens that go around one text, or around and between two."""
+
+    #: One run of ids before each text, and one after the last.
+    specials: tuple[list[int], ...]
+    special_types: tuple[list[int], ...]
+    text_types: tuple[int, ...]
+
+    @property
+    def added(self) -> int:
+        return sum(map(len, self.specials))
+
+    def join(self, texts: Sequence[Runs]) -> tuple[Indices, Indices, Indices]:
+        """The ids and the type ids of all rows, end to end, and the length of each row."""
+        zeros = np.zeros_like(texts[0].lengths)
+        parts, types = [], []
+        for position, special in enumerate(self.specials):
+            parts.append(Runs(np.array(special, np.int64), zeros, zeros + len(special)))
+            types.append(np.array(self.special_types[position], np.int64))
+            if position < len(texts):
+                parts.append(texts[position])
+                types.append(np.full_like(texts[position].ids, self.text_types[position]))
+        offsets = bounds_of(np.array([len(part.ids) for part in parts]))[:-1]
+        starts = np.column_stack([part.starts for part in parts]) + offsets
+        lengths = np.column_stack([part.lengths for part in parts])
+        order = spans(starts.ravel(), lengths.ravel())
+        ids = np.concatenate([part.ids for part in parts])
+        return ids[order], np.concatenate(types)[order], lengths.sum(axis=1)
+
+
+class Tokenizer:
+    def __init__(self, path: Path) -> None:
+        self._library = require("tokenizers", "text", "Scoring text")
+        stored = configs.read_json(path, configs.TOKENIZER, dict)
+        self.stored_pad_id: int | None = (stored.get("padding") or {}).get("pad_id")
+        self.stored_sides = {
+            step: str((stored.get(step) or {}).get("direction")).lower()
+            for step in ("padding", "truncation")
+        }
+        plain = {**stored, "padding": None, "truncation": None}
+        try:
+            loaded = self._library.Tokenizer.from_str(json.dumps(plain))
+            self._inner: Any = loaded.compile() if hasattr(loaded, "compile") else loaded
+        except Exception as error:  # 0.x raises a bare Exception.
+            raise ModelError(
+                f"tokenizers {self._library.__version__} cannot load {configs.TOKENIZER}: {error}. "
+                "Save the tokenizer again, or upgrade that library."
+            ) from None
+
+    def use_threads(self, count: int) -> None:
+        """Left alone, the library would take every core in every task."""
+        if hasattr(self._library, "set_max_threads"):
+            self._library.set_max_threads(count)
+        else:
+            os.environ.setdefault("RAYON_NUM_THREADS", str(count))
+
+    def id_of(self, token: str) -> int | None:
+        found: int | None = self._inner.token_to_id(token)
+        return found
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        """The ids of each text, without special tokens."""
+        # The fast form of later 0.x releases skips the offsets, which 1.x never works out.
+        encode = getattr(self._inner, "encode_batch_fast", self._inner.encode_batch)
+        return [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
+
+    def sample(self) -> list[int]:
+        ids: list[int] = self._inner.encode(_SAMPLES[0]).ids
+        return ids
+
+    def template(self, count: int) -> Template:
+        """Learnt from a sample, so that rows can be cut before they are joined.
+
+        The library's own truncation will not do: 0.x builds every pairing of the two texts'
+        leftovers, which takes gigabytes for long ones, and 1.x does not say when it has cut.
+        """
+        samples = _SAMPLES[:count]
+        pair = (samples,) if hasattr(self._library, "CompiledTokenizer") and count > 1 else samples
+        whole = self._inner.encode(*pair)
+        ids, types = whole.ids, whole.type_ids
+        edges = [0]
+        for sample in samples:
+            own = self._inner.encode(sample, add_special_tokens=False).ids
+            places = (at for at in range(edges[-1], len(ids)) if ids[at : at + len(own)] == own)
+            start = next(places, None)
+            if start is None or not own:
+                raise ModelError(
+                    f"The tokenizer does not keep {count} text(s) whole and in order. Tokenise "
+                    "them yourself, and give the ids as arrays."
+                )
+            edges += [start, start + len(own)]
+        gaps = list(map(slice, edges[::2], [*edges[1::2], len(ids)]))
+        return Template(
+            tuple(ids[gap] for gap in gaps),
+            tuple(types[gap] for gap in gaps),
+            tuple(types[start] for start in edges[1::2]),
+        )
+
+
+@functools.lru_cache(maxsize=8)
+def load_tokenizer(path: Path) -> Tokenizer:
+    return Tokenizer(path)

@@ -1,0 +1,81 @@
+"""Saying what limits a job, and what to try."""
+
+from collections.abc import Sequence
+
+from sparkml_infer.monitoring.measurements import PartitionTimes, seconds_of
+from sparkml_infer.scoring.plan import ScoringPlan
+
+_MUCH_PADDING = 0.25
+_FEW_ROWS_A_BATCH = 16
+#: A partition holds the job up if it takes this many times as long as the others do on average.
+_SKEW = 3
+#: Below this, spreading a partition out gains less than starting the tasks costs.
+_LONG_SECONDS = 5
+
+
+def bottleneck(partitions: Sequence[PartitionTimes], padding: float, plan: ScoringPlan) -> str:
+    if not partitions:
+        return "There were no rows, so nothing was timed."
+    seconds = seconds_of(partitions)
+    phase = max(seconds, key=seconds.__getitem__)
+    share = f"{seconds[phase] / sum(seconds.values()):.0%} of the tasks' time"
+    sentences = {
+        "loading": f"Loading the model limits this job, with {share}: a worker does that once, so "
+        "profile more rows, and keep spark.python.worker.reuse on.",
+        "waiting": f"Spark limits this job, with {share} spent waiting for it to give rows and "
+        f"take results: {_for_spark(plan)}.",
+        "converting": f"Converting rows and results limits this job, with {share}: "
+        f"{_for_batches(partitions, padding, plan) or plan.encoders[0].advice}.",
+        "model": f"The model limits this job, with {share}: "
+        f"{_for_batches(partitions, padding, plan) or _for_model(partitions, plan)}.",
+    }
+    return sentences[phase] + _of_skew(partitions)
+
+
+def _for_spark(plan: ScoringPlan) -> str:
+    if plan.decodes:
+        return "look at the source and the steps before scoring, and join many small files"
+    return (
+        "use transformParquet if the rows lie in Parquet, ask for fewer outputs, or speed up the "
+        "steps before scoring"
+    )
+
+
+def _for_batches(partitions: Sequence[PartitionTimes], padding: float, plan: ScoringPlan) -> str:
+    if padding >= _MUCH_PADDING:
+        return (
+            f"{padding:.0%} of the model's input is padding, so try a smaller batchSize, no "
+            "padValue, or an export with dynamic axes"
+        )
+    rows, batches = sum(p.rows for p in partitions), sum(p.batches for p in partitions)
+    if plan.decodes or batches <= len(partitions) or rows >= batches * _FEW_ROWS_A_BATCH:
+        return ""
+    small = f"a batch has only {rows / batches:.1f} rows on average, so"
+    if plan.batch_size:
+        return f"{small} unset batchSize, or export the model with a dynamic batch axis"
+    is_ragged = any(None in each.row_shape and each.pad_value is None for each in plan.inputs)
+    return f"{small} set padValue if the model ignores padding" if is_ragged else ""
+
+
+def _for_model(partitions: Sequence[PartitionTimes], plan: ScoringPlan) -> str:
+    on_cpu = all(each.device == "cpu" for each in partitions)
+    ideas = ["more cores", "a GPU"] if on_cpu else ["more GPUs"]
+    operators = plan.operators
+    if plan.precision == "model" and not operators.isdisjoint({"MatMul", "Gemm"}):
+        ideas.append("precision='int8'" if on_cpu else "precision='fp16'")
+    if any(operator.startswith("TreeEnsemble") for operator in operators):
+        ideas = ["more cores"]  # The runtime has trees for the CPU only.
+    if plan.has_tokens:
+        ideas.append("a lower maxLength")
+    return f"try {', '.join(ideas)} or a smaller model"
+
+
+def _of_skew(partitions: Sequence[PartitionTimes]) -> str:
+    times = {each.partition: each.waiting + each.converting + each.model for each in partitions}
+    slowest = max(times, key=times.__getitem__)
+    longest = times.pop(slowest)
+    if longest < _LONG_SECONDS or longest * len(times) < _SKEW * sum(times.values()):
+        return ""
+    if not times:
+        return " All rows are in one partition, so repartition to use more than one task."
+    return f" Partition {slowest} takes far longer than the others, so repartition evenly."

@@ -1,1 +1,0 @@
-"""Measuring a scoring job: what each task tallies, and what the driver makes of the sums."""

@@ -1,0 +1,88 @@
+"""What this package uses of PySpark beyond its documented API.
+
+The tests check all of it on PySpark 3.5 and 4.3, and the parts for Spark Connect on 4.3. Two more
+cannot stand here: `spark/bootstrap.py` may import nothing of this package, and `FinishedColumn` in
+`spark/pandas_transport.py` needs pandas.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pyspark import cloudpickle as cloudpickle
+from pyspark.sql import SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema as from_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_type as from_arrow_type
+from pyspark.sql.pandas.types import to_arrow_type as to_arrow_type
+
+if TYPE_CHECKING:
+    from pyspark.ml.param import Param, Params
+
+
+def is_connect(spark: SparkSession) -> bool:
+    return type(spark).__module__.startswith("pyspark.sql.connect")
+
+
+def jvm_of(spark: SparkSession) -> Any:
+    return spark.sparkContext._jvm
+
+
+def hadoop_settings(spark: SparkSession) -> Any:
+    """With those that were set on the session."""
+    return spark._jsparkSession.sessionState().newHadoopConf()
+
+
+def delete_over_connect(spark: SparkSession, uri: str) -> None:
+    """As pyspark.ml's writers do, but they take the session that is active in the thread."""
+    from pyspark.ml.connect.serialize import serialize
+    from pyspark.ml.util import ML_CONNECT_HELPER_ID
+    from pyspark.sql.connect import proto
+
+    client, command = spark.client, proto.Command()
+    call = proto.Fetch.Method(method="handleOverwrite", args=serialize(client, uri, True))
+    helper = proto.ObjectRef(id=ML_CONNECT_HELPER_ID)
+    command.ml_command.fetch.CopyFrom(proto.Fetch(obj_ref=helper, methods=[call]))
+    client.execute_command(command)
+
+
+def spark_refusal() -> str | None:
+    """Why Spark would refuse this machine's pandas or pyarrow."""
+    from pyspark.sql.pandas import utils
+
+    try:
+        utils.require_minimum_pandas_version()
+        utils.require_minimum_pyarrow_version()
+    except Exception as error:  # A wheel built for another numpy raises a ValueError.
+        return str(error)
+    return None
+
+
+def unowned() -> "Params":
+    """The parent of a Param that is declared on a class."""
+    from pyspark.ml.param import Params
+
+    return Params._dummy()
+
+
+def own_param(stage: "Params", param: "str | Param[Any]") -> "Param[Any]":
+    """Raises if it belongs to another stage."""
+    return stage._resolveParam(param)
+
+
+def set_value(stage: "Params", name: str, value: object) -> None:
+    stage._set(**{name: value})
+
+
+def set_defaults(stage: "Params", defaults: Mapping[str, object]) -> None:
+    stage._setDefault(**defaults)
+
+
+def given_values(stage: "Params") -> dict[str, Any]:
+    return {param.name: value for param, value in stage._paramMap.items()}
+
+
+def default_values(stage: "Params") -> dict[str, Any]:
+    return {param.name: value for param, value in stage._defaultParamMap.items()}
+
+
+def reset_uid(stage: "Params", uid: str) -> None:
+    stage._resetUid(uid)

@@ -1,0 +1,209 @@
+"""From what a stage asks for and a schema to the plan that workers follow."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sparkml_infer.engines.base import CONVERTED, Device, EngineSpec
+from sparkml_infer.engines.onnx_runtime.engine import OnnxRuntimeSpec
+from sparkml_infer.engines.onnx_runtime.options import CPU_PROVIDER, RuntimeOptions
+from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.graph.batch_axis import batch_first
+from sparkml_infer.graph.precision import convert
+from sparkml_infer.graph.probe import Loading, probe
+from sparkml_infer.graph.selection import Selection, select
+from sparkml_infer.inputs.base import InputPlan
+from sparkml_infer.inputs.binding import Binding, InputRequest
+from sparkml_infer.inputs.columns import Columns, may_be_rounded
+from sparkml_infer.inputs.registry import bind_inputs
+from sparkml_infer.model.behaviour import Behaviour, OutputLayout
+from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.variables import RowShape
+from sparkml_infer.scoring.plan import ScoringPlan
+from sparkml_infer.scoring.rounding import Rounding
+from sparkml_infer.tasks.base import RewritingTask, Task
+
+logger = logging.getLogger(__name__)
+
+#: The first that gives a spec runs the model. The last takes any.
+ENGINES: Sequence[Callable[[ModelBundle, Device, RuntimeOptions], EngineSpec | None]] = (
+    OnnxRuntimeSpec,
+)
+
+
+@dataclass(frozen=True)
+class ScoringRequest(InputRequest):
+    """What a stage asks for, before it has met a DataFrame."""
+
+    #: The stage's uid.
+    stage: str
+    device: Device
+    locale: str | None
+    tasks: Sequence[Task]
+    output_shapes: Mapping[str, RowShape]
+    batch_size: int | None
+    handle_invalid: str
+    error_column: str | None
+    transport: str
+    staging_dir: str | None
+    log_every: int
+    #: A column for each row's DEVICE_FIELD, which only the command line asks for.
+    device_column: str | None = None
+
+
+@dataclass(frozen=True)
+class Analysis:
+    #: As rewritten by its first task, if it was.
+    request: ScoringRequest
+    #: The part of the model that is run.
+    bundle: ModelBundle
+    binding: Binding
+    behaviour: Behaviour
+    #: Where the model has its batch, if that is not the first axis.
+    batch_axis: str
+
+
+def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
+    request.options.check(request.device)
+    analysis = analyse(request, columns, checks=True)
+    request, binding, behaviour = analysis.request, analysis.binding, analysis.behaviour
+    batch_size = behaviour.fixed_batch_size or request.batch_size
+    for layout in behaviour.outputs.values():
+        _check_is_per_row(layout, behaviour, batch_size)
+
+    heads = [task.make_head(behaviour) for task in request.tasks]
+    results = [column.name for head in heads for column in head.columns]
+    columns.check_free([*results, request.error_column] if request.error_column else results)
+
+    precision = request.options.precision
+    bundle = convert(analysis.bundle, precision) if precision in CONVERTED else analysis.bundle
+    return ScoringPlan(
+        engine=_choose_engine(bundle, request.device, request.options),
+        folder=bundle.folder,
+        threads=request.options.num_threads,
+        precision=precision,
+        operators=bundle.operators,
+        inputs=_input_plans(binding, behaviour, batch_size),
+        encoders=tuple(binding.encoders),
+        heads=tuple(heads),
+        batch_size=batch_size,
+        fewest_rows=behaviour.fixed_batch_size or (2 if behaviour.fails_on_one_row else 1),
+        cost=behaviour.cost,
+        raises_on_invalid=request.handle_invalid == "error",
+        gives_reasons=request.handle_invalid == "skip" or request.error_column is not None,
+        gives_device=request.device_column is not None,
+        log_every=request.log_every,
+        rounding=Rounding(_rounded_columns(binding, behaviour, columns), request.stage),
+    )
+
+
+def select_for(request: ScoringRequest) -> Selection:
+    wanted = frozenset(name for task in request.tasks for name in task.tensors)
+    return select(request.bundle, wanted, request.locale)
+
+
+def analyse(request: ScoringRequest, columns: Columns | None, *, checks: bool) -> Analysis:
+    selection = select_for(request)
+    fed = batch_first(selection.bundle, _loading(request).custom_ops)
+    selection = replace(selection, bundle=fed.bundle)
+    binding = bind_inputs(request, selection.bundle, columns, checks=checks)
+    behaviour = _probe(request, selection, binding)
+    first, *others = request.tasks
+    if not isinstance(first, RewritingTask):
+        refined = binding.refine(behaviour)
+        return Analysis(request, selection.bundle, binding, refined, fed.explanation)
+    rewrite = first.rewrite([each.plan for each in binding.inputs], behaviour)
+    rewritten = replace(
+        request,
+        bundle=rewrite.bundle,
+        tasks=[rewrite.task, *others],
+        output_shapes={**request.output_shapes, **rewrite.output_shapes},
+        pad_value=request.pad_value if rewrite.allows_padding else None,
+    )
+    return analyse(rewritten, columns, checks=checks)
+
+
+def _choose_engine(bundle: ModelBundle, device: Device, options: RuntimeOptions) -> EngineSpec:
+    specs = (plan_engine(bundle, options.settle(device), options) for plan_engine in ENGINES)
+    return next(spec for spec in specs if spec is not None)
+
+
+def _loading(request: ScoringRequest) -> Loading:
+    options = request.options
+    libraries = tuple(path for path in options.custom_ops if Path(path).is_file())
+    return Loading(
+        libraries,
+        lacks_libraries=libraries != options.custom_ops
+        or bool(set(options.providers) - {CPU_PROVIDER}),
+        on_gpu=options.settle(request.device).kind == "cuda",
+    )
+
+
+def _probe(request: ScoringRequest, selection: Selection, binding: Binding) -> Behaviour:
+    shapes = tuple(each.known_shape for each in binding.inputs)
+    stated = tuple(sorted(request.output_shapes.items()))
+    # A request that is rewritten is probed again, and warned about then.
+    padded, warns = _pads_dynamic_axis(binding), not isinstance(request.tasks[0], RewritingTask)
+    behaviour = probe(
+        selection.bundle,
+        shapes,
+        stated,
+        _loading(request),
+        padded=padded,
+        warns=warns,
+        sampled=any(task.needs_samples for task in request.tasks),
+    )
+    layouts = {
+        name: replace(layout, map_keys=selection.map_keys.get(name))
+        for name, layout in behaviour.outputs.items()
+    }
+    return replace(behaviour, outputs=layouts)
+
+
+def _pads_dynamic_axis(binding: Binding) -> bool:
+    return any(b.plan.pad_value is not None and None in b.known_shape for b in binding.inputs)
+
+
+def _input_plans(
+    binding: Binding, behaviour: Behaviour, batch_size: int | None
+) -> tuple[InputPlan, ...]:
+    plans = [
+        replace(each.plan, table_size=behaviour.table_sizes.get(each.plan.variable.name))
+        for each in binding.inputs
+    ]
+    if batch_size == 1 or not _pads_dynamic_axis(binding):
+        return tuple(plans)
+    if binding.may_be_padded() and _padding_can_be_undone(behaviour):
+        return tuple(plans)
+    return tuple(replace(p, pad_value=None) if None in p.row_shape else p for p in plans)
+
+
+def _rounded_columns(binding: Binding, behaviour: Behaviour, columns: Columns) -> tuple[str, ...]:
+    plans = (each.plan for each in binding.inputs if each.plan.dtype.kind in "fiu")
+    fed = (plan for plan in plans if plan.variable.name in behaviour.rounded_for_trees)
+    names = dict.fromkeys(column.name for plan in fed for column in plan.columns)
+    return tuple(name for name in names if may_be_rounded(columns.get(name).dataType))
+
+
+def _check_is_per_row(layout: OutputLayout, behaviour: Behaviour, batch_size: int | None) -> None:
+    if layout.mixes_rows and (batch_size != 1 or behaviour.fails_on_one_row):
+        can_run_singly = not (behaviour.fixed_batch_size or behaviour.fails_on_one_row)
+        fix = "Set" if can_run_singly else "Export the model with a dynamic batch axis and set"
+        raise ModelError(
+            f"The output {layout.name!r} has no batch axis: it is one result for the whole batch, "
+            f"or lists the findings of all rows together. {fix} batchSize=1 to get it for each "
+            "row, or leave it out with `outputs`."
+        )
+
+
+def _padding_can_be_undone(behaviour: Behaviour) -> bool:
+    stuck = [name for name, layout in behaviour.outputs.items() if layout.follows is None]
+    if stuck:
+        logger.warning(
+            "Padding could not be cut from the output %s, so rows are grouped by shape instead.",
+            listing(stuck),
+        )
+    return not stuck

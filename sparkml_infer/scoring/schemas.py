@@ -1,0 +1,79 @@
+"""The Spark types of a model's variables. Each describes one row, so the batch axis is dropped."""
+
+from collections.abc import Mapping
+
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql.types import (
+    ArrayType,
+    DataType,
+    LongType,
+    MapType,
+    ShortType,
+    StringType,
+    StructField,
+    StructType,
+)
+
+from sparkml_infer.inputs.columns import array_of
+from sparkml_infer.model.variables import Variable, row_shape, tensor_dtype
+from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
+from sparkml_infer.scoring.plan import DEVICE_FIELD, REASON_FIELD, ScoringPlan
+from sparkml_infer.tasks.base import Field, ResultColumn, element_type
+
+
+def variable_to_element_type(variable: Variable) -> DataType:
+    """The narrowest Spark type that holds every value of the variable's element type.
+
+    >>> variable_to_element_type(Variable("pixels", "uint8", ("N", 8, 8)))
+    ShortType()
+    """
+    return field_type(Field(tensor_dtype(variable), depth=0))
+
+
+def variable_to_schema(variable: Variable) -> DataType:
+    """One array level for each axis after the first. An unknown rank is one flat array.
+
+    >>> variable_to_schema(Variable("image", "float32", ("N", 8, 8))).simpleString()
+    'array<array<float>>'
+    """
+    shape = row_shape(variable)
+    return field_type(Field(tensor_dtype(variable), depth=1 if shape is None else len(shape)))
+
+
+def variable_to_array_schema(variable: Variable) -> ArrayType:
+    """One flat array, whatever the shape.
+
+    >>> variable_to_array_schema(Variable("label", "int64", ("N",))).simpleString()
+    'array<bigint>'
+    """
+    return ArrayType(variable_to_element_type(variable))
+
+
+def field_type(field: Field, nullable: bool = True) -> DataType:
+    element = from_arrow_type(element_type(field.dtype))
+    if field.keys is not None:
+        return MapType(StringType() if isinstance(field.keys[0], str) else LongType(), element)
+    return array_of(element, field.depth, nullable)
+
+
+def column_type(column: ResultColumn, fields: Mapping[str, Field]) -> DataType:
+    if column.form == "vector":
+        return VectorUDT()
+    if column.form == "pairs":
+        parts = [StructField(n, field_type(Field(fields[n].dtype, 0))) for n in column.fields]
+        return ArrayType(StructType(parts))
+    return field_type(fields[column.fields[0]])
+
+
+def column_field(column: ResultColumn, fields: Mapping[str, Field]) -> StructField:
+    is_sized = column.form == "vector" and column.size is not None
+    metadata = {"ml_attr": {"num_attrs": column.size}} if is_sized else {}
+    return StructField(column.name, column_type(column, fields), metadata=metadata)
+
+
+def result_type(plan: ScoringPlan) -> StructType:
+    """Promising that no element is null spares the JVM a check of each."""
+    fields = [StructField(name, field_type(f, nullable=False)) for name, f in plan.fields.items()]
+    reason = [StructField(REASON_FIELD, StringType())] if plan.gives_reasons else []
+    device = [StructField(DEVICE_FIELD, ShortType())] if plan.gives_device else []
+    return StructType(fields + reason + device)

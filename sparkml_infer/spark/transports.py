@@ -1,0 +1,164 @@
+"""Ways to carry rows to the scorer and back. Each appends the results as one struct column."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyspark
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.types import StructField, StructType
+
+from sparkml_infer.errors import ParamError
+from sparkml_infer.inputs.columns import column, quoted
+from sparkml_infer.scoring.plan import ScoringPlan
+from sparkml_infer.sessions import is_at_least
+from sparkml_infer.spark.job import Job, TaskScorer
+
+Transport: TypeAlias = Callable[[DataFrame, Job, StructType, str], DataFrame]
+
+TRANSPORTS = ("arrow", "pandas", "map")
+HAS_ARROW_UDF = hasattr(F, "arrow_udf")
+
+Part = TypeVar("Part")
+
+COLUMNAR_INPUT = "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled"
+
+# The JVM measures every column again for every row, so many numbers go faster as one array.
+_FEWEST_PACKED = 4
+_PACKABLE = (T.IntegralType, T.FloatType, T.DoubleType)
+
+
+def choose_transport(name: str, spark: SparkSession) -> Transport:
+    has_arrow_udf = HAS_ARROW_UDF and is_at_least(spark, 4, 1)
+    if name == "auto":  # Never map, which stops column pruning and filter pushdown.
+        name = "arrow" if has_arrow_udf else "pandas"
+    if name == "arrow" and not has_arrow_udf:
+        raise ParamError(
+            f"transport='arrow' needs Spark 4.1 or later, and this is {spark.version} with "
+            f"PySpark {pyspark.__version__}. Use 'auto'."
+        )
+    if name == "pandas":  # The others spare a worker the import of pandas.
+        from sparkml_infer.spark.pandas_transport import by_pandas_udf
+
+        return by_pandas_udf
+    return _by_arrow_udf if name == "arrow" else _by_map_in_arrow
+
+
+def _by_arrow_udf(frame: DataFrame, job: Job, result_type: StructType, name: str) -> DataFrame:
+    sent, packing = pack(frame, job.plan.columns)
+
+    @job.on_worker
+    def score(scorer: TaskScorer, batches: Iterable[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
+        for batch in batches:
+            yield from scorer.score(packing.unpack(arguments(batch)))
+
+    def score_onnx(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
+        return score(batches)
+
+    udf = F.arrow_udf(score_onnx, result_type)  # type: ignore[attr-defined]
+    return append_once(frame, job.plan, udf(*(column for column, _ in sent)), name)
+
+
+def _by_map_in_arrow(frame: DataFrame, job: Job, result_type: StructType, name: str) -> DataFrame:
+    names = frame.columns
+    positions = [names.index(column) for column in job.plan.columns]
+
+    @job.on_worker
+    def score(scorer: TaskScorer, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            inputs = [batch.column(position) for position in positions]
+            yield from scorer.score_beside(batch.columns, inputs, [*batch.schema.names, name])
+
+    def score_onnx(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return score(batches)
+
+    # mapInArrow looks columns up by name, which fails on dots and on duplicates.
+    plain = frame.toDF(*(f"column{position}" for position in range(len(names))))
+    schema = StructType([*plain.schema.fields, StructField(name, result_type)])
+    return plain.mapInArrow(score_onnx, schema).toDF(*names, name)
+
+
+def arguments(received: Part | tuple[Part, ...]) -> list[Part]:
+    """Spark passes a UDF's only argument bare, and several as a tuple."""
+    return list(received) if isinstance(received, tuple) else [received]
+
+
+def append_once(frame: DataFrame, plan: ScoringPlan, call: Column, name: str) -> DataFrame:
+    """Append a UDF's result so that each row is scored once.
+
+    Spark would copy a plain UDF into every filter on its result. Marking it nondeterministic stops
+    that, but also keeps filters on the inputs from being applied first. A generator allows those.
+    """
+    return _read_by_rows(frame, plan.columns[0]).select("*", F.explode(F.array(call)).alias(name))
+
+
+def _read_by_rows(frame: DataFrame, name: str) -> DataFrame:
+    """Keep a file scan from feeding the UDF directly, through a filter that passes every row.
+
+    Newer Sparks would then convert the results to columns and back, element by element, which
+    costs more than scoring with a light model does.
+    """
+    if not frame.sparkSession.conf.isModifiable(COLUMNAR_INPUT):
+        return frame
+    either = column(name)
+    return frame.where(either.isNull() | either.isNotNull())
+
+
+@dataclass(frozen=True)
+class Packing:
+    #: For each column that is sent, the positions of the plan's columns in it.
+    groups: Sequence[Sequence[int]]
+
+    def unpack(self, received: Sequence[pa.Array]) -> list[pa.Array]:
+        columns: dict[int, pa.Array] = {}
+        for group, array in zip(self.groups, received, strict=True):
+            columns.update(zip(group, _unpacked(array, len(group)), strict=True))
+        return [columns[position] for position in range(len(columns))]
+
+
+def _unpacked(array: pa.Array, count: int) -> list[pa.Array]:
+    if count == 1:
+        return [array]
+    values = array.flatten()
+    if values.null_count:
+        return [values.take(np.arange(first, len(values), count)) for first in range(count)]
+    return [pa.array(line) for line in values.to_numpy().reshape(-1, count).T.copy()]
+
+
+def pack(frame: DataFrame, names: Sequence[str]) -> tuple[list[tuple[Column, T.DataType]], Packing]:
+    """The columns to send, with their types."""
+    fields = {field.name: field for field in frame.schema.fields}
+    by_type: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        by_type.setdefault(fields[name].dataType.simpleString(), []).append(position)
+    sent: list[tuple[Column, T.DataType]] = []
+    groups: list[list[int]] = []
+    for positions in by_type.values():
+        alike = [fields[names[position]] for position in positions]
+        if isinstance(alike[0].dataType, _PACKABLE) and len(alike) >= _FEWEST_PACKED:
+            array_type = T.ArrayType(alike[0].dataType, any(field.nullable for field in alike))
+            sent.append((F.array(*(quoted(field.name) for field in alike)), array_type))
+            groups.append(positions)
+        else:
+            sent += map(_alone, alike)
+            groups += [[position] for position in positions]
+    return sent, Packing(groups)
+
+
+def _alone(field: T.StructField) -> tuple[Column, T.DataType]:
+    if not isinstance(field.dataType, T.UserDefinedType):
+        return column(field.name), field.dataType
+    parts = F.unwrap_udt(column(field.name))
+    # A dense Vector's indices are null, and Spark 4 takes quadratic time over null arrays.
+    indices = F.coalesce(parts["indices"], F.array().cast("array<int>"))
+    vector = F.struct(
+        parts["type"].alias("type"),
+        parts["size"].alias("size"),
+        indices.alias("indices"),
+        parts["values"].alias("values"),
+    )
+    return vector, field.dataType.sqlType()

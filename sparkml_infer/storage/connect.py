@@ -1,0 +1,158 @@
+"""Files through a Spark Connect server, which offers little more than DataFrames."""
+
+import contextlib
+import posixpath
+import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pyarrow.parquet as pq
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from sparkml_infer.pyspark_internals import delete_over_connect
+from sparkml_infer.pyspark_internals import from_arrow_schema as from_arrow_schema
+from sparkml_infer.storage.paths import SparkPath, list_files, literal, whole_files
+
+# More at once could pass gRPC's limit, or fill a small server's heap.
+_CHUNK_BYTES = 32 << 20
+_NO_CONNECTOR = re.compile(r"ClassNotFoundException|No FileSystem for scheme")
+
+
+@contextlib.contextmanager
+def _as_os_error() -> Iterator[None]:
+    try:
+        yield
+    except PySparkException as error:
+        raise OSError(str(error).partition("JVM stacktrace")[0].strip()) from None
+
+
+class ConnectPath:
+    """Spark's readers hide names that start with a dot or an underscore, and so does this."""
+
+    can_rename = False
+
+    def __init__(self, spark: SparkSession, uri: str) -> None:
+        self._spark, self._uri = spark, uri
+
+    def __truediv__(self, name: str) -> "ConnectPath":
+        return ConnectPath(self._spark, posixpath.join(self._uri, name))
+
+    def qualified(self) -> str:
+        return self._uri
+
+    def has_connector(self) -> bool:
+        if self._uri.startswith(("http:", "https:")):  # Spark's readers need a file's length.
+            return False
+        try:
+            self.exists()
+        except OSError as error:
+            return not _NO_CONNECTOR.search(str(error))
+        return True
+
+    def exists(self) -> bool:
+        return self._files() is not None
+
+    @_as_os_error()
+    def has_match(self) -> bool:
+        return list_files(self._spark, self._uri) is not None
+
+    def move_to(self, target: SparkPath) -> None:
+        raise OSError("Spark Connect cannot rename files")
+
+    def touch(self) -> None:
+        raise OSError("Spark Connect cannot make a single file")
+
+    def names(self) -> list[str] | None:
+        files = self._files()
+        if files is None:
+            return None
+        # The server answers with whole URIs, and this path may be relative to its own folder.
+        own = posixpath.normpath(re.sub(r"^[\w+.-]+:(//[^/]*)?(?=/|$)", "", self._uri) or "/")
+        split = str.partition if own.startswith("/") else str.rpartition
+        prefix = re.sub(r"^(\.\./)*/*", "/", f"{own}/")
+        names = {split(f"{file}/", prefix)[2].partition("/")[0] for file in files}
+        return None if "" in names else sorted(names)
+
+    @_as_os_error()
+    def download(self, target: Path) -> None:
+        versions = set()
+        with target.open("wb") as file:
+            while True:
+                chunk = F.substring("content", file.tell() + 1, _CHUNK_BYTES)
+                row = (
+                    whole_files(self._spark, literal(self._uri))
+                    .select(chunk, "length", "modificationTime")
+                    .first()
+                )
+                versions.add(row and row[1:])
+                if len(versions) > 1:
+                    raise OSError("the file changed while it was being read")
+                if row is None or file.write(row[0]) == 0 or file.tell() >= row.length:
+                    return
+
+    @_as_os_error()
+    def delete(self) -> None:
+        delete_over_connect(self._spark, self._uri)
+
+    @contextlib.contextmanager
+    def replacement(self, *, overwrite: bool) -> Iterator[str]:
+        if self.exists():
+            raise OSError("it already exists")
+        try:
+            yield self._uri
+        except BaseException as failure:
+            if "PATH_ALREADY_EXISTS" not in str(failure):  # Then another writer came first.
+                self.delete()
+            raise
+
+    def replace_with(self, folder: Path) -> None:
+        """Connect cannot rename. New pieces join the old ones, and the metadata then names them."""
+        pieces, had_earlier = self / "model", self.exists()
+        if had_earlier and self.names() is None:
+            # The file must give way first, so the upload is seen to work beside it.
+            beside = ConnectPath(self._spark, f"{self._uri}.incoming-{uuid.uuid4().hex}")
+            beside.replace_with(folder)
+            try:
+                self.delete()
+                self.replace_with(folder)
+            except OSError as error:
+                raise OSError(f"{error} The whole stage lies in {beside._uri}.") from None
+            beside.delete()
+            return
+        metadata = self / "metadata"
+        earlier, earlier_metadata = pieces.names() or [], metadata.names() or []
+        try:
+            for part in sorted((folder / "model").iterdir()):
+                pieces._append(part)
+            metadata._append_line((folder / "metadata" / "part-00000").read_text())
+        except OSError:
+            added = [pieces / name for name in pieces.names() or [] if name not in earlier]
+            for path in added if had_earlier else [self]:
+                path.delete()
+            raise
+        for name in earlier_metadata:
+            (metadata / name).delete()
+        others = set(self.names() or []) - {"model", "metadata"}
+        for path in [*(pieces / name for name in earlier), *(self / name for name in others)]:
+            path.delete()
+
+    @_as_os_error()
+    def _append(self, parquet: Path) -> None:
+        table = pq.read_table(parquet)
+        rows = self._spark.createDataFrame(table, from_arrow_schema(table.schema))
+        rows.coalesce(1).write.parquet(self._uri, mode="append", compression="none")
+
+    @_as_os_error()
+    def _append_line(self, text: str) -> None:
+        line = self._spark.createDataFrame([[text.strip()]], "value string")
+        line.coalesce(1).write.mode("append").text(self._uri, compression="none")
+
+    @_as_os_error()
+    def _files(self) -> list[str] | None:
+        """The path of every file at or below this one."""
+        uris = list_files(self._spark, literal(self._uri))
+        return None if uris is None else [unquote(urlsplit(uri).path) for uri in uris]

@@ -1,0 +1,75 @@
+"""Opening and replacing single files, on this machine, through Spark or through pyarrow."""
+
+import functools
+import uuid
+from pathlib import Path, PurePath
+from typing import Protocol
+from urllib.parse import unquote, urlsplit
+
+import pyarrow.fs
+from pyarrow import fs
+
+from sparkml_infer.errors import Obstacle
+from sparkml_infer.storage.uris import Uri
+
+_PYARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs", "abfss": "abfss"}
+#: pyarrow would try to reach Google's storage for 15 minutes.
+_QUERIES = {"gs": "?retry_limit_seconds=15"}
+
+
+class Files(Protocol):
+    def names(self, path: PurePath) -> list[str] | None:
+        """What a folder holds, or None if `path` is no folder."""
+
+    def fetch(self, path: PurePath) -> Path | None:
+        """A local file with the content of `path`, or None if there is no such file."""
+
+
+class LocalFiles:
+    def names(self, path: PurePath) -> list[str] | None:
+        return sorted(child.name for child in Path(path).iterdir()) if Path(path).is_dir() else None
+
+    def fetch(self, path: PurePath) -> Path | None:
+        return Path(path) if Path(path).is_file() else None
+
+
+class S3Files:
+    def __init__(self, uri: Uri, scratch: Path) -> None:
+        address = "s3" + uri.with_secrets("").removeprefix(uri.scheme)
+        self._files, self._bucket = pyarrow.fs.FileSystem.from_uri(address)
+        self._scratch = scratch
+
+    def names(self, path: PurePath) -> list[str] | None:
+        if self._files.get_file_info(self._key(path)).type != pyarrow.fs.FileType.Directory:
+            return None
+        found = self._files.get_file_info(pyarrow.fs.FileSelector(self._key(path)))
+        return sorted(info.base_name for info in found)
+
+    def fetch(self, path: PurePath) -> Path | None:
+        if not self._files.get_file_info(self._key(path)).is_file:
+            return None
+        target = self._scratch / uuid.uuid4().hex
+        pyarrow.fs.copy_files(self._key(path), str(target), source_filesystem=self._files)
+        return target
+
+    def _key(self, path: PurePath) -> str:
+        return f"{self._bucket}{path}".rstrip("/")
+
+
+def locate(uri: str) -> tuple[fs.FileSystem, str]:
+    scheme, host, quoted, *_ = urlsplit(uri)
+    path = unquote(quoted)
+    if scheme == "file":
+        return fs.LocalFileSystem(), path
+    if scheme == "dbfs":  # Databricks mounts it on every machine.
+        return fs.LocalFileSystem(), path if path.startswith("/Volumes/") else f"/dbfs{path}"
+    if scheme not in _PYARROW_SCHEMES:
+        raise Obstacle(f"pyarrow has no file system for {scheme}:")
+    files, root = _connect(f"{_PYARROW_SCHEMES[scheme]}://{host}/{_QUERIES.get(scheme, '')}")
+    return files, root.rstrip("/") + path
+
+
+@functools.cache
+def _connect(root: str) -> tuple[fs.FileSystem, str]:
+    connected: tuple[fs.FileSystem, str] = fs.FileSystem.from_uri(root)
+    return connected

@@ -1,0 +1,108 @@
+"""Paths wherever Spark has a connector, and the files that its readers see there.
+
+Those readers pass over names that start with a dot or an underscore.
+"""
+
+from __future__ import annotations
+
+import re
+import uuid
+from contextlib import AbstractContextManager
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Protocol
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkml_infer.pyspark_internals import is_connect
+from sparkml_infer.storage.uris import Uri
+
+
+class SparkPath(Protocol):
+    """Failures are raised as OSError, with the JVM's message and without its trace."""
+
+    can_rename: bool
+
+    def __truediv__(self, name: str) -> SparkPath: ...
+
+    def qualified(self) -> str:
+        """As a whole URI, without escapes. Spark Connect can only give it as it was given."""
+
+    def has_connector(self) -> bool: ...
+
+    def exists(self) -> bool: ...
+
+    def has_match(self) -> bool:
+        """Whether anything matches this path as a pattern, even if it is hidden."""
+
+    def move_to(self, target: SparkPath) -> None:
+        """For a path that `can_rename`. The folder of `target` is made if it is missing."""
+
+    def touch(self) -> None:
+        """Make an empty file and its folders, for a path that `can_rename`."""
+
+    def names(self) -> list[str] | None:
+        """What the folder holds, or None if this is no folder."""
+
+    def download(self, target: Path) -> None: ...
+
+    def delete(self) -> None: ...
+
+    def replacement(self, *, overwrite: bool) -> AbstractContextManager[str]:
+        """Where to write what is to stand here. After a failure, all is as it was, or the
+        error says where the earlier content lies.
+
+        Only a path that `can_rename` can be overwritten.
+        """
+
+    def replace_with(self, folder: Path) -> None:
+        """Upload a saved stage to here. What is here now goes only once the upload is whole."""
+
+
+def spark_path(spark: SparkSession, uri: str) -> SparkPath:
+    if is_connect(spark):
+        from sparkml_infer.storage.connect import ConnectPath
+
+        return ConnectPath(spark, uri)
+    from sparkml_infer.storage.hadoop import HadoopPath
+
+    return HadoopPath(spark, uri)
+
+
+def literal(path: str) -> str:
+    """A pattern that matches only this path."""
+    return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
+
+
+def whole_files(spark: SparkSession, pattern: str) -> DataFrame:
+    return spark.read.load(pattern, "binaryFile", recursiveFileLookup=True)
+
+
+def list_files(spark: SparkSession, pattern: str) -> list[str] | None:
+    """The URI of every file at or below what `pattern` matches. None if it matches nothing."""
+    try:
+        return whole_files(spark, pattern).inputFiles()
+    except AnalysisException as error:
+        if "PATH_NOT_FOUND" in str(error):
+            return None
+        raise
+
+
+class ConnectorFiles:
+    def __init__(self, spark: SparkSession, uri: Uri, scratch: Path) -> None:
+        self._spark, self._uri, self._scratch = spark, uri, scratch
+        self._is_web = uri.scheme in ("http", "https")
+
+    def names(self, path: PurePath) -> list[str] | None:
+        return None if self._is_web else self._at(path).names()
+
+    def fetch(self, path: PurePath) -> Path | None:
+        # A web address names one file, and its query may be a signature for that one alone.
+        if not (path == PurePosixPath(self._uri.path) if self._is_web else self._at(path).exists()):
+            return None
+        target = self._scratch / uuid.uuid4().hex
+        self._at(path).download(target)
+        return target
+
+    def _at(self, path: PurePath) -> SparkPath:
+        return spark_path(self._spark, self._uri.with_secrets(str(path), query=self._is_web))

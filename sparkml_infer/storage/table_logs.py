@@ -1,0 +1,146 @@
+"""Telling a folder of plain files from a table, whose log says which of its files count."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkml_infer.errors import DataError
+from sparkml_infer.storage.paths import literal, spark_path
+
+STREAM, STREAM_LOG = "stream", "_spark_metadata"
+#: {format: the pattern of its log, in the table's root}
+_LOGS = {
+    "delta": "_delta_log",
+    "hudi": ".hoodie",
+    "iceberg": "metadata/*.metadata.json*",
+    STREAM: STREAM_LOG,
+}
+_PACKAGES = {
+    "delta": "io.delta:delta-spark",
+    "hudi": "org.apache.hudi:hudi-spark-bundle",
+    "iceberg": "org.apache.iceberg:iceberg-spark-runtime",
+}
+_DATA_OF_TABLES = (".parquet", ".orc", ".avro")
+# Each costs a few calls to the file system. Tables below a path nearly always lie in all alike.
+_MOST_FOLDERS = 64
+_ROOT = re.compile(r"([\w+.-]+:(?://[^/]*)?)?(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Logged:
+    #: "delta", "hudi", "iceberg" or STREAM.
+    format: str
+    root: str
+
+    def __str__(self) -> str:
+        kind = "stream's output" if self.format == STREAM else f"{self.format.title()} table"
+        return f"the {kind} {_shown(self.root)}"
+
+
+def find_table(spark: SparkSession, location: str, files: Sequence[str]) -> Logged | None:
+    """The table that `location` names as a whole, and None for plain files.
+
+    `files` are the URIs that Spark lists there. It is an error if they are only a part of a table,
+    or come from several.
+    """
+    tables = list(_tables_around(spark, [unquote(file) for file in files]))
+    if not tables and files:
+        return None
+    is_pattern = literal(location) != location
+    for format, log in () if is_pattern else _LOGS.items():
+        if _has_match(spark, posixpath.join(location, log)):
+            return Logged(format, location)
+    if tables:
+        raise DataError(
+            f"The files at {_shown(location)} belong to {tables[0]}, whose log says "
+            "which of them count. Read as plain files, they could give deleted or unfinished rows. "
+            "Give the table's own folder, or load it with Spark, filter it and call transform."
+        )
+    return None
+
+
+def read_table(spark: SparkSession, table: Logged, options: Mapping[str, str]) -> DataFrame:
+    try:
+        frame = spark.read.options(**options).load(table.root, table.format)
+        _ = frame.schema  # Spark Connect looks for the format only when it is asked.
+        return frame
+    except Exception as error:  # Which kind it is differs between Sparks.
+        if "DATA_SOURCE_NOT_FOUND" not in str(error):
+            raise
+        raise DataError(
+            f"Spark cannot find the data source: {table.format}. It needs that for {table}, since "
+            "its files hold deleted and replaced rows too. Add the release of "
+            f"{_PACKAGES[table.format]} for your Spark to spark.jars.packages, and configure the "
+            "session as its guide says."
+        ) from None
+
+
+def _tables_around(spark: SparkSession, files: Sequence[str]) -> Iterator[Logged]:
+    by_root: dict[str, dict[str, list[str]]] = {}
+    for file in files:
+        found = _ROOT.fullmatch(file)
+        assert found is not None
+        by_root.setdefault(found[1] or "", {}).setdefault(posixpath.dirname(found[2]), []).append(
+            file
+        )
+    for root, by_folder in by_root.items():
+        own = sorted(by_folder)
+        tried = own[:: max(len(own) // _MOST_FOLDERS, 1)]
+        # Folders that are no partitions are far more often tables.
+        tried += list({re.sub(r"(/[^/=]+=[^/]*)+$", "", folder) for folder in own})[
+            : _MOST_FOLDERS * 16
+        ]
+        folders = sorted({each for folder in tried for each in _with_parents(folder)}, reverse=True)
+        escaped = [literal(folder.lstrip("/")).replace(",", r"\,") for folder in folders]
+        logs = [posixpath.join(folder, log) for folder in escaped for log in _LOGS.values()]
+        if _has_match(spark, f"{root}/{{{','.join(logs)}}}", if_unreadable=True):
+            yield from _tables_in(spark, root, folders, by_folder)
+
+
+def _tables_in(
+    spark: SparkSession, root: str, folders: Iterable[str], by_folder: Mapping[str, list[str]]
+) -> Iterator[Logged]:
+    for folder in folders:
+        for format, log in _LOGS.items():
+            if _has_match(spark, posixpath.join(root + literal(folder), log)):
+                start = f"{folder.rstrip('/')}/"
+                inside = (
+                    f
+                    for own, each in by_folder.items()
+                    if f"{own}/".startswith(start)
+                    for f in each
+                )
+                if any(_may_be_data(file, format) for file in inside):
+                    yield Logged(format, root + folder)
+                    return
+
+
+def _may_be_data(file: str, format: str) -> bool:
+    """Other files, such as a CSV export, may lie in a table's folder without being part of it."""
+    name = posixpath.basename(file)
+    if format == STREAM:
+        return name.startswith("part-")
+    return name.endswith(_DATA_OF_TABLES) and "/_delta_log/" not in file
+
+
+def _with_parents(folder: str) -> Iterator[str]:
+    yield folder or "/"
+    while folder.strip("/"):
+        yield (folder := posixpath.dirname(folder))
+
+
+def _has_match(spark: SparkSession, pattern: str, *, if_unreadable: bool = False) -> bool:
+    """A user may well be denied the folders above their data."""
+    try:
+        return spark_path(spark, pattern).has_match()
+    except OSError:
+        return if_unreadable
+
+
+def _shown(location: str) -> str:
+    """Without any credentials."""
+    return re.sub(r"(?<=://)[^/@]*:[^@]*@", "", location)

@@ -1,0 +1,1 @@
+"""Tensors to result columns, with a module or folder for each task."""

@@ -1,0 +1,204 @@
+"""The task seam: a task asks the model for tensors, and its head makes columns of them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Protocol, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from sparkml_infer.batching.arrays import Array, Indices, bounds_of, within
+from sparkml_infer.errors import ModelError
+from sparkml_infer.inputs.base import InputPlan
+from sparkml_infer.model.behaviour import Behaviour, OutputLayout
+from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.variables import (
+    BY_DTYPE,
+    DType,
+    Label,
+    RowShape,
+    shape_text,
+)
+
+_UINT64_DIGITS = 20
+
+#: How much was added to each row of the run along one of the inputs' row axes.
+Padding: TypeAlias = Callable[[int], Indices]
+
+
+@dataclass(frozen=True)
+class Field:
+    """The type of one result."""
+
+    dtype: DType
+    #: Levels of arrays.
+    depth: int
+    #: Given these, the one level is a map from them.
+    keys: tuple[Label, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Nested:
+    """The results of some rows: all the values, and the lengths of the arrays at each level."""
+
+    values: Array
+    lengths: Sequence[Indices] = ()
+
+    @classmethod
+    def of_tensor(cls, tensor: Array) -> "Nested":
+        """One row for each entry of the first axis."""
+        shape = tensor.shape
+        lengths = [np.full(math.prod(shape[:axis]), shape[axis]) for axis in range(1, len(shape))]
+        return cls(tensor.reshape(-1), lengths)
+
+    @classmethod
+    def of_padded(cls, tensor: Array, shapes: Indices) -> "Nested":
+        """The same, with each row cut back to its own shape."""
+        return cls(tensor[within(shapes, tensor.shape[1:])], _level_lengths(shapes))
+
+    @classmethod
+    def of_items(cls, items: Sequence[Array], rank: int, dtype: DType) -> "Nested":
+        """One row for each of `items`, whose shapes may differ."""
+        shapes = np.array([item.shape for item in items], np.int64).reshape(len(items), rank)
+        values = np.concatenate([np.empty(0, dtype), *(item.reshape(-1) for item in items)])
+        return cls(values, _level_lengths(shapes))
+
+    def flattened(self) -> "Nested":
+        """One flat array a row."""
+        bounds = np.arange(len(self.lengths[0] if self.lengths else self.values) + 1)
+        for lengths in self.lengths:
+            bounds = bounds_of(lengths)[bounds]
+        return Nested(self.values, [np.diff(bounds)])
+
+
+def element_type(dtype: DType) -> pa.DataType:
+    """The Arrow type that carries every value of `dtype` into Spark."""
+    name = BY_DTYPE[dtype].column_type
+    return pa.decimal128(_UINT64_DIGITS, 0) if name == "decimal" else pa.type_for_alias(name)
+
+
+def to_column(pieces: Sequence[Nested], field: Field) -> pa.Array:
+    """The rows of several runs, end to end."""
+    column = _elements(_joined([piece.values for piece in pieces], field.dtype), field.dtype)
+    for level in reversed(range(field.depth)):
+        lengths = _joined([piece.lengths[level] for piece in pieces], np.dtype(np.int64))
+        offsets = pa.array(bounds_of(lengths), pa.int32())
+        if field.keys is None:
+            list_type = pa.list_(pa.field("element", column.type, nullable=False))
+            column = pa.ListArray.from_arrays(offsets, column, list_type)
+        else:
+            keys = pa.array(field.keys).take(np.arange(len(column)) % len(field.keys))
+            column = pa.MapArray.from_arrays(offsets, keys, column)
+    return column
+
+
+def _level_lengths(shapes: Indices) -> list[Indices]:
+    levels = range(shapes.shape[1])
+    return [np.repeat(shapes[:, level], shapes[:, :level].prod(axis=1)) for level in levels]
+
+
+def _joined(arrays: Sequence[Array], dtype: DType) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays or [np.empty(0, dtype)])
+
+
+def _elements(values: Array, dtype: DType) -> pa.Array:
+    target = element_type(dtype)
+    if pa.types.is_decimal(target):
+        return pa.array(values).cast(target)
+    return pa.array(values.astype(target.to_pandas_dtype(), copy=False), target)
+
+
+@dataclass(frozen=True)
+class ResultColumn:
+    """A column, and the fields of its head that Spark makes it from."""
+
+    name: str
+    fields: tuple[str, ...]
+    #: "pairs" zips two arrays into one of structs.
+    form: Literal["plain", "vector", "pairs"] = "plain"
+    #: The values in every row of a Vector, array or map, if known.
+    size: int | None = None
+
+
+class Head(Protocol):
+    @property
+    def layouts(self) -> Sequence[OutputLayout]:
+        """The outputs that it reads."""
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        """What it sends to Spark."""
+
+    @property
+    def columns(self) -> Sequence[ResultColumn]:
+        """What Spark makes of that."""
+
+    @property
+    def reading(self) -> Mapping[str, str]:
+        """What was decided about the outputs and why, by topic, for a description."""
+
+    def finish(self, tensors: Mapping[str, Array], padding: Padding) -> Mapping[str, Nested]:
+        """The fields for one run. `tensors` holds each output by name, with one entry a row."""
+
+
+class Task(ABC):
+    """A task's side on the driver. It reads the model, and its head goes to the workers."""
+
+    #: Whether `make_head` looks at the outputs' values for made-up rows.
+    needs_samples: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def tensors(self) -> Sequence[str]:
+        """The outputs or inner tensors that its head reads."""
+
+    @abstractmethod
+    def make_head(self, behaviour: Behaviour) -> Head:
+        """Once the model has been probed."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    bundle: ModelBundle
+    #: Stands in for the task that asked for this.
+    task: Task
+    #: The row shapes of new outputs, for a model that the driver does not run.
+    output_shapes: Mapping[str, RowShape]
+    allows_padding: bool
+
+
+class RewritingTask(Task):
+    """A stage's first task, which extends the graph once it knows the shapes of its tensors."""
+
+    @abstractmethod
+    def rewrite(self, inputs: Sequence[InputPlan], behaviour: Behaviour) -> Rewrite:
+        """The model is then bound and probed again."""
+
+
+def values_per_row(layout: OutputLayout) -> int:
+    """For an output that must be one number or one list of numbers a row."""
+    if layout.usual_shape is None:
+        raise ModelError(
+            f"How many values the output {layout.name!r} has for a row is not known. "
+            f"Say so with outputShapes={{{layout.name!r}: [count]}}."
+        )
+    sizes = [size for size in layout.usual_shape if size != 1]
+    if len(sizes) > 1 or 0 in sizes:
+        raise ModelError(
+            f"The output {layout.name!r} has the shape {shape_text(layout.row_shape)} for a row, "
+            "and not one list. Choose another with modelOutput, or use OnnxTransformer."
+        )
+    return sizes[0] if sizes else 1
+
+
+def as_matrix(tensor: Array, layout: OutputLayout, size: int) -> Array:
+    """One line a row, for where the schema promises `size` values in each."""
+    if tensor.size != len(tensor) * size:
+        raise ModelError(
+            f"The output {layout.name!r} has {tensor.size // len(tensor)} values for a row, but "
+            f"{size} were expected. Give its shape with outputShapes, or take it as an array with "
+            "OnnxTransformer."
+        )
+    return tensor.reshape(len(tensor), size)

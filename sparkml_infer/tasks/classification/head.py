@@ -1,0 +1,218 @@
+"""A classifier's label and scores, as the columns that Spark's evaluators take."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkml_infer.batching.arrays import Array, Indices, Mask
+from sparkml_infer.errors import InvalidRowError, ModelError, listing
+from sparkml_infer.model.behaviour import OutputLayout
+from sparkml_infer.model.variables import DOUBLE, STRING, Label
+from sparkml_infer.tasks.base import Field, Nested, Padding, ResultColumn, as_matrix
+
+#: How far a probability may stray. Quantised ones are off by up to a step of 1/255.
+ROUNDING = 0.01
+
+
+@dataclass(frozen=True)
+class Classes:
+    #: As the results give them.
+    shown: tuple[Label, ...]
+    #: What the model's label output calls each of those.
+    own: tuple[Label, ...]
+    #: Where each stands among the model's scores.
+    positions: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Where a row's scores lie: in one output, or side by side in several."""
+
+    layouts: tuple[OutputLayout, ...]
+    sizes: tuple[int, ...]
+    #: Each label of several has two scores, and the second is that of its presence.
+    paired: bool = False
+
+    @property
+    def width(self) -> int:
+        """One score is that of the second of two classes."""
+        return sum(self.sizes) // (2 if self.paired else 1)
+
+    def read(self, tensors: Mapping[str, Array]) -> Array:
+        pairs = zip(self.layouts, self.sizes, strict=True)
+        first, *others = (as_matrix(tensors[each.name], each, size) for each, size in pairs)
+        joined = np.hstack([first, *others]) if others else first
+        return (joined[:, 1::2] if self.paired else joined).astype(DOUBLE)
+
+
+@dataclass(frozen=True)
+class ClassifierHead:
+    label: OutputLayout | None
+    scores: Scores | None
+    #: The logits or margins, where the model gives them beside its probabilities.
+    raw: Scores | None
+    #: The runtime gives a binary SVM's margins with the chosen class lowest.
+    negated: bool
+    #: "probabilities", "softmax", "sigmoid" or "margin".
+    score_type: str
+    #: None for a model that gives a numeric label and nothing else.
+    classes: Classes | None
+    multi_label: bool
+    threshold: float | None
+    top_k: int | None
+    #: {"prediction", "probability", "raw", "label" and "top": column, or "" for none}
+    names: Mapping[str, str]
+    reading: Mapping[str, str]
+
+    @property
+    def layouts(self) -> list[OutputLayout]:
+        of_scores = [layout for each in (self.scores, self.raw) if each for layout in each.layouts]
+        return [self.label, *of_scores] if self.label else of_scores
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        labels = self._shown.dtype if self.classes else self.layouts[0].dtype
+        every = {
+            "prediction": Field(DOUBLE, int(self.multi_label)),
+            "predictedLabel": Field(labels, int(self.multi_label)),
+            "probability": Field(DOUBLE, 1),
+            "raw": Field(DOUBLE, 1),
+            "label": Field(labels, 1),
+            "score": Field(DOUBLE, 1),
+        }
+        return {name: every[name] for column in self.columns for name in column.fields}
+
+    @property
+    def columns(self) -> list[ResultColumn]:
+        names, made = self.names, []
+        if self.scores is not None:
+            size = max(self.scores.width, 2)
+            raw = "probability" if self.score_type == "probabilities" and not self.raw else "raw"
+            made.append(ResultColumn(names["raw"], (raw,), "vector", size))
+            if self.score_type != "margin":
+                made.append(ResultColumn(names["probability"], ("probability",), "vector", size))
+        made.append(ResultColumn(names["prediction"], ("prediction",)))
+        made.append(ResultColumn(names["label"], ("predictedLabel",)))
+        if self.top_k:
+            made.append(ResultColumn(names["top"], ("label", "score"), "pairs"))
+        return [column for column in made if column.name]
+
+    def finish(self, tensors: Mapping[str, Array], padding: Padding) -> dict[str, Nested]:
+        if self.classes is None:
+            (layout,) = self.layouts
+            labels = as_matrix(tensors[layout.name], layout, 1)[:, 0]
+            return {"prediction": Nested(labels.astype(DOUBLE)), "predictedLabel": Nested(labels)}
+
+        results: dict[str, Nested] = {}
+        ranked = None
+        if self.scores is not None:
+            raw, ranked = self._raw_and_ranked(tensors, self.scores)
+            if self.raw is not None:
+                raw = self._in_class_order(_for_each_class(self.raw.read(tensors), total=0))
+            results = {"raw": Nested.of_tensor(raw), "probability": Nested.of_tensor(ranked)}
+            if self.top_k:
+                best = _best(ranked, self.top_k)
+                results["label"] = Nested.of_tensor(self._shown[best])
+                results["score"] = Nested.of_tensor(np.take_along_axis(ranked, best, axis=1))
+
+        lengths = []
+        if self.multi_label:
+            present = self._present(tensors, ranked)
+            chosen, lengths = np.nonzero(present)[1], [present.sum(axis=1)]
+        else:
+            chosen = self._chosen(tensors, ranked)
+        labels = self._shown[chosen]
+        numbers = chosen if labels.dtype == STRING else labels
+        results["prediction"] = Nested(numbers.astype(DOUBLE), lengths)
+        results["predictedLabel"] = Nested(labels, lengths)
+        return results
+
+    @functools.cached_property
+    def _shown(self) -> Array:
+        assert self.classes is not None
+        shown = self.classes.shown
+        return np.array(shown, STRING if isinstance(shown[0], str) else None)
+
+    def _raw_and_ranked(self, tensors: Mapping[str, Array], scores: Scores) -> tuple[Array, Array]:
+        """The scores in the order of the classes, and the probabilities, if they give any."""
+        raw, layout = scores.read(tensors), scores.layouts[0]
+        if self.score_type == "probabilities" and (abs(raw - 0.5) > 0.5 + ROUNDING).any():
+            raise ModelError(
+                f"The output {layout.name!r} was taken for probabilities, but ranges from "
+                f"{np.nanmin(raw):g} to {np.nanmax(raw):g}. Set scoreType to what it holds."
+            )
+        raw = _for_each_class(raw, total=int(self.score_type == "probabilities"))
+        raw = self._in_class_order(-raw if self.negated else raw)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.score_type == "sigmoid":
+                return raw, 1 / (1 + np.exp(-raw))
+            if self.score_type == "softmax":
+                powers = np.exp(raw - raw.max(axis=1, keepdims=True))
+                return raw, powers / powers.sum(axis=1, keepdims=True)
+        return raw, raw
+
+    def _in_class_order(self, matrix: Array) -> Array:
+        assert self.classes is not None
+        positions = self.classes.positions
+        return matrix if positions == tuple(sorted(positions)) else matrix[:, positions]
+
+    def _chosen(self, tensors: Mapping[str, Array], ranked: Array | None) -> Indices:
+        """The model's own label stands: an SVM's need not be its likeliest class."""
+        if self.label is None or self.threshold is not None:
+            ranked = _comparable(ranked)
+            if self.threshold is None:
+                return np.asarray(ranked.argmax(axis=1), np.int64)
+            return (ranked[:, 1] > self.threshold).astype(np.int64)
+        assert self.classes is not None
+        labels = pa.array(as_matrix(tensors[self.label.name], self.label, 1)[:, 0])
+        found = pc.index_in(labels, value_set=pa.array(self.classes.own).cast(labels.type))
+        if found.null_count:
+            raise ModelError(
+                f"The model gave the label {labels.filter(found.is_null())[0].as_py()!r}, which is "
+                f"not among the classes {listing(self.classes.own)}. Set classes to all of them."
+            )
+        chosen: Indices = found.to_numpy()
+        return chosen
+
+    def _present(self, tensors: Mapping[str, Array], ranked: Array | None) -> Mask:
+        if self.label is None or self.threshold is not None:
+            usual = 0.0 if self.score_type == "margin" else 0.5
+            return _comparable(ranked) > (usual if self.threshold is None else self.threshold)
+        flags = as_matrix(tensors[self.label.name], self.label, len(self._shown))
+        if not ((flags == 0) | (flags == 1)).all():
+            raise ModelError(
+                f"The output {self.label.name!r} has several labels a row that are not all 0 or 1, "
+                "so the model is not multi-label. Take its outputs with OnnxTransformer."
+            )
+        return self._in_class_order(flags).astype(bool)
+
+
+def _for_each_class(scores: Array, total: int) -> Array:
+    """A single score is that of the second class, and the first gets what is left of `total`."""
+    if scores.shape[1] > 1:
+        return scores
+    return np.hstack([total - scores if total else -scores, scores])
+
+
+def _best(scores: Array, count: int) -> Indices:
+    """The positions of each row's highest scores, in order. Equal ones keep their order."""
+    losses = np.where(np.isnan(scores), np.inf, -scores)
+    if count >= losses.shape[1]:
+        return np.argsort(losses, axis=1, kind="stable")
+    last = np.partition(losses, count - 1, axis=1)[:, count - 1 : count]
+    rows, positions = np.nonzero(losses <= last)  # More than `count` in a row only where they tie.
+    order = np.lexsort((losses[rows, positions], rows))
+    starts = np.searchsorted(rows, np.arange(len(scores)))
+    best: Indices = positions[order][starts[:, np.newaxis] + np.arange(count)]
+    return best
+
+
+def _comparable(scores: Array | None) -> Array:
+    assert scores is not None
+    if np.isnan(scores).any():
+        raise InvalidRowError("The model's scores are NaN, so no class can be chosen.")
+    return scores

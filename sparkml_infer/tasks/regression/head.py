@@ -1,0 +1,35 @@
+"""A prediction of one number a row, or of several."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.model.behaviour import OutputLayout
+from sparkml_infer.model.variables import DOUBLE
+from sparkml_infer.tasks.base import Field, Nested, Padding, ResultColumn, as_matrix
+
+
+@dataclass(frozen=True)
+class RegressorHead:
+    layout: OutputLayout
+    column: str
+    targets: int
+    reading: Mapping[str, str]
+
+    @property
+    def layouts(self) -> list[OutputLayout]:
+        return [self.layout]
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {"prediction": Field(DOUBLE, depth=0 if self.targets == 1 else 1)}
+
+    @property
+    def columns(self) -> list[ResultColumn]:
+        return [ResultColumn(self.column, ("prediction",), size=self.targets)]
+
+    def finish(self, tensors: Mapping[str, Array], padding: Padding) -> dict[str, Nested]:
+        values = as_matrix(tensors[self.layout.name], self.layout, self.targets).astype(np.float64)
+        return {"prediction": Nested.of_tensor(values[:, 0] if self.targets == 1 else values)}

@@ -1,1 +1,0 @@
-"""Strings as token tensors."""

@@ -1,0 +1,116 @@
+import logging
+from importlib import metadata
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from sparkml_infer import DataBatch, Device, DeviceError, ParamError, load_model
+from sparkml_infer.engines import nvidia
+from sparkml_infer.engines.onnx_runtime import cuda, engine
+from sparkml_infer.engines.onnx_runtime.internals import RECORD_ASSIGNMENT
+from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
+from tests.support import models
+from tests.support.tables import FLOAT
+
+no_gpu = pytest.mark.skipif(nvidia.gpu_count() > 0, reason="needs a machine without a GPU")
+gpu_wheel = pytest.mark.skipif(
+    cuda.CUDA_PROVIDER not in onnxruntime.get_available_providers(), reason="needs the GPU wheel"
+)
+
+
+@pytest.mark.parametrize("text", ["auto", "CPU", "Cuda", "cuda:12"])
+def test_names(text):
+    assert str(Device.parse(text)) == text.lower()
+
+
+@pytest.mark.parametrize("text", ["gpu", "cuda:", "cuda:-1", "cuda:x", "cpu:0", "", None])
+def test_bad_names(text):
+    with pytest.raises(ParamError, match="device must be"):
+        Device.parse(text)
+
+
+@no_gpu
+def test_auto_logs_what_it_chose_and_why(caplog):
+    with caplog.at_level(logging.INFO):
+        assert load_model(models.scale(11.0)).device == Device("cpu")
+    assert "auto chose cpu" in caplog.text
+    assert "no NVIDIA driver" in caplog.text or "built without CUDA" in caplog.text
+
+
+@no_gpu
+def test_cuda_without_a_gpu_is_an_error():
+    with pytest.raises(DeviceError, match=r"cuda:0: .*(no NVIDIA driver|built without CUDA)"):
+        load_model(models.scale(), "cuda")
+
+
+@no_gpu
+@gpu_wheel
+def test_runtimes_own_fallback_to_the_cpu_is_caught(monkeypatch, caplog):
+    monkeypatch.setattr(nvidia, "gpu_count", lambda: 1)
+    with pytest.raises(DeviceError, match=r"Cannot use cuda:0: .*(CUDA libraries|CUDA failure)"):
+        load_model(models.scale(12.0), "cuda")
+    assert load_model(models.scale(12.0), "auto").device == Device("cpu")
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+
+
+@no_gpu
+def test_both_wheels_installed_is_named_as_a_cause(tmp_path, monkeypatch):
+    for name in ("onnxruntime", "onnxruntime_gpu"):
+        folder = tmp_path / f"{name}-1.0.dist-info"
+        folder.mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert metadata.version("onnxruntime-gpu") == "1.0"
+    with pytest.raises(DeviceError, match=r"both onnxruntime 1\.0 and onnxruntime-gpu 1\.0"):
+        load_model(models.scale(), "cuda")
+
+
+def test_session_options_reach_the_runtime():
+    settings = {
+        "graph_optimization_level": "ORT_ENABLE_BASIC",
+        "execution_mode": 1,
+        "enable_mem_pattern": False,
+        "session.intra_op.allow_spinning": False,
+    }
+    options = RuntimeOptions(3, settings).for_session()
+    assert options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    assert options.execution_mode == onnxruntime.ExecutionMode.ORT_PARALLEL
+    assert (options.intra_op_num_threads, options.enable_mem_pattern) == (3, False)
+    assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
+
+
+def test_provider_that_the_runtime_lacks(score_alone):
+    with pytest.raises(DeviceError, match="no provider 'MadeUpProvider'"):
+        score_alone(models.identity(), {"x": (FLOAT, [1.0])}, providers=["MadeUpProvider"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["auto", "cuda", "cuda:0"])
+def test_gpu_keeps_full_float_precision(device):
+    rng = np.random.default_rng(0)
+    weights, rows = (rng.standard_normal((512, 512), np.float32) for _ in range(2))
+    proto = models.model("(float[N,512] x) => (float[N,512] y)", "y = MatMul(x, w)", w=weights)
+    model = load_model(proto, device)
+    assert model.device == Device("cuda", 0)
+    # TF32 would be off by about 0.02.
+    np.testing.assert_allclose(model.run(DataBatch(rows))["y"], rows @ weights, atol=1e-3)
+
+
+@pytest.mark.skipif(
+    not hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"),
+    reason="needs ONNX Runtime 1.24",
+)
+def test_session_whose_every_node_is_on_the_cpu_is_warned_of(caplog):
+    options = RuntimeOptions(session_options={RECORD_ASSIGNMENT: "1"}).for_session()
+    model = models.scale().SerializeToString()
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    engine._warn_of_work_left_on_cpu(session, Device("cuda", 0))
+    assert "'Mul' cannot run on cuda:0" in caplog.text
+
+
+@pytest.mark.gpu
+def test_operators_left_on_the_cpu_are_named(caplog):
+    body = "y = ai.onnx.ml.Binarizer<threshold=0.5>(x)"
+    load_model(models.model("(float[N,2] x) => (float[N,2] y)", body), "cuda")
+    assert "'Binarizer' cannot run on cuda:0" in caplog.text
