@@ -1,8 +1,7 @@
 """Exact counts of numbers.
 
-Counting numbers into slots, which add up across batches and partitions.
-
-The slots are -inf, below the range, each bin, above the range, +inf and NaN, in that order.
+Numbers are counted into slots, which add up across batches and partitions. The slots are -inf,
+below the range, each bin, above the range, +inf and NaN, in that order.
 """
 
 from __future__ import annotations

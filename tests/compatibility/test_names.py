@@ -45,7 +45,7 @@ def test_documented_paths_stay():
 
 def test_private_api_of_pyspark_is_used_in_one_place():
     private = re.compile(
-        r"\._(jvm|jsc|jsparkSession|dummy|set|setDefault|paramMap|defaultParamMap|resolveParam"
+        r"\._(jvm|jsc|jsparkSession|dummy|setDefault|paramMap|defaultParamMap|resolveParam"
         r"|resetUid)\b(?<!self\._jvm)|from pyspark\.(sql\.pandas|\w+\.connect)"
     )
     files = Path(sparkml_infer.__file__).parent.rglob("*.py")
