@@ -1,4 +1,4 @@
-"""Opening and replacing single files, on this machine, through Spark or through pyarrow."""
+"""Opening files without Spark: on this machine, and wherever pyarrow has a file system."""
 
 import functools
 import uuid
@@ -6,7 +6,6 @@ from pathlib import Path, PurePath
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
-import pyarrow.fs
 from pyarrow import fs
 
 from sparkml_infer.errors import Obstacle
@@ -36,20 +35,20 @@ class LocalFiles:
 class S3Files:
     def __init__(self, uri: Uri, scratch: Path) -> None:
         address = "s3" + uri.with_secrets("").removeprefix(uri.scheme)
-        self._files, self._bucket = pyarrow.fs.FileSystem.from_uri(address)
+        self._files, self._bucket = fs.FileSystem.from_uri(address)
         self._scratch = scratch
 
     def names(self, path: PurePath) -> list[str] | None:
-        if self._files.get_file_info(self._key(path)).type != pyarrow.fs.FileType.Directory:
+        if self._files.get_file_info(self._key(path)).type != fs.FileType.Directory:
             return None
-        found = self._files.get_file_info(pyarrow.fs.FileSelector(self._key(path)))
+        found = self._files.get_file_info(fs.FileSelector(self._key(path)))
         return sorted(info.base_name for info in found)
 
     def fetch(self, path: PurePath) -> Path | None:
         if not self._files.get_file_info(self._key(path)).is_file:
             return None
         target = self._scratch / uuid.uuid4().hex
-        pyarrow.fs.copy_files(self._key(path), str(target), source_filesystem=self._files)
+        fs.copy_files(self._key(path), str(target), source_filesystem=self._files)
         return target
 
     def _key(self, path: PurePath) -> str:

@@ -82,7 +82,9 @@ def test_failure_leaves_all_as_it_was(job, earlier, last, cause):
 def started(folder, flags, sign):
     """The command in a process group of its own, once a file that matches `sign` exists."""
     command = [sys.executable, "-m", "sparkml_infer", *folder.arguments(flags)]
-    own = {key: value for key, value in os.environ.items() if key != "PYSPARK_GATEWAY_PORT"}
+    # Over a Unix socket, Spark's own worker prints a trace when its task is cancelled.
+    unwanted = ("PYSPARK_GATEWAY_PORT", "PYSPARK_UDS_MODE")
+    own = {key: value for key, value in os.environ.items() if key not in unwanted}
     process = subprocess.Popen(
         command, env=own, start_new_session=True, stderr=subprocess.PIPE, text=True
     )
@@ -94,16 +96,21 @@ def started(folder, flags, sign):
 
 @pytest.mark.spark
 @pytest.mark.only_on("local")
-def test_interrupt_leaves_the_earlier_output(folder):
-    write_files(folder, [0], rows=1_000_000)
+@pytest.mark.parametrize(
+    ("name", "attempts"), [("0.parquet", "_temporary/0/_temporary/*"), ("0.csv", "_attempts")]
+)
+def test_interrupt_leaves_the_earlier_output(folder, name, attempts):
+    rows = 1_000_000
+    columns = {"a": range(rows), "b": [0] * rows}
+    folder.write(f"in/{name}", "a,b\n" + "1,0\n" * rows if name == "0.csv" else columns)
     folder.write("out/precious", "kept")
     flags = "--input @in --output @out --overwrite --batch-size 1 --log-every 0"
-    process = started(folder, flags, ".out.incoming-*/_temporary/0/_temporary/*/part-*")
+    process = started(folder, flags, f".out.incoming-*/{attempts}/part-*")
     os.killpg(process.pid, signal.SIGINT)
     printed = process.communicate()[1]
     assert (process.returncode, "Traceback" in printed) == (130, False), printed
     assert sorted(path.name for path in folder.files()) == [
-        "0.parquet",
+        name,
         "in",
         "model.onnx",
         "out",

@@ -59,6 +59,7 @@ def test_an_input_without_rows_gives_the_schema(job, spark):
     [
         ("spark.sql.parquet.compression.codec=zstd", "parquet-cpp-arrow", "ZSTD"),
         ("spark.sql.parquet.writeLegacyFormat=true", "parquet-mr", "SNAPPY"),
+        ("fs.s3a.encryption.algorithm=CSE-KMS", "parquet-mr", "SNAPPY"),
         ("parquet.block.size=1000000", "parquet-mr", "SNAPPY"),
     ],
 )

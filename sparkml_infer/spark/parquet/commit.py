@@ -23,7 +23,8 @@ from sparkml_infer.storage.paths import spark_path
 #: {Spark's name: pyarrow's}
 _CODECS = {"uncompressed": "none", **{name: name for name in ("none", "snappy", "gzip", "zstd")}}
 _CHANGES_WHAT_IS_WRITTEN = re.compile(
-    r"(spark\.hadoop\.)?parquet\.|spark\.sql\.(parquet\.writeLegacyFormat|files\.maxRecordsPerFile)"
+    r"(spark\.hadoop\.)?(parquet\.|fs\..*encryption)"
+    r"|spark\.sql\.(parquet\.writeLegacyFormat|files\.maxRecordsPerFile)"
 )
 _SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
 
