@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sparkml_infer.engines.base import CONVERTED, Device, EngineSpec
-from sparkml_infer.engines.onnx_runtime.engine import OnnxRuntimeSpec
+from sparkml_infer.engines.onnx_runtime.engine import plan_runtime
 from sparkml_infer.engines.onnx_runtime.options import CPU_PROVIDER, RuntimeOptions
 from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.graph.batch_axis import batch_first
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 #: The first that gives a spec runs the model. The last takes any.
 ENGINES: Sequence[Callable[[ModelBundle, Device, RuntimeOptions], EngineSpec | None]] = (
-    OnnxRuntimeSpec,
+    plan_runtime,
 )
 
 

@@ -36,6 +36,7 @@ class Job:
     def shipped(cls, plan: ScoringPlan, spark: SparkSession, staging_dir: str | None) -> Job:
         shipment = ship(plan.paths, spark, staging_dir)
         share = min(float(setting(spark, gpus.TASK_AMOUNT) or 1), 1) or 1
+        plan = replace(plan, folder=Path())  # The driver's folder means nothing to a worker.
         return cls(TaskSetup(plan, share, is_staged=staging_dir is not None), shipment)
 
     @property

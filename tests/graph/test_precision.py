@@ -7,7 +7,6 @@ import pytest
 
 from sparkml_infer import Device, OnnxEmbedder, OnnxTransformer, ParamError
 from sparkml_infer.engines.onnx_runtime.cuda import CUDA_PROVIDER
-from sparkml_infer.graph.nodes import read_graph
 from sparkml_infer.graph.pooling import pooling_nodes
 from tests.support import models, texts
 from tests.support.tables import FLOAT, NAN, STRING, array, plan_of, schema_of
@@ -53,8 +52,10 @@ def test_on_a_gpu(score_alone, precision):
     assert error_of(score_alone(dense(), COLUMNS, precision=precision, device="cuda")) < 0.05
 
 
-def test_converted_once_for_equal_content():
-    assert plan_for("int8").engine.bundle is plan_for("int8").engine.bundle
+def test_converted_once_for_equal_content(monkeypatch):
+    first = plan_for("int8").engine.bundle
+    monkeypatch.delattr("sparkml_infer.graph.precision._to_int8")
+    assert plan_for("int8").engine.bundle == first
     assert len({plan_for(name).engine.bundle for name in ("model", "tf32", "int8", "fp16")}) == 3
 
 
@@ -101,7 +102,7 @@ def test_fp16_leaves_pooling_in_float32(score_alone, tmp_path):
     )
     np.testing.assert_allclose(half, exact, atol=2e-3)
     plan = plan_of(OnnxEmbedder(model=folder, precision="fp16", **params), schema_of(columns))
-    graph = read_graph(plan.engine.bundle).graph
+    graph = onnx.load(plan.paths[0]).graph
     assert [tensor.data_type for tensor in graph.initializer] == [onnx.TensorProto.FLOAT16]
     casts = {node.attribute[0].i for node in pooling_nodes(graph) if node.op_type == "Cast"}
     assert casts == {onnx.TensorProto.BOOL, onnx.TensorProto.FLOAT}

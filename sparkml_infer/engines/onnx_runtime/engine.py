@@ -70,6 +70,11 @@ class OnnxRuntimeSpec:
         )
 
 
+def plan_runtime(bundle: ModelBundle, device: Device, options: RuntimeOptions) -> OnnxRuntimeSpec:
+    # `open` is given the folder, which is another one on each machine.
+    return OnnxRuntimeSpec(replace(bundle, folder=Path()), device, options)
+
+
 class LoadedModel:
     """What `load_model` returns. `device` is where it runs, so never "auto"."""
 
