@@ -31,6 +31,9 @@ def settings(folder):
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
         "spark.executor.extraJavaOptions": QUICK_JVM,
+        # The tests that start a Spark of their own keep PySpark's daemon.
+        "spark.python.daemon.module": "warm_daemon",
+        "spark.executorEnv.PYTHONPATH": str(Path(__file__).parent / "on_workers"),
     }
 
 
