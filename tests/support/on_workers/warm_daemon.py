@@ -12,7 +12,7 @@ from zipimport import zipimporter
 
 from pyspark.daemon import manager
 
-SPARKS_ARCHIVES = os.environ["PYTHONPATH"].split(os.pathsep)
+SPARKS_ARCHIVES = os.environ.get("PYTHONPATH", "").split(os.pathsep)
 read_index = zipimporter.invalidate_caches
 
 
