@@ -15,6 +15,7 @@ from pyspark.sql import SparkSession
 from tests.support.machines import WORKER_PACKAGES, pretend_gpus, python_with
 
 CONF = Path(__file__).parents[2] / "conf"
+ON_WORKERS = str(Path(__file__).parent / "on_workers")
 SPARK_SUBMIT = Path(pyspark.__file__).parent / "bin" / "spark-submit"
 # The jobs are tiny, so the optimising compiler and a concurrent collector cost more than they save.
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
@@ -33,7 +34,7 @@ def settings(folder):
         "spark.executor.extraJavaOptions": QUICK_JVM,
         # The tests that start a Spark of their own keep PySpark's daemon.
         "spark.python.daemon.module": "warm_daemon",
-        "spark.executorEnv.PYTHONPATH": str(Path(__file__).parent / "on_workers"),
+        "spark.executorEnv.PYTHONPATH": ON_WORKERS,
     }
 
 
@@ -85,6 +86,7 @@ def connect(folder):
     ]
     environment = os.environ | {
         "PYSPARK_PYTHON": python_with(folder / "python", WORKER_PACKAGES),
+        "PYTHONPATH": ON_WORKERS,  # Connect's workers do not get spark.executorEnv here.
         "SPARK_HOME": str(SPARK_SUBMIT.parents[1]),
     }
     with (
