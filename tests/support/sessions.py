@@ -22,6 +22,11 @@ QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 CLASS_ARCHIVE = Path(sys.prefix, "spark.jsa")  # The Makefile says how it is made.
 if CLASS_ARCHIVE.exists():
     QUICK_JVM += f" -XX:SharedArchiveFile={shlex.quote(str(CLASS_ARCHIVE))} -Xlog:disable"
+# The clusters keep PySpark's daemon, because some of their tests take the workers' packages away.
+WARM_WORKERS = {
+    "spark.python.daemon.module": "warm_daemon",
+    "spark.executorEnv.PYTHONPATH": ON_WORKERS,
+}
 
 
 def settings(folder):
@@ -32,9 +37,6 @@ def settings(folder):
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
         "spark.executor.extraJavaOptions": QUICK_JVM,
-        # The tests that start a Spark of their own keep PySpark's daemon.
-        "spark.python.daemon.module": "warm_daemon",
-        "spark.executorEnv.PYTHONPATH": ON_WORKERS,
     }
 
 
@@ -47,7 +49,7 @@ def classic(master, folder, more=None):
 
 
 def local(folder):
-    return classic("local[2]", folder)
+    return classic("local[2]", folder, WARM_WORKERS)
 
 
 def cluster(folder):
@@ -79,9 +81,10 @@ def connect(folder):
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": port,
     }
+    conf = settings(folder) | WARM_WORKERS | binding
     command = [
         *(SPARK_SUBMIT, "--master", "local[2]", "--driver-memory", "1g"),
-        *(f"--conf={key}={value}" for key, value in (settings(folder) | binding).items()),
+        *(f"--conf={key}={value}" for key, value in conf.items()),
         *("--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"),
     ]
     environment = os.environ | {
