@@ -1,4 +1,4 @@
-"""Score Spark DataFrames with ONNX models."""
+"""Score Spark DataFrames with models of LightGBM, XGBoost, CatBoost, scikit-learn and ONNX."""
 
 import importlib
 import os
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from sparkml_infer.stages.embedder import OnnxEmbedder as OnnxEmbedder
     from sparkml_infer.stages.regressor import OnnxRegressor as OnnxRegressor
     from sparkml_infer.stages.transformer import OnnxTransformer as OnnxTransformer
+    from sparkml_infer.stages.verification import Verification as Verification
 
 # Imported on first use, so that a worker loads only what it runs.
 _NAMES_BY_MODULE = {
@@ -74,6 +75,7 @@ _NAMES_BY_MODULE = {
     "stages.embedder": ["OnnxEmbedder"],
     "stages.regressor": ["OnnxRegressor"],
     "stages.transformer": ["OnnxTransformer"],
+    "stages.verification": ["Verification"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

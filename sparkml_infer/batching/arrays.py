@@ -44,6 +44,23 @@ class DenseRows:
 
 
 @dataclass(frozen=True)
+class ColumnRows:
+    """Rows of equal size that stay in columns. Their values come as a matrix, with no copy made."""
+
+    columns: Array
+    sizes: Indices
+
+    @classmethod
+    def shaped(cls, columns: Array) -> ShapedRows:
+        sizes = np.full(columns.shape[1], len(columns))
+        return cls(columns, sizes), sizes[:, np.newaxis]
+
+    def flat(self, rows: Indices) -> Array:
+        is_run = (np.diff(rows) == 1).all()
+        return (self.columns[:, rows[0] : rows[-1] + 1] if is_run else self.columns[:, rows]).T
+
+
+@dataclass(frozen=True)
 class SparseRows:
     """Made dense only when asked for, one batch at a time."""
 

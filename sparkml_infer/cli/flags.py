@@ -58,8 +58,8 @@ _METAVARS: dict[object, str] = {str: "TEXT", values.names: "A,B", values.labels:
 _PINNED = ("model", "tokenizer", "imageConfig")
 #: These change how a job runs, and not what it writes for a row.
 _TUNING = {
-    *("batchSize", "customOps", "device", "handleInvalid", "limits", "logEvery", "numThreads"),
-    *("providerOptions", "providers", "sessionOptions", "stagingDir", "transport"),
+    *("batchSize", "customOps", "device", "engine", "handleInvalid", "limits", "logEvery"),
+    *("numThreads", "providerOptions", "providers", "sessionOptions", "stagingDir", "transport"),
 }
 #: The tokenizer's files whose hashes a checkpoint of format 1 holds.
 _RECORDED = (configs.TOKENIZER, configs.TOKENIZER_SETTINGS, configs.SENTENCE_TEXT)
@@ -150,7 +150,7 @@ def _option(name: str) -> Decorator:
     flag, doc = flag_for(name), _PARAMS[name].doc
     text = doc[0].upper() + doc[1:]
     if name == "model":
-        text = "An ONNX file, its folder, a URI, hf://owner/repo or an MLflow model."
+        text = "A model's file, its folder, a URI, hf://owner/repo or an MLflow model."
     if len(_tasks_with(name)) < len(TASKS):
         text += f" For {_tasks_text(name)}."
     if _PARAMS[name].convert is check.flag:

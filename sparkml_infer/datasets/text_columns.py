@@ -17,6 +17,7 @@ from sparkml_infer.datasets.reading import Reading, TextRows
 from sparkml_infer.datasets.text_values import WHOLE, TextTask, WrittenColumn, are_numbers
 from sparkml_infer.errors import DataError
 from sparkml_infer.inputs.columns import Columns, innermost, is_text
+from sparkml_infer.inputs.features import kind as features
 from sparkml_infer.inputs.registry import claim_inputs
 from sparkml_infer.inputs.tensors import kind as tensors
 from sparkml_infer.model import configs
@@ -54,7 +55,9 @@ class TextColumns:
             for field in columns.fields
         ]
         claims = claim_inputs(request, select_for(request).bundle, columns.retyped(likely))
-        self._fed = {claim.lead: claim.names for claim in claims[tensors]}
+        self._fed = {
+            claim.lead: claim.names for claim in claims.get(tensors) or claims.get(features, ())
+        }
         self.written: dict[str, WrittenColumn] = {}
         for variable, names in self._fed.items():
             for field in map(columns.get, names):

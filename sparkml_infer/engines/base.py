@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import re
 import threading
 from collections import OrderedDict
@@ -66,6 +67,10 @@ class Placement:
     gpu_share: float = 1.0
     #: The GPU for a device that names none, if Spark assigned none either.
     default_gpu: int = 0
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or os.cpu_count() or 1
 
 
 class Engine(Protocol):

@@ -16,17 +16,23 @@ from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.storage import store
 
 _EXPORT = "Export the model to ONNX, such as with torch.onnx.export, skl2onnx or onnxmltools."
+LOAD_IT = "If you trust it, load it yourself and pass the object as the model."
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to fetch the real file.",
     **{
-        bytes([0x80, protocol]): f"a Python pickle, which is never loaded. {_EXPORT}"
+        bytes([0x80, protocol]): f"a Python pickle, which is never loaded. {LOAD_IT}"
         for protocol in range(2, 6)
     },
     b"PK\x03\x04": f"a zip archive, such as a PyTorch or Keras checkpoint. {_EXPORT}",
     b"\x89HDF": f"an HDF5 file, such as a Keras model. {_EXPORT}",
     b"\x1f\x8b": "a gzip archive. Unpack it first.",
+    **dict.fromkeys(
+        (b"x\x01", b"x^", b"x\x9c", b"x\xda", b"BZh", b"\xfd7zXZ"),
+        f"compressed, as a pickle from joblib may be, and a pickle is never loaded. {LOAD_IT}",
+    ),
+    b"binf": "in XGBoost's old binary format. Save it again under a name that ends in .ubj.",
     b"<": "a web page or XML. Download the raw file.",
-    b"{": f"JSON text, such as a config or an XGBoost model. {_EXPORT}",
+    b"{": "JSON text, such as a config or a dump. Give the file that save_model writes.",
 }
 
 

@@ -34,6 +34,8 @@ class Selection:
 
 @functools.lru_cache(maxsize=128)
 def inner_tensors(bundle: ModelBundle) -> tuple[str, ...]:
+    if bundle.native is not None:
+        return tuple(variable.name for variable in bundle.native.tensors)
     return tuple(name for node in read_graph(bundle).graph.node for name in node.output if name)
 
 

@@ -88,10 +88,12 @@ def close(first: Array, second: Array, tolerance: float) -> bool:
     return bool(np.allclose(first, second, rtol=0, atol=tolerance * scale + 1e-6, equal_nan=True))
 
 
-def load_for_trials(bundle: ModelBundle, custom_ops: tuple[str, ...]) -> LoadedModel:
+def load_for_trials(
+    bundle: ModelBundle, custom_ops: tuple[str, ...], threads: int | None = None
+) -> LoadedModel:
     """A few rows are run, so optimising the graph would cost more than it saves."""
     unoptimised = {"graph_optimization_level": "ORT_DISABLE_ALL"}
-    options = RuntimeOptions(session_options=unoptimised, custom_ops=custom_ops)
+    options = RuntimeOptions(threads, unoptimised, custom_ops=custom_ops)
     return LoadedModel(bundle, CPU, options)
 
 

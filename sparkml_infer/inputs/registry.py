@@ -15,6 +15,7 @@ from sparkml_infer.inputs.binding import (
     choose_fills,
 )
 from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.inputs.features import kind as features
 from sparkml_infer.inputs.images import kind as images
 from sparkml_infer.inputs.tensors import kind as tensors
 from sparkml_infer.inputs.tensors.shapes import excess_text
@@ -73,7 +74,7 @@ def claim_inputs(
         raise ModelError("The chosen outputs depend on no input, so they cannot score rows.")
     claimed: dict[InputKind, Sequence[Claim]] = {}
     left = list(bundle.inputs)
-    for kind in INPUT_KINDS:
+    for kind in INPUT_KINDS if bundle.native is None else (features,):
         claimed[kind] = kind.claim(request, left, columns)
         if taken := [variable for claim in claimed[kind] for variable in claim.variables]:
             left = [variable for variable in left if variable not in taken]

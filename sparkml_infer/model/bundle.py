@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sparkml_infer.model import configs
+from sparkml_infer.model.native import NativeModel
 from sparkml_infer.model.variables import Variable
 
 
@@ -25,10 +26,19 @@ class ModelBundle:
     outputs: tuple[Variable, ...] = field(compare=False)
     opsets: tuple[tuple[str, int], ...] = field(compare=False)
     operators: frozenset[str] = field(compare=False)
+    #: For a model from its own library, whose file then stands in the graph's place.
+    native: NativeModel | None = field(default=None, compare=False)
+
+    @classmethod
+    def of_native(cls, model: NativeModel, file: Path) -> "ModelBundle":
+        """`file` is the stored one that describes it."""
+        size = sum(file.with_name(name).stat().st_size for name in (file.name, *model.files))
+        signature = model.inputs, model.outputs, (), frozenset[str]()
+        return cls(file.stem, file.parent, tuple(model.files), size, *signature, model)
 
     @property
     def graph_path(self) -> Path:
-        return self.folder / f"{self.digest}.onnx"
+        return self.folder / f"{self.digest}.{'onnx' if self.native is None else 'json'}"
 
     @property
     def paths(self) -> list[Path]:

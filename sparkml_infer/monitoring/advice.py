@@ -63,8 +63,9 @@ def _for_model(partitions: Sequence[PartitionTimes], plan: ScoringPlan) -> str:
     operators = plan.operators
     if plan.precision == "model" and not operators.isdisjoint({"MatMul", "Gemm"}):
         ideas.append("precision='int8'" if on_cpu else "precision='fp16'")
-    if any(operator.startswith("TreeEnsemble") for operator in operators):
-        ideas = ["more cores"]  # The runtime has trees for the CPU only.
+    # Trees run only on a CPU, and so does a model from its own library, which has no operators.
+    if not operators or any(operator.startswith("TreeEnsemble") for operator in operators):
+        ideas = ["more cores"]
     if plan.has_tokens:
         ideas.append("a lower maxLength")
     return f"try {', '.join(ideas)} or a smaller model"

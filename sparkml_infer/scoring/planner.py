@@ -15,6 +15,7 @@ from sparkml_infer.graph.batch_axis import batch_first
 from sparkml_infer.graph.precision import convert
 from sparkml_infer.graph.probe import Loading, probe
 from sparkml_infer.graph.selection import Selection, select
+from sparkml_infer.graph.trees import plan_trees
 from sparkml_infer.inputs.base import InputPlan
 from sparkml_infer.inputs.binding import Binding, InputRequest
 from sparkml_infer.inputs.columns import Columns, may_be_rounded
@@ -22,6 +23,7 @@ from sparkml_infer.inputs.registry import bind_inputs
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import RowShape
+from sparkml_infer.scoring import native
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.scoring.rounding import Rounding
 from sparkml_infer.tasks.base import RewritingTask, Task
@@ -30,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 #: The first that gives a spec runs the model. The last takes any.
 ENGINES: Sequence[Callable[[ModelBundle, Device, RuntimeOptions], EngineSpec | None]] = (
+    plan_trees,
     plan_runtime,
 )
 
@@ -41,6 +44,7 @@ class ScoringRequest(InputRequest):
     #: The stage's uid.
     stage: str
     device: Device
+    engine: str
     locale: str | None
     tasks: Sequence[Task]
     output_shapes: Mapping[str, RowShape]
@@ -67,6 +71,8 @@ class Analysis:
 
 
 def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
+    if request.bundle.native is not None:
+        native.check_params(request, request.device, request.engine)
     request.options.check(request.device)
     analysis = analyse(request, columns, checks=True)
     request, binding, behaviour = analysis.request, analysis.binding, analysis.behaviour
@@ -81,7 +87,9 @@ def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
     precision = request.options.precision
     bundle = convert(analysis.bundle, precision) if precision in CONVERTED else analysis.bundle
     return ScoringPlan(
-        engine=_choose_engine(bundle, request.device, request.options),
+        engine=choose_engine(request, bundle)
+        if bundle.native is None
+        else native.plan_native(bundle, binding, columns),
         folder=bundle.folder,
         threads=request.options.num_threads,
         precision=precision,
@@ -102,11 +110,18 @@ def make_plan(request: ScoringRequest, columns: Columns) -> ScoringPlan:
 
 def select_for(request: ScoringRequest) -> Selection:
     wanted = frozenset(name for task in request.tasks for name in task.tensors)
+    if request.bundle.native is not None:
+        return Selection(native.with_outputs(request.bundle, wanted), {})
     return select(request.bundle, wanted, request.locale)
 
 
 def analyse(request: ScoringRequest, columns: Columns | None, *, checks: bool) -> Analysis:
     selection = select_for(request)
+    if (bundle := selection.bundle).native is not None:
+        binding = bind_inputs(request, bundle, columns, checks=checks)
+        return Analysis(
+            request, bundle, binding, binding.refine(native.native_behaviour(bundle)), ""
+        )
     fed = batch_first(selection.bundle, _loading(request).custom_ops)
     selection = replace(selection, bundle=fed.bundle)
     binding = bind_inputs(request, selection.bundle, columns, checks=checks)
@@ -126,8 +141,12 @@ def analyse(request: ScoringRequest, columns: Columns | None, *, checks: bool) -
     return analyse(rewritten, columns, checks=checks)
 
 
-def _choose_engine(bundle: ModelBundle, device: Device, options: RuntimeOptions) -> EngineSpec:
-    specs = (plan_engine(bundle, options.settle(device), options) for plan_engine in ENGINES)
+def choose_engine(request: ScoringRequest, bundle: ModelBundle) -> EngineSpec:
+    """For the part of an ONNX model that is run."""
+    options, engines = request.options, ENGINES if request.engine == "auto" else [plan_runtime]
+    specs = (
+        plan_engine(bundle, options.settle(request.device), options) for plan_engine in engines
+    )
     return next(spec for spec in specs if spec is not None)
 
 

@@ -39,8 +39,8 @@ class Rounding:
                 logger.warning(
                     "Column %r holds distinct values, such as %r and %r, that become one in "
                     "float32 on their way into the model's trees. If the model was trained on "
-                    "doubles, its export may predict differently. Bring the column into a smaller "
-                    "range, such as by subtracting an offset, and train the model again.",
+                    "doubles, its export may predict differently. Check it with verify(), or give "
+                    "the stage the model itself in place of its export.",
                     name,
                     *pair,
                 )

@@ -52,7 +52,8 @@ def variable_to_array_schema(variable: Variable) -> ArrayType:
 def field_type(field: Field, nullable: bool = True) -> DataType:
     element = from_arrow_type(element_type(field.dtype))
     if field.keys is not None:
-        return MapType(StringType() if isinstance(field.keys[0], str) else LongType(), element)
+        keys = StringType() if isinstance(field.keys[0], str) else LongType()
+        return array_of(MapType(keys, element), field.depth - 1, nullable)
     return array_of(element, field.depth, nullable)
 
 

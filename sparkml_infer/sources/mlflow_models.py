@@ -12,11 +12,12 @@ from sparkml_infer.storage.uris import Uri
 
 SCHEMES = ("models", "runs")
 
+#: {flavour: the key that names its file}
+_FILES = {
+    **dict.fromkeys(["onnx", "lightgbm", "xgboost", "catboost"], "data"),
+    "sklearn": "pickled_model",
+}
 _RECIPES = {
-    "sklearn": "skl2onnx.to_onnx(model, X[:1])",
-    "lightgbm": "onnxmltools.convert_lightgbm(model, initial_types=types)",
-    "xgboost": "onnxmltools.convert_xgboost(model, initial_types=types)",
-    "catboost": "model.save_model(path, format='onnx')",
     "spark": "onnxmltools.convert_sparkml(model, initial_types=types)",
     "pytorch": "torch.onnx.export(model, example_inputs, path)",
     "tensorflow": "tf2onnx.convert.from_keras(model)",
@@ -28,7 +29,7 @@ _RECIPES = {
 
 @dataclass(frozen=True)
 class MLmodel:
-    #: The ONNX file, relative to the model's folder.
+    #: The model's file, relative to the model's folder.
     graph: str
     signature: list[str] | None
 
@@ -69,7 +70,8 @@ def read_mlmodel(path: Path, origin: str) -> MLmodel:
         described = yaml.safe_load(path.read_bytes())
         flavours = described["flavors"]
         columns = json.loads((described.get("signature") or {}).get("inputs") or "[]")
-        graph = flavours["onnx"]["data"] if "onnx" in flavours else None
+        flavour = next((name for name in _FILES if name in flavours), None)
+        graph = flavour and flavours[flavour][_FILES[flavour]]
     except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
         raise ModelError(f"The MLmodel file of {origin} is damaged: {error!r}") from None
     if graph is None:
@@ -77,6 +79,11 @@ def read_mlmodel(path: Path, origin: str) -> MLmodel:
         raise ModelError(
             f"The MLflow model {origin} is not ONNX but {listing(flavours)}. Load it yourself, "
             f"export it with {recipe}, and log the result with mlflow.onnx.log_model."
+        )
+    if graph.endswith(".pkl"):
+        raise ModelError(
+            f"The MLflow model {origin} is a Python pickle, which is never loaded. If you trust "
+            f"it, load it with mlflow.{flavour}.load_model and pass the object as the model."
         )
     names = [column.get("name") for column in columns if column.get("type") != "tensor"]
     is_named = bool(names) and all(isinstance(name, str) for name in names)

@@ -6,7 +6,7 @@ import posixpath
 import shlex
 import tempfile
 from pathlib import Path, PurePath
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import onnx
 
@@ -16,30 +16,49 @@ from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.graph.loading import bundle_file
 from sparkml_infer.graph.repairs import repaired
+from sparkml_infer.importers.files import load_native
+from sparkml_infer.importers.importing import import_model, library_of
 from sparkml_infer.model import configs
-from sparkml_infer.model.bundle import ModelReference, make_reference
+from sparkml_infer.model.bundle import ModelBundle, ModelReference, make_reference
 from sparkml_infer.model.limits import DEFAULT_LIMITS, Limits
 from sparkml_infer.sources import mlflow_models
 from sparkml_infer.sources.hub import HubFiles
 from sparkml_infer.sources.locations import open_location
 from sparkml_infer.sources.preprocessors import pin_companions
+from sparkml_infer.storage import store
 from sparkml_infer.storage.files import Files, LocalFiles
 from sparkml_infer.storage.uris import Uri
 
 logger = logging.getLogger(__name__)
 
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+#: The names under which LightGBM, XGBoost, CatBoost and skops usually save a model.
+_NATIVE_SUFFIXES = (".cb", ".cbm", ".lgb", ".skops", ".ubj", ".xgb")
+
+
+class Predicts(Protocol):
+    predict: Any
+
+
+class Transforms(Protocol):
+    transform: Any
+
+
+OnnxSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+ModelSource: TypeAlias = OnnxSource | Predicts | Transforms
 
 
 def load_model(
-    source: ModelSource, device: str | Device = "auto", *, num_threads: int | None = None
+    source: OnnxSource, device: str | Device = "auto", *, num_threads: int | None = None
 ) -> LoadedModel:
-    """Load anything that a stage's `model` takes, on "auto", "cpu", "cuda" or "cuda:N".
+    """Load an ONNX model from wherever a stage would, on "auto", "cpu", "cuda" or "cuda:N".
 
     Equal content on the same device shares one session. `num_threads` defaults to every core.
     """
     device = Device.parse(device)
-    bundle = repaired(pin_model(source).bundle)
+    model = pin_model(source)
+    if model.bundle.native is not None:
+        raise ModelError(f"load_model takes ONNX, and {model.origin} is not. Give it to a stage.")
+    bundle = repaired(model.bundle)
     spec = OnnxRuntimeSpec(bundle, device, RuntimeOptions())
     return spec.open(bundle.folder, Placement(num_threads))
 
@@ -61,10 +80,12 @@ def pin_model(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> ModelRefe
         return _pin_bytes(source.SerializeToString(), "<ModelProto>", limits)
     if isinstance(source, bytes | bytearray | memoryview):
         return _pin_bytes(bytes(source), "<bytes>", limits)
+    if library_of(source):
+        return _pin_native(source, f"<{type(source).__name__}>", limits)
     if not isinstance(source, str | os.PathLike):
         raise ModelError(
-            f"A model is a path, a URI, bytes or an onnx.ModelProto, not a "
-            f"{type(source).__name__}. Export it to ONNX first."
+            "A model is a path, a URI, bytes, an onnx.ModelProto or a model of LightGBM, XGBoost, "
+            f"CatBoost or scikit-learn, not a {type(source).__name__}. Export it to ONNX first."
         )
     location = os.fspath(source)
     uri = Uri.parse(location)
@@ -76,6 +97,15 @@ def pin_model(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> ModelRefe
         return _pin_path(files, path, origin, limits)
 
 
+def _pin_native(
+    source: object, origin: str, limits: Limits, names: list[str] | None = None
+) -> ModelReference:
+    model = import_model(source, origin, names)
+    bundle = ModelBundle.of_native(model, store.put_bytes(model.to_bytes(), ".json"))
+    limits.check_model(bundle.size, origin)
+    return make_reference(origin, bundle)
+
+
 def _pin_bytes(data: bytes, origin: str, limits: Limits) -> ModelReference:
     def no_weights(location: str) -> NoReturn:
         raise ModelError(
@@ -84,6 +114,8 @@ def _pin_bytes(data: bytes, origin: str, limits: Limits) -> ModelReference:
         )
 
     limits.check_graph(len(data), origin)
+    if (native := load_native(data, origin)) is not None:
+        return _pin_native(native, origin, limits)
     return make_reference(origin, bundle_file(data, origin, no_weights))
 
 
@@ -98,6 +130,9 @@ def _pin_path(files: Files, path: PurePath, origin: str, limits: Limits) -> Mode
     graph = _fetch(files, path, origin)
     sizes = [graph.stat().st_size]
     limits.check_graph(sizes[0], origin)
+    data = graph.read_bytes()
+    if (native := load_native(data, origin)) is not None:
+        return _pin_native(native, origin, limits, signature)
 
     def fetch_weights(location: str) -> Path:
         weights = _fetch(files, _inside(path.parent, location, origin), origin)
@@ -107,7 +142,7 @@ def _pin_path(files: Files, path: PurePath, origin: str, limits: Limits) -> Mode
         limits.check_model(sum(sizes), origin)
         return weights
 
-    bundle = bundle_file(graph.read_bytes(), origin, fetch_weights)
+    bundle = bundle_file(data, origin, fetch_weights)
     return make_reference(origin, bundle, pin_companions(files, path.parent), signature)
 
 
@@ -129,6 +164,7 @@ def _graph_in_folder(files: Files, folder: PurePath, names: list[str], origin: s
     nested = files.names(folder / "onnx") if "onnx" in names else None
     listed = [*names, *(f"onnx/{name}" for name in nested or [])]
     graphs = [name for name in listed if name.lower().endswith(".onnx") and "/._" not in f"/{name}"]
+    graphs = graphs or [name for name in names if name.lower().endswith(_NATIVE_SUFFIXES)]
     for usual in ("onnx/model.onnx", "model.onnx"):
         if usual in graphs:
             return usual

@@ -34,7 +34,9 @@ from sparkml_infer.stages import converters as check
 from sparkml_infer.stages.description import Description, describe
 from sparkml_infer.stages.params import Declared, DeclaredParams, Plain, accessors, checked, declare
 from sparkml_infer.stages.persistence import StageReader, StageWriter, risky_params
+from sparkml_infer.stages.verification import Verification, verify
 from sparkml_infer.tasks.base import Task
+from sparkml_infer.tasks.contributions import ContributionsTask
 from sparkml_infer.tasks.raw import OutputTask
 
 LocalPath: TypeAlias = str | os.PathLike[str]
@@ -44,7 +46,8 @@ MOST_BINS = 10_000
 
 class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
     model: Declared[ModelReference | None, ModelSource] = declare(
-        pin_model, "a path, URI, bytes or onnx.ModelProto; its content is pinned when set."
+        pin_model,
+        "a path, URI, bytes, ModelProto or library's model; its content is pinned when set.",
     )
     getModel, setModel = accessors(model)
     inputCol: Plain[str | None] = declare(check.name, "the column for a model with one input.")
@@ -104,6 +107,12 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
         check.device, "'auto', 'cpu', 'cuda' or 'cuda:N'.", default="auto"
     )
     getDevice, setDevice = accessors(device)
+    engine: Plain[str] = declare(
+        check.one_of("auto", "onnxruntime"),
+        "'auto', or 'onnxruntime' to keep an ONNX file's trees from the tree engine.",
+        default="auto",
+    )
+    getEngine, setEngine = accessors(engine)
     precision: Plain[str] = declare(
         check.one_of("model", "int8", "tf32", "fp16"),
         "'model', or a faster and less exact one: 'int8' on a CPU, 'tf32' or 'fp16' on a GPU.",
@@ -242,6 +251,23 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
         asked = _profile_request(self._pinned_model(), baseline, tensors, weights, bins)
         return profile_frame(dataset, request, asked)
 
+    def verify(
+        self, df: DataFrame, reference: Any, *, rows: int = 1000, tolerance: float = 1e-5
+    ) -> Verification:
+        """Score the first `rows` rows now, and compare the results with those of `reference`.
+
+        `reference` is a model of LightGBM, XGBoost, CatBoost or scikit-learn, or a function from a
+        pandas DataFrame of the input columns to the probabilities, the predictions or the first
+        output. It runs on the driver. `tolerance` is absolute up to 1, and relative above it.
+        """
+        count, allowed = (
+            checked("rows", check.positive, rows),
+            checked("tolerance", check.number, tolerance),
+        )
+        if allowed < 0:
+            raise ParamError(f"tolerance must be 0 or more, not {tolerance!r}.")
+        return verify(df, self._request(), reference, count, allowed)
+
     def write(self) -> StageWriter:
         return StageWriter(self)
 
@@ -264,7 +290,7 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
     def _pinned_model(self) -> ModelReference:
         model = self.getModel()
         if model is None:
-            raise ParamError("No model is set. Give model= a path, URI, bytes or onnx.ModelProto.")
+            raise ParamError("No model is set. Give model= a path, a URI, bytes or an object.")
         return model
 
     def _request(self) -> ScoringRequest:
@@ -291,6 +317,7 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
             stage=self.uid,
             bundle=bundle,
             device=Device.parse(self.getDevice()),
+            engine=self.getEngine(),
             options=RuntimeOptions(
                 self.getNumThreads(),
                 self.getSessionOptions() or {},
@@ -352,6 +379,14 @@ class OnnxPredictor(OnnxTaskStage):
         check.name, "the column for the prediction.", default="prediction"
     )
     getPredictionCol, setPredictionCol = accessors(predictionCol)
+    contributionsCol: Plain[str | None] = declare(
+        check.name, "a column for each feature's SHAP value, from the booster's own library."
+    )
+    getContributionsCol, setContributionsCol = accessors(contributionsCol)
+
+    def _contributions(self, model: ModelReference) -> list[Task]:
+        column = self.getContributionsCol()
+        return [] if column is None else [ContributionsTask.of(model.bundle, column)]
 
 
 def _output_named(bundle: ModelBundle, key: str, column: str) -> str:
@@ -366,6 +401,8 @@ def _profile_request(
     count = checked("bins", check.positive, bins)
     if count > MOST_BINS:
         raise ParamError(f"bins must be at most {MOST_BINS:,}, not {count:,}.")
+    if weights is True and model.bundle.native is not None:
+        raise ParamError("weights=True reads an ONNX file's tensors, and this model is none.")
     keys = checked("tensors", check.names_or_empty, tensors)
     names = dict.fromkeys(tensor_name(model.bundle, key) for key in keys)
     return ProfileRequest(

@@ -8,6 +8,7 @@ from sparkml_infer.stages import converters as check
 from sparkml_infer.stages.base import OnnxPredictor
 from sparkml_infer.stages.params import Declared, Plain, accessors, declare
 from sparkml_infer.tasks.base import Task
+from sparkml_infer.tasks.classification.native import NativeClassificationTask
 from sparkml_infer.tasks.classification.task import ClassificationTask, ClassifierSettings
 
 
@@ -16,6 +17,7 @@ class OnnxClassifier(OnnxPredictor):
 
     Spark's evaluators take the first three as they are::
 
+        OnnxClassifier(model=booster).transform(df)
         OnnxClassifier(model="churn.onnx", fillNulls={"age": float("nan")}).transform(df)
     """
 
@@ -67,9 +69,9 @@ class OnnxClassifier(OnnxPredictor):
         return None if classes is None else list(classes)
 
     def _own_tasks(self, model: ModelReference) -> list[Task]:
-        return [self._task(model)]
+        return [self._task(model), *self._contributions(model)]
 
-    def _task(self, model: ModelReference) -> ClassificationTask:
+    def _task(self, model: ModelReference) -> ClassificationTask | NativeClassificationTask:
         settings = ClassifierSettings(
             chosen_output=self._chosen_output(model),
             classes=self._getClasses(),
@@ -84,4 +86,6 @@ class OnnxClassifier(OnnxPredictor):
                 "top": self.getTopKCol(),
             },
         )
+        if model.bundle.native is not None:
+            return NativeClassificationTask(model.bundle.native, settings)
         return ClassificationTask.of(model, settings)

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from sparkml_infer.engines.base import Device
 from sparkml_infer.engines.onnx_runtime import cuda
-from sparkml_infer.errors import ModelError
+from sparkml_infer.engines.trees.onnx_trees import OnnxTreesSpec
+from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.inputs.binding import Binding
 from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.inputs.features import kind as features
 from sparkml_infer.model.bundle import ModelBundle, ModelReference
 from sparkml_infer.model.variables import Variable, type_text
 from sparkml_infer.monitoring.page import NOT_MATHS, as_html, table, tag
-from sparkml_infer.scoring.planner import ScoringRequest, analyse, select_for
+from sparkml_infer.scoring.planner import ScoringRequest, analyse, choose_engine, select_for
 from sparkml_infer.scoring.schemas import column_type, variable_to_schema
 from sparkml_infer.tasks.base import Head
 
@@ -44,9 +46,15 @@ def describe(
     facts = [
         ("Model", str(model)),
         ("Size", f"{bundle.size:,} bytes"),
-        ("Opsets", ", ".join(f"{domain} {version}" for domain, version in bundle.opsets)),
-        ("Device", _device_text(request.options.settle(request.device))),
     ]
+    if native := bundle.native:
+        facts += [("Kind", native.title), ("Engine", native.note), ("Device", "cpu")]
+        facts += [("Labels", listing(native.classes))] if native.classes else []
+    else:
+        facts += [
+            ("Opsets", ", ".join(f"{domain} {version}" for domain, version in bundle.opsets)),
+            ("Device", _device_text(request.options.settle(request.device))),
+        ]
     run = select_for(request).bundle
     declared = {variable.name: variable for variable in (*run.outputs, *bundle.outputs)}
     heads: list[Head] = []
@@ -54,6 +62,8 @@ def describe(
         analysis = analyse(request, columns, checks=False)
         run, binding = analysis.bundle, analysis.binding
         heads = [task.make_head(analysis.behaviour) for task in analysis.request.tasks]
+        if not native and isinstance(choose_engine(request, run), OnnxTreesSpec):
+            facts[-1:] = [("Engine", "the tree engine, on workers with Numba."), ("Device", "cpu")]
         facts += [("Batch", analysis.batch_axis)] if analysis.batch_axis else []
         facts += [fact for head in heads for fact in head.reading.items()]
     except ModelError as error:  # A model that cannot score is the one most worth looking at.
@@ -61,7 +71,7 @@ def describe(
         binding = None
     facts += binding.facts.items() if binding else ()
 
-    rows = _input_rows(bundle, run, binding)
+    rows = _feature_rows(request, columns) if native else _input_rows(bundle, run, binding)
     for head, task in zip(heads, request.tasks, strict=False):
         for column in head.columns:
             sources = [declared[name] for name in task.tensors]
@@ -73,6 +83,20 @@ def describe(
         _row("output", v, _UNUSED if heads else "") for v in bundle.outputs if v.name not in used
     ]
     return Description(facts, rows)
+
+
+def _feature_rows(request: ScoringRequest, columns: Columns | None) -> list[tuple[str, ...]]:
+    model, rows = request.bundle.native, list[tuple[str, ...]]()
+    assert model is not None
+    claims = features.claim(request, model.inputs, columns)
+    if features.is_joined(claims):
+        return [_row("input", claims[0].lead, ", ".join(claims[0].names))]
+    for feature, claim in zip(model.features, claims, strict=True):
+        kind = f"{len(feature.categories)} categories" if feature.categories else feature.kind
+        kind += ", or missing" if feature.takes_missing and claim.names else ""
+        spark_type = variable_to_schema(claim.lead).simpleString()
+        rows.append(("input", feature.name, kind, spark_type, "".join(claim.names) or _UNUSED))
+    return rows
 
 
 def _input_rows(

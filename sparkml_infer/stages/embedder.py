@@ -1,5 +1,6 @@
 """The stage that embeds texts and images."""
 
+from sparkml_infer.errors import ModelError
 from sparkml_infer.model.bundle import ModelReference
 from sparkml_infer.stages import converters as check
 from sparkml_infer.stages.base import OnnxTaskStage
@@ -29,6 +30,8 @@ class OnnxEmbedder(OnnxTaskStage):
     getNormalize, setNormalize = accessors(normalize)
 
     def _own_tasks(self, model: ModelReference) -> list[Task]:
+        if model.bundle.native is not None:
+            raise ModelError(f"OnnxEmbedder takes ONNX, and {model.origin} is not.")
         task = EmbeddingTask(
             tensor=self._chosen_output(model) or choose_tensor(model.bundle, self.getPooling()),
             column=self.getOutputCol(),

@@ -20,17 +20,21 @@ from pyspark.ml.util import MLReader, MLWriter
 from sparkml_infer.errors import PersistenceError
 from sparkml_infer.graph.loading import bundle_file
 from sparkml_infer.model.bundle import (
+    ModelBundle,
     ModelReference,
     TokenizerReference,
     make_reference,
     make_tokenizer_reference,
 )
+from sparkml_infer.model.native import NativeModel
 from sparkml_infer.pyspark_internals import default_values, given_values, reset_uid
 from sparkml_infer.storage import store
 from sparkml_infer.storage.paths import SparkPath, spark_path
 from sparkml_infer.storage.uris import Uri
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+#: A stage that sets none of these, and holds an ONNX file, is still saved as version 1.
+_PARAMS_OF_VERSION_2 = frozenset(["contributionsCol", "engine"])
 
 _PACKAGE = "sparkml_infer"
 _SIGNS_OF_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, pa.ArrowException)
@@ -78,14 +82,18 @@ class StageWriter(MLWriter):
         model, tokenizer = params.pop("model", None), params.pop("tokenizer", None)
         (folder / "model").mkdir()
         entries = write_files(model, tokenizer, folder / "model")
+        defaults, version = default_values(stage), FORMAT_VERSION
+        if _PARAMS_OF_VERSION_2.isdisjoint(params) and not (model and model.bundle.native):
+            defaults = {k: v for k, v in defaults.items() if k not in _PARAMS_OF_VERSION_2}
+            version = 1
         metadata = {
             "class": class_path(type(stage)),
             "timestamp": round(time.time() * 1000),
             "sparkVersion": self.sparkSession.version,
             "uid": stage.uid,
             "paramMap": params,
-            "defaultParamMap": default_values(stage),
-            "formatVersion": FORMAT_VERSION,
+            "defaultParamMap": defaults,
+            "formatVersion": version,
             **entries,
         }
         (folder / "metadata").mkdir()
@@ -201,8 +209,14 @@ def read_files(metadata: Mapping[str, Any], parts: list[Path], scratch: Path) ->
 
     pinned: dict[str, Any] = {}
     if model is not None:
-        origin = model["origin"]
-        bundle = bundle_file(files[model["graph"]].read_bytes(), origin, files.__getitem__)
+        origin, graph = model["origin"], files[model["graph"]]
+        if graph.suffix == ".json":
+            native = NativeModel.parse(graph.read_bytes())
+            if not set(native.files) <= set(files):
+                raise ValueError("the model names a file that was not saved with it")
+            bundle = ModelBundle.of_native(native, graph)
+        else:
+            bundle = bundle_file(graph.read_bytes(), origin, files.__getitem__)
         pinned["model"] = make_reference(origin, bundle, companions(model), model["signature"])
     if tokenizer is not None:
         pinned["tokenizer"] = make_tokenizer_reference(tokenizer["origin"], companions(tokenizer))

@@ -13,4 +13,5 @@ class OnnxRegressor(OnnxPredictor):
     """
 
     def _own_tasks(self, model: ModelReference) -> list[Task]:
-        return [RegressionTask.of(model, self._chosen_output(model), self.getPredictionCol())]
+        task = RegressionTask.of(model, self._chosen_output(model), self.getPredictionCol())
+        return [task, *self._contributions(model)]

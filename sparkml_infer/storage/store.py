@@ -54,24 +54,24 @@ def _chunks(path: Path) -> Iterator[bytes]:
 
 
 def put_bytes(data: bytes, suffix: str) -> Path:
-    stored = _folder() / f"{hashlib.sha256(data).hexdigest()}{suffix}"
+    stored = own_folder() / f"{hashlib.sha256(data).hexdigest()}{suffix}"
     return stored if stored.exists() else _put([data], suffix)
 
 
 def put_file(source: Path, suffix: str) -> Path:
-    if source.parent == _folder() and source.suffix == suffix:
+    if source.parent == own_folder() and source.suffix == suffix:
         return source
     return _put(_chunks(source), suffix)
 
 
 def _put(content: Iterable[bytes], suffix: str) -> Path:
     digest = hashlib.sha256()
-    with _scratch_file(_folder()) as partial:
+    with _scratch_file(own_folder()) as partial:
         with partial.open("wb") as file:
             for chunk in content:
                 digest.update(chunk)
                 file.write(chunk)
-        stored = _folder() / f"{digest.hexdigest()}{suffix}"
+        stored = own_folder() / f"{digest.hexdigest()}{suffix}"
         if not stored.exists():
             partial.replace(stored)
     return stored
@@ -98,7 +98,18 @@ def cached(
     return decorate
 
 
-def _folder() -> Path:
+def lasting_folder() -> Path:
+    """A folder that this user's processes share. Code is run from it, so no other may write."""
+    user = "" if sys.platform == "win32" else os.getuid()  # There each has a temporary folder.
+    folder = Path(tempfile.gettempdir(), f"{_PREFIX}{user}-compiled")
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if _is_own(folder) and (sys.platform == "win32" or not folder.stat().st_mode & 0o022):
+            return folder
+    return own_folder()
+
+
+def own_folder() -> Path:
     """Made again under the same name if it was removed, since Spark remembers the paths."""
     with _lock:
         folder = _own_name()

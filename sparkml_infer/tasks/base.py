@@ -35,7 +35,7 @@ class Field:
     dtype: DType
     #: Levels of arrays.
     depth: int
-    #: Given these, the one level is a map from them.
+    #: Given these, the innermost level is a map from them.
     keys: tuple[Label, ...] | None = None
 
 
@@ -85,7 +85,7 @@ def to_column(pieces: Sequence[Nested], field: Field) -> pa.Array:
     for level in reversed(range(field.depth)):
         lengths = _joined([piece.lengths[level] for piece in pieces], np.dtype(np.int64))
         offsets = pa.array(bounds_of(lengths), pa.int32())
-        if field.keys is None:
+        if field.keys is None or level < field.depth - 1:
             list_type = pa.list_(pa.field("element", column.type, nullable=False))
             column = pa.ListArray.from_arrays(offsets, column, list_type)
         else:

@@ -21,7 +21,7 @@ def test_loading_a_model_imports_no_spark():
 
 def test_public_names_are_those_that_are_meant_to_stay():
     kept = """
-        OnnxTransformer OnnxClassifier OnnxRegressor OnnxEmbedder doctor
+        OnnxTransformer OnnxClassifier OnnxRegressor OnnxEmbedder Verification doctor
         load_model load_model_from_bytes LoadedModel Device Variable ARGUMENT_PREFIX OUTPUT_PREFIX
         variable_to_element_type variable_to_schema variable_to_array_schema
         DataBatch DataDesc BatchStream StagedLoader

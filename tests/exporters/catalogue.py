@@ -62,7 +62,8 @@ class Export:
     """`labels` is None for a regressor, and `values` are then its predictions."""
 
     name: str
-    model: onnx.ModelProto
+    #: An ONNX model, or the library's own object.
+    model: object
     labels: list | None
     #: Probabilities, where the library gives them.
     values: np.ndarray | None
@@ -77,22 +78,22 @@ def _if_possible():
         yield
 
 
-def _exports(name, estimator, targets, converters, **fit):
+def _exports(name, estimator, targets, converters, rows=TEST, **fit):
     exports = []
     for target, values in targets.items():
         with _if_possible():
             fitted = base.clone(estimator).fit(TRAIN, values, **fit)
-            answers = _answers(fitted, is_multi_label=target == "multi-label")
+            answers = _answers(fitted, rows, is_multi_label=target == "multi-label")
             for way, convert in converters.items():
                 with _if_possible():
                     exports.append(Export(f"{name}/{target}/{way}", convert(fitted), **answers))
     return exports
 
 
-def _answers(fitted, is_multi_label):
-    predicted = fitted.predict(TEST)
+def _answers(fitted, rows, is_multi_label):
+    predicted = fitted.predict(rows)
     shares, margins = (
-        getattr(fitted, method)(TEST) if hasattr(fitted, method) else None
+        getattr(fitted, method)(rows) if hasattr(fitted, method) else None
         for method in ("predict_proba", "decision_function")
     )
     if shares is None and margins is None and not base.is_classifier(fitted):
@@ -372,6 +373,25 @@ def _catboost():
         yield f"CatBoost({name})", estimator, _GRADES, ways, {"group_id": _GROUPS}
 
 
+def _as_they_are(name, estimator, targets=None, **fit):
+    if targets is None and base.is_outlier_detector(estimator):
+        targets = {"outliers": None}
+    elif targets is None:
+        tried = ("1,2", "cat,dog,owl", "false,true", "multi-label")
+        targets = NUMBERS if base.is_regressor(estimator) else _labelled(*tried)
+    ways = {"native": lambda fitted: fitted}
+    return _exports(name, estimator, targets, ways, TEST.astype(np.float64), **fit)
+
+
+#: {a kind of model: what gives it fitted, and not exported}
+NATIVE_FAMILIES: dict[str, Callable] = {
+    name: functools.partial(_as_they_are, name, estimator)
+    for name, estimator in _estimators().items()
+} | {
+    name: functools.partial(_as_they_are, name, estimator, targets, **fit)
+    for library in (_lightgbm, _xgboost, _catboost)
+    for name, estimator, targets, _, fit in library()
+}
 #: {a kind of model: what gives its exports}
 FAMILIES: dict[str, Callable] = {
     name: functools.partial(_scikit_learn, name, estimator)

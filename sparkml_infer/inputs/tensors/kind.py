@@ -124,7 +124,7 @@ def _match_columns(
         for variable in needed
     }
     if request.signature and len(request.bundle.inputs) == 1:
-        _check_order(matched[needed[0]], request.signature)
+        check_order(matched[needed[0]], request.signature, "The model's MLflow signature")
     return matched
 
 
@@ -143,14 +143,14 @@ def _alike(variable: Variable, columns: Columns) -> str:
     )
 
 
-def _check_order(fields: Sequence[StructField], signature: Sequence[str]) -> None:
+def check_order(fields: Sequence[StructField], signature: Sequence[str], whose: str) -> None:
     given = [name.lower() for name in _assembled_from(fields) or [field.name for field in fields]]
     expected = [name.lower() for name in signature]
     shared = set(given) & set(expected)
     if len(given) == len(expected) and any(given.index(n) != expected.index(n) for n in shared):
         raise SchemaError(
-            f"The model's MLflow signature has the columns {listing(signature)} in that order, but "
-            f"it was given {listing(given)}. Use the signature's order."
+            f"{whose} has the columns {listing(signature)} in that order, but it was given "
+            f"{listing(given)}. Use the model's order."
         )
 
 

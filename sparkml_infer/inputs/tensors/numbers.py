@@ -50,9 +50,9 @@ def numbers_by_position(array: pa.Array, width: int) -> list[Numbers]:
 def _flattened(array: pa.Array) -> tuple[pa.Array, Indices]:
     """The elements, and where each row's start."""
     bounds = np.arange(len(array) + 1)
-    if pa.types.is_map(array.type):
-        array = pa.ListArray.from_arrays(array.offsets, array.items)
-    for _ in range(list_depth(array.type)):
+    while list_depth(array.type) or pa.types.is_map(array.type):
+        if pa.types.is_map(array.type):
+            array = pa.ListArray.from_arrays(array.offsets, array.items)
         bounds, array = bounds_of(list_lengths(array))[bounds], array.flatten()
     return array, bounds
 

@@ -104,13 +104,13 @@ def _make_head(
         own = _labels_given(label, settings.classes)
     if width == 1 and len(config.classes or ()) == 1:  # It names the score, and not two classes.
         config = replace(config, classes=None)
-    classes = _classes(own, config, settings.classes, None if pairwise else count)
+    classes = name_classes(own, config, settings.classes, None if pairwise else count)
     if classes and graph.label_is_position and not multi_label:
         classes = replace(classes, own=classes.positions)
     if (settings.threshold is not None or settings.top_k) and (scores is None or pairwise):
         raise ParamError("threshold and topK need a score for each class, and the model has none.")
     if settings.threshold is not None:
-        _check_threshold(settings.threshold, score_type, is_binary=multi_label or count == 2)
+        check_threshold(settings.threshold, score_type, is_binary=multi_label or count == 2)
 
     negated = graph.pairwise and not pairwise
     if label is None and labels_per_row > 1 and width != labels_per_row:
@@ -229,7 +229,7 @@ def _labels_given(label: OutputLayout, given: Sequence[Label] | None) -> Sequenc
     return None
 
 
-def _classes(
+def name_classes(
     own: Sequence[Label] | None,
     config: ClassifierConfig,
     given: Sequence[Label] | None,
@@ -261,7 +261,7 @@ def _classes(
     return Classes(shown, shown, tuple(own.index(name) for name in shown))
 
 
-def _check_threshold(threshold: float, score_type: str, *, is_binary: bool) -> None:
+def check_threshold(threshold: float, score_type: str, *, is_binary: bool) -> None:
     if not is_binary:
         raise ParamError("threshold is for binary and multi-label models. Unset it.")
     if score_type != "margin" and not 0 <= threshold <= 1:

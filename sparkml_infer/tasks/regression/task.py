@@ -10,6 +10,7 @@ from sparkml_infer.model import configs
 from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.bundle import ModelReference
 from sparkml_infer.model.configs import Configs
+from sparkml_infer.model.native import PREDICTION
 from sparkml_infer.model.variables import STRING
 from sparkml_infer.tasks.base import Task, values_per_row
 from sparkml_infer.tasks.regression.head import RegressorHead
@@ -25,6 +26,10 @@ class RegressionTask(Task):
 
     @classmethod
     def of(cls, model: ModelReference, chosen: str | None, column: str) -> "RegressionTask":
+        if (native := model.bundle.native) is not None and not chosen:
+            if not native.predicts_numbers:
+                raise ModelError(f"The {native.title} predicts classes. Use OnnxClassifier.")
+            chosen = PREDICTION
         return cls(model, Choice.named(chosen) if chosen else read_regressor(model.bundle), column)
 
     @property
@@ -35,6 +40,8 @@ class RegressionTask(Task):
         layout = behaviour.outputs[self.tensors[0]]
         if layout.dtype == STRING:
             raise ModelError(f"The output {layout.name!r} holds text. Use OnnxClassifier.")
+        if self.model.bundle.native is not None:
+            return RegressorHead(layout, self.column, values_per_row(layout), {})
         _warn_of_activation(self.model, layout.name)
         reading = {"Output": explain_choice(self.choice)}
         return RegressorHead(layout, self.column, values_per_row(layout), reading)

@@ -1,0 +1,1 @@
+"""Running a model that was imported from its own library."""

@@ -1,0 +1,174 @@
+"""From an imported model's features, through its steps and its predictor, to its outputs."""
+
+import functools
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.batching.data_batch import DataBatch
+from sparkml_infer.engines.base import CPU, Device, Placement, cached_engine
+from sparkml_infer.engines.native.boosters import Booster, open_booster
+from sparkml_infer.engines.native.graphs import open_graph
+from sparkml_infer.engines.native.links import LINKS
+from sparkml_infer.engines.native.steps import Steps
+from sparkml_infer.engines.trees.compiled import CompiledForest, lacks_kernel
+from sparkml_infer.errors import ModelError
+from sparkml_infer.model.forest import Forest
+from sparkml_infer.model.native import (
+    CONTRIBUTIONS,
+    LABEL,
+    MARGIN,
+    PREDICTION,
+    PROBABILITIES,
+    NativeModel,
+)
+from sparkml_infer.model.variables import STRING, tensor_dtype
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class NativeSpec:
+    #: The model's own file comes first.
+    files: tuple[str, ...]
+    size: int
+    outputs: tuple[str, ...]
+    #: Those whose columns are float32, in which scikit-learn's steps would then compute.
+    float32_features: tuple[int, ...]
+    device: Device = CPU
+
+    def open(self, folder: Path, placement: Placement) -> "NativeEngine":
+        def open_engine() -> NativeEngine:
+            model = NativeModel.parse((folder / self.files[0]).read_bytes())
+            threads = placement.thread_count
+            return NativeEngine(model, folder, self.outputs, self.float32_features, threads)
+
+        return cached_engine((self, placement.threads), self.size, open_engine)
+
+
+class NativeEngine:
+    device = CPU
+
+    def __init__(
+        self,
+        model: NativeModel,
+        folder: Path,
+        outputs: Sequence[str],
+        float32_features: Sequence[int] = (),
+        threads: int = 1,
+    ) -> None:
+        self._model, self._own = model, model.predictor
+        self._folder, self._threads = folder, threads
+        self._steps = Steps(model, folder, float32_features, threads)
+        self._outputs = [variable for variable in model.tensors if variable.name in outputs]
+        self._wanted = set(outputs)
+        classes = model.classes or [0]
+        self._classes = np.array(classes, STRING if isinstance(classes[0], str) else None)
+        self._texts = {at: model.fed.index(at) for at in model.text_features if at in model.fed}
+        self._predict = self._open_predictor()
+        if CONTRIBUTIONS in outputs:
+            _ = self._booster  # A missing library fails now, and is not blamed on a row.
+
+    def run(self, batch: DataBatch) -> dict[str, Array]:
+        texts = batch.data[1] if len(batch.data) > 1 else None
+        rows = self._steps(batch.data[0], texts)
+        if texts is not None and self._texts:
+            rows = rows.astype(object)
+            for feature, position in self._texts.items():
+                rows[:, position] = texts[:, self._model.text_features.index(feature)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            results = dict(self._predict(rows))
+        if CONTRIBUTIONS in self._wanted:
+            results[CONTRIBUTIONS] = self._booster.predict(rows, "contributions")
+        return {
+            each.name: results[each.name]
+            .astype(tensor_dtype(each), copy=False)
+            .reshape(len(rows), *(int(size or 0) for size in (each.shape or ())[1:]))
+            for each in self._outputs
+        }
+
+    @functools.cached_property
+    def _booster(self) -> Booster:
+        own, is_classifier = self._own, self._model.classes is not None
+        assert own.library and own.booster
+        return open_booster(own.library, self._folder / own.booster, self._threads, is_classifier)
+
+    def _open_predictor(self) -> Callable[[Array], Mapping[str, Array]]:
+        own = self._own
+        if own.graph:
+            return self._open_graphs()
+        if own.weights:
+            weights = np.array(own.weights)
+            return lambda rows: self._finish(rows, rows @ weights[:-1] + weights[-1])
+        if own.forest and own.booster and (reason := lacks_kernel()):
+            logger.warning("The model is scored by %s, which is slower. %s", own.library, reason)
+        elif own.forest:
+            forest = CompiledForest(Forest.read(self._folder / own.forest), self._threads)
+            return lambda rows: self._finish(rows, forest(rows))
+        if not own.booster:
+            return lambda rows: {PREDICTION: rows}
+        booster = self._booster
+        return lambda rows: self._finish(rows, booster.predict(rows, "margin"))
+
+    def _finish(self, rows: Array, raw: Array) -> dict[str, Array]:
+        own, raw = self._own, raw.reshape(len(rows), -1)
+        if own.link == "library":
+            scores = self._booster.predict(rows, "result").reshape(len(rows), -1)
+        else:
+            scores = LINKS[own.link](raw if own.scale == 1 else raw * own.scale)
+            scores = scores - own.shift if own.shift else scores
+        if self._model.classes is None:
+            return {PREDICTION: scores}
+        margin = raw if own.has_probabilities else scores
+        results = {PREDICTION: scores, MARGIN: margin, PROBABILITIES: scores}
+        if own.rule == "pairs":
+            present = scores[:, 1::2]
+            return results | {PROBABILITIES: present, LABEL: present > scores[:, ::2]}
+        if own.rule == "flags":
+            return results | {LABEL: scores > (0.5 if own.has_probabilities else own.cut)}
+        deciding, cut = (margin, own.cut) if own.rule == "margin" else (scores, 0.5)
+        if deciding.shape[1] == 1:
+            chosen = (deciding[:, 0].astype(np.float64, copy=False) > cut).view(np.int8)
+        else:
+            chosen = deciding.argmax(axis=1)
+        if scores.shape[1] == 1:
+            results[PROBABILITIES] = np.column_stack([1 - scores[:, 0], scores[:, 0]])
+        return results | {LABEL: self._classes.take(chosen)}
+
+    def _open_graphs(self) -> Callable[[Array], Mapping[str, Array]]:
+        own = self._own
+        assert own.graph
+        run = open_graph(own.graph, self._folder, self._threads)
+        run_margins = None
+        if own.margin_graph and MARGIN in self._wanted:
+            run_margins = open_graph(own.margin_graph, self._folder, self._threads)
+
+        def predict(rows: Array) -> dict[str, Array]:
+            first, *others = run(rows)
+            if self._model.classes is None:
+                return {PREDICTION: first}
+            results = {LABEL: first if self._model.is_multi_label else self._own_labels(first)}
+            if others:
+                if np.ndim(others[0]) == 3:  # Each of several labels has two probabilities.
+                    others[0] = np.asarray(others[0])[..., 1].T
+                margins = (run_margins(rows)[1] if run_margins else others[0]).reshape(
+                    len(rows), -1
+                )
+                # The margin of two classes is the second one's, which `scale` may turn round.
+                margins = margins[:, -own.outputs :] * own.scale
+                results |= {PROBABILITIES: others[0], MARGIN: margins}
+            return results
+
+        return predict
+
+    def _own_labels(self, given: Array) -> Array:
+        """A graph has only whole numbers and text for labels."""
+        matches = given.reshape(-1, 1) == self._classes.astype(given.dtype)
+        if not matches.any(axis=1).all():
+            raise ModelError("The converted model gave a label that is not among its classes.")
+        labels: Array = self._classes[matches.argmax(axis=1)]
+        return labels

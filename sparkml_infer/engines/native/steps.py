@@ -1,0 +1,186 @@
+"""The steps of a pipeline, with the arithmetic that scikit-learn does for them.
+
+A block holds a line for each value, with an entry for each row.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array, Mask
+from sparkml_infer.engines.native.graphs import open_graph
+from sparkml_infer.errors import InvalidRowError, require
+from sparkml_infer.model.native import NativeModel, Step
+
+Settings: TypeAlias = Mapping[str, Any]
+Function: TypeAlias = Callable[[Array], Array]
+
+ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+FUNCTIONS = ("absolute", "cbrt", "exp", "expm1", "log", "log10", "log1p", "log2", "sqrt", "square")
+KERNELS = ("linear", "poly", "rbf", "sigmoid")
+#: The settings of a text vectorizer that are passed on. Others could name files or code.
+WORD_SETTINGS = (
+    *("analyzer", "binary", "lowercase", "ngram_range", "norm", "stop_words", "strip_accents"),
+    *("sublinear_tf", "token_pattern", "use_idf", "vocabulary"),
+)
+#: scikit-learn does these in float32 if all their inputs are.
+_KEEP_FLOAT32 = ("arithmetic", "fill", "function")
+
+
+class Steps:
+    def __init__(
+        self, model: NativeModel, folder: Path, float32_features: Sequence[int], threads: int
+    ) -> None:
+        self._count, self._fed = model.value_count, _picker(model.fed)
+        self._texts = model.text_features
+        self._steps: list[tuple[Step, Any, bool, Function]] = []
+        is_float32 = np.zeros(self._count, bool)
+        is_float32[list(float32_features)] = True
+        made = len(model.features)
+        for step in model.steps:
+            narrow = step.kind in _KEEP_FLOAT32 and bool(is_float32[list(step.inputs)].all())
+            is_float32[made : made + step.count] = narrow
+            made += step.count
+            self._steps.append((step, _picker(step.inputs), narrow, prepare(step, folder, threads)))
+
+    def __call__(self, features: Array, texts: Array | None) -> Array:
+        """The rows as the predictor takes them, apart from any that stay text."""
+        table, made = features.T, features.shape[1]
+        if self._count > made:
+            table = np.empty((self._count, len(features)))
+            table[:made] = features.T
+        with np.errstate(all="ignore"):
+            for step, inputs, narrow, function in self._steps:
+                if texts is not None and step.kind == "words":
+                    block = texts[:, self._texts.index(step.inputs[0])]
+                else:
+                    block = table[inputs].astype(np.float32) if narrow else table[inputs]
+                results = function(block)
+                if step.count:
+                    table[made : made + step.count] = results
+                    made += step.count
+        fed: Array = table[self._fed].T
+        return fed
+
+
+def prepare(step: Step, folder: Path, threads: int) -> Function:
+    if step.kind == "graph":
+        run = open_graph(step.settings, folder, threads)
+        return lambda block: run(block.T)[0].reshape(block.shape[1], -1).T
+    if step.kind == "words":
+        return _words(step.settings)
+    settings = {k: np.array(v) if isinstance(v, list) else v for k, v in step.settings.items()}
+    return partial(_KINDS[step.kind], settings)
+
+
+def _picker(positions: Sequence[int]) -> Any:
+    """A slice where that will do, since it copies nothing."""
+    run = range(positions[0], positions[-1] + 1) if positions else range(0)
+    return slice(run.start, run.stop) if list(run) == list(positions) else np.array(positions)
+
+
+def _require(settings: Settings, block: Array) -> Array:
+    for test, what in ((np.isnan, "NaN"), (np.isinf, "an infinity")):
+        if what in settings["refused"]:
+            _refuse(test(block), settings, f"{what}, which {settings['by']} does not take")
+    return block
+
+
+def _refuse(wrong: Mask, settings: Settings, what: str) -> None:
+    if wrong.any():
+        name = str(settings["names"][wrong.any(axis=1).argmax()])
+        raise InvalidRowError(f"The feature {name!r} holds {what}.")
+
+
+def _arithmetic(settings: Settings, block: Array) -> Array:
+    block = block.copy()
+    for name, values in zip(settings["operations"], settings["values"], strict=True):
+        operand = values.astype(block.dtype) if settings["rounds_values"] else values
+        _numpy_function(name, ARITHMETIC)(block, operand[:, np.newaxis], out=block)
+    return block
+
+
+def _function(settings: Settings, block: Array) -> Array:
+    results: Array = _numpy_function(settings["name"], FUNCTIONS)(block)
+    return results
+
+
+def _numpy_function(name: str, known: Sequence[str]) -> Any:
+    return getattr(np, known[known.index(name)])
+
+
+def _is_missing(settings: Settings, block: Array) -> Mask:
+    mask: Mask = np.isnan(block) | (block == settings["markers"].astype(block.dtype)[:, np.newaxis])
+    return mask
+
+
+def _fill(settings: Settings, block: Array) -> Array:
+    values = settings["values"].astype(block.dtype)[:, np.newaxis]
+    return np.where(_is_missing(settings, block), values, block)
+
+
+def _blank(settings: Settings, block: Array) -> Array:
+    return np.where(block.astype(np.float32) == np.float32(settings["marker"]), np.nan, block)
+
+
+def _look_up(settings: Settings, block: Array) -> Array:
+    """The table has a line for each sorted key, then one for others and one for a missing value."""
+    keys, values = np.append(settings["keys"], np.nan), block[0]
+    lines = np.searchsorted(keys, values)
+    lines[keys[lines] != values] = len(keys) - 1
+    lines[np.isnan(values)] = len(keys)
+    if not settings["takes_unseen"]:
+        unseen = (lines == len(keys) - 1)[np.newaxis]
+        _refuse(unseen, settings, f"a category that {settings['by']} was not fitted on")
+    results: Array = settings["table"][lines].T
+    return results
+
+
+def _one_hot(settings: Settings, block: Array) -> Array:
+    flags: Mask = block == np.arange(settings["count"])[:, np.newaxis]
+    return flags
+
+
+def _bins(settings: Settings, block: Array) -> Array:
+    return np.searchsorted(settings["edges"], block, side="right")
+
+
+def _kernel(settings: Settings, block: Array) -> Array:
+    name, vectors, gamma = settings["name"], settings["vectors"], settings["gamma"]
+    if name == "rbf":  # Around their centre, the squares lose the fewest digits.
+        centre = vectors.mean(axis=0)
+        vectors, block = vectors - centre, block - centre[:, np.newaxis]
+        squares = (vectors**2).sum(axis=1, keepdims=True) + (block**2).sum(axis=0)
+        return np.asarray(np.exp(-gamma * (squares - 2 * vectors @ block)))
+    products: Array = vectors @ block
+    if name == "linear":
+        return products
+    products = gamma * products + settings["coef0"]
+    return np.asarray(np.tanh(products) if name == "sigmoid" else products ** settings["degree"])
+
+
+def _words(settings: Settings) -> Function:
+    text = require("sklearn.feature_extraction.text", "export", "A text vectorizer")
+    given = {key: value for key, value in settings.items() if key in WORD_SETTINGS}
+    given["ngram_range"] = tuple(given["ngram_range"])
+    vectorizer = text.TfidfVectorizer(**given).fit([""])
+    if vectorizer.use_idf:
+        vectorizer.idf_ = np.array(settings["idf"])
+    return lambda texts: vectorizer.transform(texts).toarray().T
+
+
+_KINDS: Mapping[str, Callable[[Settings, Array], Array]] = {
+    "arithmetic": _arithmetic,
+    "bins": _bins,
+    "blank": _blank,
+    "fill": _fill,
+    "function": _function,
+    "is_missing": _is_missing,
+    "kernel": _kernel,
+    "look_up": _look_up,
+    "one_hot": _one_hot,
+    "require": _require,
+}

@@ -1,0 +1,1 @@
+"""The tree engine: decision trees in compiled code."""

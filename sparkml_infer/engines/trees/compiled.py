@@ -1,0 +1,76 @@
+"""A forest that is ready to score, and the kernel's compiled code, which a machine makes once."""
+
+import functools
+import hashlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import resources
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.engines.trees.layout import lay_out
+from sparkml_infer.errors import ModelError, require
+from sparkml_infer.model.forest import Forest
+from sparkml_infer.storage import store
+
+_FEWEST_ROWS_FOR_A_THREAD = 1024
+
+
+class CompiledForest:
+    def __init__(self, forest: Forest, threads: int = 1) -> None:
+        self._add_up, self._layout = load_kernel(), lay_out(forest)
+        self._width, self._divisor, self._threads = forest.width, forest.divisor, threads
+        self._dtype = forest.leaves.dtype
+
+    def __call__(self, rows: Array) -> Array:
+        """Each row's outputs, in the precision of the leaves."""
+        assert rows.shape[1] >= self._width
+        rows = rows.astype(np.float64, copy=False)
+        sums = np.empty((len(rows), len(self._layout.base)))
+
+        def add_up(part: Array, results: Array) -> None:
+            self._add_up(part, results, self._dtype == np.float32, *self._layout)
+
+        parts = min(self._threads, len(rows) // _FEWEST_ROWS_FOR_A_THREAD)
+        if parts > 1:
+            with ThreadPoolExecutor(parts) as pool:
+                list(pool.map(add_up, np.array_split(rows, parts), np.array_split(sums, parts)))
+        else:
+            add_up(rows, sums)
+        sums = sums.astype(self._dtype, copy=False)
+        return sums if self._divisor == 1 else sums / self._dtype.type(self._divisor)
+
+
+@functools.cache
+def lacks_kernel() -> str | None:
+    """Why this machine cannot run the tree engine, if it cannot."""
+    try:
+        load_kernel()
+    except ModelError as error:
+        return str(error)
+    return None
+
+
+@functools.cache
+def load_kernel() -> Callable[..., None]:
+    """Raises a ModelError on a machine without Numba.
+
+    Numba keeps compiled code beside its source, which on a worker lies in an archive that is new
+    for each application. So the source is copied to a lasting folder, under its hash.
+    """
+    require("numba", "trees", "The tree engine")
+    source = resources.files(str(__package__)).joinpath("kernel.py").read_bytes()
+    name = f"sparkml_infer_kernel_{hashlib.sha256(source).hexdigest()[:16]}"
+    path = store.lasting_folder() / f"{name}.py"
+    if not path.exists():
+        with store.replacing(path) as partial:
+            partial.write_bytes(source)
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    add_up: Callable[..., None] = module.add_up
+    return add_up

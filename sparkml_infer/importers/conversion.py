@@ -1,0 +1,177 @@
+"""Estimators that are no trees: linear ones, and those that skl2onnx converts."""
+
+import copy
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.engines.native.graphs import graph_entry
+from sparkml_infer.engines.native.steps import KERNELS
+from sparkml_infer.errors import require
+from sparkml_infer.graph.loading import bundle_graph
+from sparkml_infer.graph.repairs import repaired
+from sparkml_infer.graph.selection import select
+from sparkml_infer.importers.base import Answers, Inexact, Reader, Way, dense, estimator_answers
+from sparkml_infer.importers.landmarks import parts_of, rows_near, thresholds_of
+from sparkml_infer.importers.values import Values
+from sparkml_infer.model.forest import float32_floor
+from sparkml_infer.model.native import Predictor
+
+#: The oldest supported runtime has these.
+_OPSETS = {"": 18, "ai.onnx.ml": 3}
+_SAMPLES = 200
+
+
+def converted(estimator: Any, width: int, dtype: type, **options: bool) -> dict[str, Any]:
+    skl2onnx = require("skl2onnx", "export", f"Converting a {type(estimator).__name__}")
+    types = skl2onnx.common.data_types
+    tensor = types.DoubleTensorType if dtype is np.float64 else types.FloatTensorType
+    logging.getLogger("skl2onnx").setLevel(logging.WARNING)
+    estimator = copy.deepcopy(estimator)
+    for part in parts_of(estimator):
+        if hasattr(part, "tree_"):  # The exporter would round to the nearest, and change a split.
+            part.tree_.threshold[:] = float32_floor(part.tree_.threshold)
+    alias = skl2onnx._supported_operators.sklearn_operator_name_map.get(type(estimator))
+    allowed = alias and skl2onnx.common._registration.get_converter(alias).get_allowed_options()
+    options |= {"zipmap": False} if "zipmap" in (allowed or ()) else {}
+    model = skl2onnx.convert_sklearn(
+        estimator,
+        "converted",
+        [("x", tensor([None, width]))],
+        target_opset=_OPSETS,
+        options={id(estimator): options} if options else None,
+    )
+    bundle = repaired(bundle_graph(model, model.SerializeToString()))
+    return graph_entry(select(bundle, frozenset(v.name for v in bundle.outputs), None).bundle)
+
+
+class EstimatorReader(Reader):
+    """Anything with scikit-learn's interface."""
+
+    has_splits = False
+
+    def __init__(self, model: Any) -> None:
+        from sklearn.base import is_classifier, is_outlier_detector
+        from sklearn.utils.validation import check_is_fitted
+
+        super().__init__(model)
+        check_is_fitted(model)
+        names = getattr(model, "feature_names_in_", None)
+        self.names, self.width = None if names is None else list(names), model.n_features_in_
+        self.is_multi_label = False
+        if is_outlier_detector(model):
+            self.classes = [-1, 1]
+        elif is_classifier(model):
+            shape = self._predicted_shape()
+            self.is_multi_label = len(shape) > 1
+            self.classes = list(range(shape[1])) if self.is_multi_label else model.classes_.tolist()
+
+    def _predicted_shape(self) -> tuple[int, ...]:
+        return tuple(np.shape(self.model.predict(np.ones((1, self.width)))))
+
+    def answers(self, data: Any) -> Answers:
+        if self.classes is None:
+            return Answers(prediction=self.model.predict(data))
+        return estimator_answers(self.model, data)
+
+    def rows(self, width: int, count: int) -> Array:
+        return rows_near(self.model, width, count, self.model.predict if self.classes else None)
+
+    def ways(self) -> Iterator[Way]:
+        known = self.answers(np.ones((1, self.width)))
+        scores = known.prediction if self.classes is None else known.margin
+        plain = Predictor(
+            outputs=1 if scores is None else int(np.size(scores)),
+            rule="flags" if self.is_multi_label else "given",
+            has_probabilities=known.probabilities is not None,
+            has_margin=False,
+        )
+        if hasattr(self.model, "coef_"):
+            yield from self._linear_ways(plain)
+        convert = cache(partial(converted, self.model, self.width))
+
+        def make(dtype: type, margin_sign: int) -> tuple[Predictor, None]:
+            parts = list(parts_of(self.model))
+            if any(hasattr(p, "steps") for p in parts) and any(
+                len(thresholds_of(p)[0]) for p in parts
+            ):
+                raise Inexact("a pipeline inside it would lose precision on the way to its trees")
+            own = replace(plain, graph=convert(dtype))
+            if margin_sign:
+                own = replace(own, has_margin=True, scale=margin_sign)
+            if margin_sign and own.has_probabilities:
+                own = replace(own, margin_graph=convert(dtype, raw_scores=True))
+            return own, None
+
+        # Where the labels and probabilities are right and the margins are not, these are left out.
+        for dtype in (np.float64, np.float32):
+            for sign in (0,) if known.margin is None else (1, -1, 0):
+                title = f"skl2onnx's conversion in {np.dtype(dtype)}"
+                title += " without margins" if known.margin is not None and not sign else ""
+                yield Way(title, partial(make, dtype, sign))
+
+    def _linear_ways(self, plain: Predictor) -> Iterator[Way]:
+        """skl2onnx has several linear models only in float32, and gets the links of some wrong."""
+        weights = np.atleast_2d(dense(self.model.coef_)).astype(np.float64)
+        bias = np.broadcast_to(getattr(self.model, "intercept_", 0.0), len(weights))
+        if weights.shape != (plain.outputs, self.width):
+            return
+        own = replace(plain, weights=np.vstack([weights.T, bias]).tolist(), has_margin=True)
+        links = ["identity", "exp"]
+        if self.classes is not None:
+            own = replace(own, rule="flags" if self.is_multi_label else "margin")
+            links = ["sigmoid", "softmax", "shares"] if own.has_probabilities else ["identity"]
+        for link in links:
+            yield Way("its coefficients", partial(_just, replace(own, link=link)))
+
+
+class KernelReader(EstimatorReader):
+    """A support vector machine with one margin. ONNX keeps its vectors only as float32."""
+
+    @staticmethod
+    def takes(model: Any) -> bool:
+        has_one_margin = np.shape(getattr(model, "_dual_coef_", ()))[:1] == (1,)
+        return has_one_margin and model.kernel in KERNELS and not hasattr(model, "predict_proba")
+
+    def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
+        model, vectors = self.model, dense(self.model.support_vectors_)
+        values.require(inputs, ["NaN", "an infinity"], type(model).__name__)
+        for at, tried in zip(inputs, super().rows(len(inputs), _SAMPLES).T, strict=True):
+            if inverse := values.values[at].inverse:
+                values.source_of(at).samples = inverse(tried)
+        settings = {"gamma": float(model._gamma), "degree": model.degree, "coef0": model.coef0}
+        made = [values.opaque(inputs[0])] * len(vectors)
+        return values.add("kernel", inputs, made, name=model.kernel, vectors=vectors, **settings)
+
+    def rows(self, width: int, count: int) -> Array:
+        return np.zeros((count, width))  # The features are drawn from their samples.
+
+    def ways(self) -> Iterator[Way]:
+        weights = np.append(dense(self.model.dual_coef_), self.model.intercept_)[:, np.newaxis]
+        own = Predictor(1, rule="margin", has_probabilities=False, weights=weights.tolist())
+        yield Way("its support vectors", partial(_just, own))
+
+
+def _just(predictor: Predictor) -> tuple[Predictor, None]:
+    return predictor, None
+
+
+class LastStepReader(Reader):
+    """Stands after a model that only transforms."""
+
+    has_splits = False
+
+    def __init__(self, width: int) -> None:
+        super().__init__(None)
+        self.names, self.width = None, width
+
+    def answers(self, data: Any) -> Answers:
+        return Answers(prediction=dense(data))
+
+    def ways(self) -> Iterator[Way]:
+        yield Way("its steps", partial(_just, Predictor(self.width)))

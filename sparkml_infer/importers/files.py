@@ -1,0 +1,102 @@
+"""Telling a library's own model file from its first bytes, and loading it with that library."""
+
+import codecs
+import json
+import re
+import tempfile
+import zipfile
+from collections.abc import Callable
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from sparkml_infer.engines.native.boosters import import_library
+from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.importers.from_catboost import LINKS_OF_CLASSES, loss_of
+from sparkml_infer.importers.importing import quietly
+from sparkml_infer.importers.transformers import first_line
+
+#: Beside skops' own list, the types that the supported models hold. A file's own word is not taken.
+_TRUSTED = re.compile(
+    r"catboost\.core\.CatBoost\w*|(lightgbm\.basic|xgboost\.core)\.Booster"
+    r"|lightgbm\.sklearn\.LGBM\w+|xgboost\.sklearn\.XGB\w+"
+    r"|collections\.OrderedDict|functools\.partial|numpy\.dtype"
+    r"|sklearn\.utils\.validation\.check_array|sklearn\.tree\._tree\.Tree"
+    r"|sklearn\.(_loss|calibration|compose|ensemble|metrics|model_selection|neighbors"
+    r"|neural_network)(\.[a-z_]+)*\._?[A-Z]\w+"
+)
+
+
+def load_native(data: bytes, origin: str) -> Any:
+    """The library's object, or None if these are not the bytes of one."""
+    load = _loader(data)
+    if load is None:
+        return None
+    try:
+        with quietly():
+            return load(data.removeprefix(codecs.BOM_UTF8))
+    except ModelError:
+        raise
+    except Exception as error:  # The libraries raise errors of many kinds.
+        raise ModelError(
+            f"The model {origin} is cut off or damaged, or is of a newer release of its library "
+            f"({first_line(error)}). Copy or save it again."
+        ) from None
+
+
+def _loader(data: bytes) -> Callable[[bytes], Any] | None:
+    start = data[:256].removeprefix(codecs.BOM_UTF8).lstrip()
+    if re.match(rb"tree\r?\n", start):
+        return _lightgbm
+    if start.startswith(b"{"):
+        if b"learner" in start or b"Config" in start:
+            return _xgboost
+        return _catboost if b'"features_info"' in data else None
+    if start.startswith(b"PK") and zipfile.is_zipfile(BytesIO(data)):
+        return _skops if "schema.json" in zipfile.ZipFile(BytesIO(data)).namelist() else None
+    return _catboost if start.startswith(b"CBM1") else None
+
+
+def _lightgbm(data: bytes) -> Any:
+    text = data.decode().replace("\r\n", "\n")
+    if "end of trees" not in text or ("\nparameters:" in text) != ("end of parameters" in text):
+        raise ValueError("it ends too early")
+    # With these sizes LightGBM reads the trees in threads, where an error ends the process.
+    text = re.sub(r"(?m)^tree_sizes=.*\n", "", text, count=1)
+    return import_library("lightgbm").Booster(model_str=text.rstrip() + "\n")
+
+
+def _xgboost(data: bytes) -> Any:
+    library = import_library("xgboost")
+    booster = library.Booster(model_file=bytearray(data))
+    # A wrapper notes itself in the file. It then stops at the best iteration, as it did before.
+    noted = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
+    if noted is None:
+        return booster
+    wrapper = library.XGBClassifier() if noted == "classifier" else library.XGBRegressor()
+    wrapper.load_model(bytearray(data))
+    return wrapper.set_params(enable_categorical=True)
+
+
+def _catboost(data: bytes) -> Any:
+    library, format = import_library("catboost"), "cbm" if data.startswith(b"CBM1") else "json"
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "model")
+        path.write_bytes(data)
+        model = library.CatBoost().load_model(str(path), format)
+        has_classes = loss_of(model) in LINKS_OF_CLASSES or len(model.classes_)
+        kind = library.CatBoostClassifier if has_classes else library.CatBoostRegressor
+        return kind().load_model(str(path), format)
+
+
+def _skops(data: bytes) -> Any:
+    import_library("skops.io")
+    from skops import io
+
+    types = io.get_untrusted_types(data=data)
+    if unknown := [name for name in types if not _TRUSTED.fullmatch(name)]:
+        raise ModelError(
+            f"The skops file holds {listing(unknown)}, which could run code. If you trust it, load "
+            "it yourself and pass the object as the model."
+        )
+    return io.loads(data, trusted=types)

@@ -1,0 +1,136 @@
+"""LightGBM's boosters and their scikit-learn wrappers."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sparkml_infer.importers.base import Answers, Inexact, booster_answers, numbered
+from sparkml_infer.importers.boosters import BoosterReader
+from sparkml_infer.importers.trees import from_treelite, treelite
+from sparkml_infer.importers.values import Values
+from sparkml_infer.model.forest import Forest, just_below
+from sparkml_infer.model.native import Predictor
+
+#: LightGBM reads a value up to this size as zero.
+_ZERO = float(np.float32(1e-35))
+_LINKS = {
+    **dict.fromkeys(["binary", "cross_entropy", "multiclassova"], "sigmoid"),
+    **dict.fromkeys(["gamma", "poisson", "tweedie"], "exp"),
+    "cross_entropy_lambda": "softplus",
+    "multiclass": "softmax",
+}
+_OF_CLASSES = ("binary", "cross_entropy", "multiclass", "multiclassova")
+
+
+class LightGbmReader(BoosterReader):
+    library = "lightgbm"
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._is_wrapped = hasattr(type(model), "booster_")
+        self._booster = model.booster_ if self._is_wrapped else model
+        self._text: str = self._booster.model_to_string()
+        names = self._booster.feature_name()
+        self.names, self.width = None if numbered(names, "Column_") else names, len(names)
+        self._objective, *self._options = self._line("objective=").split() or [""]
+        self._outputs = self._booster.num_model_per_iteration()
+        if self._is_wrapped:
+            # With an objective of the user's own, a classifier gives raw scores and no classes.
+            has_classes = hasattr(model, "predict_proba") and self._objective
+            self.classes = model.classes_.tolist() if has_classes else None
+        elif self._objective in _OF_CLASSES:
+            self.classes, self.predicts_scores = list(range(max(self._outputs, 2))), True
+
+    def _line(self, start: str) -> str:
+        found = re.search(rf"^{re.escape(start)}(.*?)\]?$", self._text, re.MULTILINE)
+        return found[1] if found else ""
+
+    def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
+        lists, inputs = self._booster.pandas_categorical or [], list(inputs)
+        for at, categories in zip(self._columns_of(lists), lists, strict=True):
+            inputs[at] = values.code(inputs[at], categories)
+        return inputs
+
+    def _columns_of(self, lists: Sequence[Sequence[Any]]) -> Sequence[int]:
+        """LightGBM keeps the categories of a DataFrame in order, but not whose they are."""
+        infos = self._line("feature_infos=").split()
+        declared = set(map(int, re.findall(r"\b\d+\b", self._line("[categorical_feature: "))))
+        declared |= {at for at, info in enumerate(infos) if info[0] != "[" and info != "none"}
+        seen = [
+            np.array(re.findall(r"[^][:]+", info.replace("none", "0")), float) for info in infos
+        ]
+        highest = [
+            own.max() if (own == own.round()).all() and own.min() >= -1 else np.inf for own in seen
+        ]
+
+        @functools.cache
+        def matchings(done: int, start: int, is_tight: bool) -> tuple[tuple[int, ...], ...]:
+            """Up to two ways to place the remaining lists. An ordered column counts as numbers."""
+            are_all_declared = len(lists) <= len(declared)
+            if done == len(lists):
+                return ((),) if are_all_declared or max(declared, default=-1) < start else ()
+            found: list[tuple[int, ...]] = []
+            for at in range(start, self.width):
+                last = len(lists[done]) - 1
+                fits = highest[at] == last if is_tight else highest[at] <= last
+                if fits and (at in declared or not are_all_declared):
+                    found += [(at, *rest) for rest in matchings(done + 1, at + 1, is_tight)]
+                if len(found) > 1 or (at in declared and not are_all_declared):
+                    break
+            return tuple(found[:2])
+
+        for is_tight in (False, True):
+            if len(found := matchings(0, 0, is_tight)) == 1:
+                return found[0]
+        raise Inexact(
+            "the model does not show which of its features were pandas categories. Train it with "
+            "unordered categories, and with no others in categorical_feature"
+        )
+
+    def answers(self, data: Any) -> Answers:
+        model = self.model
+        if self.classes is None:
+            return Answers(prediction=model.predict(data))
+        margin = model.predict(data, raw_score=True)
+        if self._is_wrapped:
+            return Answers(model.predict(data), model.predict_proba(data), margin)
+        return booster_answers(model.predict(data), margin)
+
+    def saved(self) -> bytes:
+        return self._text.encode()
+
+    def predictor(self) -> Predictor:
+        link = "signed square" if "sqrt" in self._options else _LINKS.get(self._objective)
+        settings = dict(option.split(":") for option in self._options if ":" in option)
+        scale = float(settings.get("sigmoid", 1))
+        if "\naverage_output\n" in self._text:  # Its raw score is the sum all the same.
+            scale /= self._text.count("\nTree=") / self._outputs
+        return Predictor(self._outputs, link or "identity", scale)
+
+    def forest(self) -> Forest:
+        if "\nis_linear=1" in self._text:
+            raise Inexact("its leaves are linear models")
+        forest = from_treelite(treelite().frontend.from_lightgbm(self._booster), rounds=False)
+        below_zero, thresholds = just_below(np.array(-_ZERO)), forest.thresholds
+        around_zero = np.where(thresholds < 0, below_zero, _ZERO)
+        ranges, missing = forest.category_ranges.copy(), forest.missing_ranges.copy()
+        ranges[ranges[:, 0] < 0, 0] = -1  # It rounds a category towards zero.
+        missing[self._features_with_missing_zeros()] = below_zero, _ZERO
+        return replace(
+            forest,
+            thresholds=np.where(abs(thresholds) <= _ZERO, around_zero, thresholds),
+            category_ranges=ranges,
+            missing_ranges=missing,
+        )
+
+    def _features_with_missing_zeros(self) -> Any:
+        """Treelite passes over `zero_as_missing`."""
+        features, kinds = (
+            np.array(" ".join(re.findall(rf"(?m)^{key}=(.*)$", self._text)).split(), np.int64)
+            for key in ("split_feature", "decision_type")
+        )
+        return features[kinds & 0b1101 == 0b0100]  # A split on numbers whose missing type is zero.

@@ -1,0 +1,117 @@
+"""XGBoost's boosters and their scikit-learn wrappers."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.engines.native.boosters import import_library
+from sparkml_infer.importers.base import Answers, Inexact, booster_answers
+from sparkml_infer.importers.boosters import BoosterReader
+from sparkml_infer.importers.trees import from_treelite, treelite
+from sparkml_infer.importers.values import Values
+from sparkml_infer.model.forest import Forest
+from sparkml_infer.model.native import Predictor
+
+_LINKS = {
+    **dict.fromkeys(["binary:logistic", "reg:logistic"], "sigmoid"),
+    **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie"], "exp"),
+    **dict.fromkeys(["survival:aft", "survival:cox"], "exp"),
+    **dict.fromkeys(["multi:softmax", "multi:softprob"], "softmax"),
+    "binary:hinge": "step",
+}
+_OF_CLASSES = ("binary:hinge", "binary:logistic", "multi:softmax", "multi:softprob")
+
+
+class XgBoostReader(BoosterReader):
+    library = "xgboost"
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._is_wrapped = hasattr(model, "get_booster")
+        self._booster = whole = model.get_booster() if self._is_wrapped else model
+        self.names, self.width = whole.feature_names, whole.num_features()
+        if self.names == [str(at) for at in range(self.width)]:
+            self.names = None
+        learner = json.loads(whole.save_config())["learner"]
+        sizes = learner["learner_model_param"]
+        self._objective = learner["objective"]["name"]
+        self._is_linear = learner["gradient_booster"]["name"] == "gblinear"
+        self._targets = int(sizes.get("num_target", 1))
+        self._outputs = max(int(sizes["num_class"]), self._targets)
+        if hasattr(model, "predict_proba") if self._is_wrapped else self._objective in _OF_CLASSES:
+            self.classes = list(range(max(self._outputs, 2)))
+            self.predicts_scores = not self._is_wrapped and self._objective != "multi:softmax"
+        # Only the wrappers stop at the best iteration by themselves.
+        best = whole.attr("best_iteration") if self._is_wrapped else None
+        rounds = whole.num_boosted_rounds() if best is None else int(best) + 1
+        self._used = whole if self._is_linear else whole[:rounds]
+
+    def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
+        inputs = list(inputs)
+        if "c" in (self._booster.feature_types or ()) and hasattr(self._booster, "get_categories"):
+            known = self._booster.get_categories(export_to_arrow=True).to_arrow()
+            for at, (_, categories) in enumerate(known):
+                if categories is not None:
+                    inputs[at] = values.code(inputs[at], categories.to_pandas())
+        marker = getattr(self.model, "missing", None)
+        # What a sparse matrix leaves out is missing to XGBoost.
+        for blank in [marker, 0 if is_sparse() else None]:
+            if blank is not None and not np.isnan(blank):
+                made = list(map(values.derived, inputs))
+                inputs = values.add("blank", inputs, made, marker=float(blank))
+        return inputs
+
+    def answers(self, data: Any) -> Answers:
+        model, options = self.model, {"validate_features": False}
+        if not self._is_wrapped:
+            types = None if hasattr(data, "columns") else model.feature_types
+            matrix = import_library("xgboost").DMatrix
+            data = matrix(data, feature_types=types, enable_categorical=True)
+        results = model.predict(data, **options)
+        if self.classes is None:
+            return Answers(prediction=results)
+        margin = model.predict(data, output_margin=True, **options)
+        if self._is_wrapped:
+            shares = model.predict_proba(data, **options)
+            # With a softmax over two classes, the wrapper gives a flag for each.
+            is_flagged = results.ndim > 1 and self._targets == 1
+            return Answers(results.argmax(axis=1) if is_flagged else results, shares, margin)
+        if self._objective == "multi:softmax":
+            return Answers(results, None, margin)
+        return booster_answers(results, margin, is_multi_label=self._targets > 1)
+
+    def saved(self) -> bytes:
+        return bytes(self._used.save_raw("ubj"))
+
+    def predictor(self) -> Predictor:
+        link = _LINKS.get(self._objective, "identity")
+        if self._targets > 1:
+            return Predictor(
+                self._outputs, link, rule="flags", cut=0.5, has_probabilities=link != "identity"
+            )
+        if link == "identity":  # The wrapper takes the raw score for a probability.
+            return Predictor(self._outputs, rule="margin", cut=0.5, has_probabilities=False)
+        rule = "margin" if self._objective == "multi:softmax" else "best"
+        return Predictor(self._outputs, link, rule=rule)
+
+    def forest(self) -> Forest:
+        if self._is_linear:
+            raise Inexact("it is a linear model")
+        forest = from_treelite(treelite().frontend.from_xgboost(self._used), rounds=True)
+        return replace(forest, base=self._base())
+
+    def _base(self) -> Array:
+        """Its margin with leaves of zero. Treelite's is off by a bit, which float32 sums keep."""
+        library, saved = import_library("xgboost"), json.loads(self._used[:1].save_raw("json"))
+        booster = saved["learner"]["gradient_booster"]
+        for tree in booster.get("gbtree", booster)["model"]["trees"]:
+            for key in tree.keys() & {"base_weights", "leaf_weights", "split_conditions"}:
+                tree[key] = [0.0] * len(tree[key])
+        bare = library.Booster(model_file=bytearray(json.dumps(saved).encode()))
+        row = library.DMatrix(np.zeros((1, self.width)))
+        margins: Array = bare.predict(row, output_margin=True, validate_features=False)
+        return margins.ravel().astype(np.float64)

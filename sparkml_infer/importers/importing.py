@@ -1,0 +1,254 @@
+"""Importing a library's object: the first way to score it that gives the library's answers."""
+
+import contextlib
+import functools
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.batching.data_batch import DataBatch
+from sparkml_infer.engines.native.engine import NativeEngine
+from sparkml_infer.errors import ModelError
+from sparkml_infer.importers.base import Answers, Inexact, Reader, Way, differences
+from sparkml_infer.importers.conversion import LastStepReader
+from sparkml_infer.importers.from_catboost import CatBoostReader
+from sparkml_infer.importers.from_lightgbm import LightGbmReader
+from sparkml_infer.importers.from_xgboost import XgBoostReader
+from sparkml_infer.importers.scikit_learn import estimator_reader
+from sparkml_infer.importers.transformers import add_steps, first_line, refusals, transformers_of
+from sparkml_infer.importers.trees import TREE_ENGINE
+from sparkml_infer.importers.values import Values
+from sparkml_infer.model.forest import Forest, rows_at_splits
+from sparkml_infer.model.native import CONTRIBUTIONS, LABEL, NativeModel, Predictor
+from sparkml_infer.storage import store
+
+logger = logging.getLogger(__name__)
+
+TOLERANCE = 1e-6
+#: Other rows may differ more than the trial rows did, so these must be closer than is promised.
+_TRIAL_TOLERANCE = TOLERANCE / 2
+_MOST_TRIAL_ROWS, _FEWEST_TRIAL_ROWS, _TRIAL_VALUES = 2000, 100, 2_000_000
+
+_READERS = {
+    "catboost": CatBoostReader,
+    "lightgbm": LightGbmReader,
+    "xgboost": XgBoostReader,
+    "sklearn": estimator_reader,
+}
+
+
+def library_of(model: object) -> str | None:
+    """Told from the names of its classes, so that no library is imported to ask."""
+    homes = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    return next((name for name in _READERS if name in homes), None)
+
+
+class Original:
+    """The user's model, as its own library runs it."""
+
+    def __init__(self, model: Any) -> None:
+        self.transformers, last = _parts(model)
+        self._reader = _READERS[library_of(last) or "sklearn"](last) if last is not None else None
+        if self.transformers:
+            first = self.transformers[0]
+            names = getattr(first, "feature_names_in_", None)
+            self._takes_texts = hasattr(first, "vocabulary_")
+            width = 1 if self._takes_texts else first.n_features_in_
+            self.values = Values(None if names is None else list(names), width)
+        else:
+            self._takes_texts, self.values = False, Values(self.reader.names, self.reader.width)
+        self.fed: list[int] = []
+
+    @property
+    def reader(self) -> Reader:
+        return self._reader or LastStepReader(len(self.fed))
+
+    def follow(self) -> None:
+        """Find out what becomes of each feature."""
+        self.fed = add_steps(self.values, self.transformers, self.values.inputs)
+        self.fed = self.reader.take(self.values, self.fed, self._is_sparse)
+
+    def _is_sparse(self) -> bool:
+        """Whether the last step is given a sparse matrix."""
+        return bool(self.transformers) and hasattr(
+            self.transformed(self._usual_columns()), "toarray"
+        )
+
+    def _usual_columns(self) -> list[Array]:
+        columns = self.values.trial_rows([], np.empty((50, 0)))[1]
+        complete = ~np.array([own != own for own in columns]).any(axis=0)
+        return [own[complete][:1] for own in columns]
+
+    def transformed(self, columns: Sequence[Array]) -> Any:
+        data = columns[0] if self._takes_texts else self.values.frame(columns)
+        return functools.reduce(lambda rows, step: step.transform(rows), self.transformers, data)
+
+    def answers(self, columns: Sequence[Array]) -> Answers:
+        """For a column of each feature."""
+        with quietly():
+            return self.reader.answers(self.transformed(columns))
+
+    def refused_numbers(self) -> list[str]:
+        usual = self._usual_columns()
+        is_plain = [s.kind == "number" and s.samples is None for s in self.values.sources]
+
+        def run(value: Array) -> None:
+            self.answers(
+                [value if plain else own for own, plain in zip(usual, is_plain, strict=True)]
+            )
+
+        return refusals(run, np.ones(1))
+
+
+def import_model(model: Any, origin: str, names: Sequence[str] | None = None) -> NativeModel:
+    """`names` are those of the features, for a model that does not know them."""
+    try:
+        with quietly():
+            imported = _import(model)
+    except ModelError:
+        raise
+    except Exception as error:  # The libraries raise errors of many kinds.
+        raise ModelError(
+            f"The model {origin} cannot be scored exactly as its library does: "
+            f"{error if isinstance(error, Inexact) else first_line(error)}."
+        ) from error
+    if names and not imported.has_names and len(names) == len(imported.features):
+        named = [replace(f, name=name) for f, name in zip(imported.features, names, strict=True)]
+        imported = replace(imported, features=named, has_names=True)
+        imported = imported if imported.steps else replace(imported, fed_names=names)
+    if imported.predictor.booster and not imported.predictor.forest:
+        logger.warning("The model %s is scored by %s", origin, imported.note)
+    return imported
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """The libraries warn of made-up rows, which are not the user's."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _parts(model: Any) -> tuple[list[Any], Any]:
+    """The transformers, and the estimator after them if there is one."""
+    if model is None or isinstance(model, str):
+        return [], None
+    if hasattr(model, "best_estimator_"):
+        return _parts(model.best_estimator_)
+    if library_of(model) == "sklearn" and hasattr(model, "steps"):
+        parts = [_parts(step) for step in transformers_of(model)]
+        before = [step for own, last in parts[:-1] for step in (*own, last) if step is not None]
+        return [*before, *parts[-1][0]], parts[-1][1]
+    if not hasattr(model, "predict") and not hasattr(model, "transform"):
+        raise Inexact(f"a {type(model).__name__} does not predict")
+    return ([], model) if hasattr(model, "predict") else ([model], None)
+
+
+def _import(model: Any) -> NativeModel:
+    whole = Original(model)
+    whole.follow()
+    reader, originals = whole.reader, [whole]
+    if whole.transformers and reader.model is not None:
+        # The last step is also tried alone, where rows can be put on its thresholds exactly.
+        originals.insert(0, Original(reader.model))
+        originals[0].follow()
+    if reader.has_splits and not whole.values.are_precise:
+        raise Inexact("one of its steps can be converted only to float32, which would cross splits")
+    if reader.classes is not None:
+        _check_classes(reader.classes)
+    refused = originals[0].refused_numbers() if reader.model is not None else []
+    for original in originals:
+        original.values.require(original.fed, refused, type(reader.model).__name__)
+
+    failures: dict[str, str] = {}
+    for way in reader.ways():
+        try:
+            return _checked(type(model).__name__, way, originals, failures)
+        except Exception as error:
+            failures[way.title] = first_line(error)
+    first = {reason: title for title, reason in reversed(failures.items())}
+    raise Inexact("; ".join(f"with {first[reason]}, {reason}" for reason in reversed(first)))
+
+
+def _check_classes(classes: Sequence[Any]) -> None:
+    kinds = {type(label) for label in classes}
+    if len(classes) < 2 or len(kinds) > 1 or not kinds <= {bool, int, float, str}:
+        raise Inexact("its classes are not two or more numbers, texts or booleans")
+
+
+def _checked(
+    title: str, way: Way, originals: Sequence[Original], failures: dict[str, str]
+) -> NativeModel:
+    predictor, forest = way.make()
+    if forest is not None:
+        predictor = replace(predictor, forest=store.put_bytes(forest.to_bytes(), ".npz").name)
+    for original in originals:
+        model = _model(title, original, predictor)
+        count = _compare(model, original, forest)
+    note = f"{way.title}, which gave the library's answers on {count:,} trial rows."
+    if reason := failures.get(TREE_ENGINE):
+        note += f" The tree engine is not used: {reason}."
+    return replace(model, note=note)
+
+
+def _model(title: str, original: Original, predictor: Predictor) -> NativeModel:
+    values, reader = original.values, original.reader
+    return NativeModel(
+        title=title,
+        note="",
+        features=values.features(original.fed),
+        has_names=values.has_names,
+        steps=values.steps,
+        fed=original.fed,
+        fed_names=_fed_names(original) if predictor.booster else [],
+        predictor=predictor,
+        classes=reader.classes,
+        predicts_numbers=reader.classes is None or reader.predicts_scores,
+    )
+
+
+def _fed_names(original: Original) -> list[str]:
+    """Empty where each value is a feature under its own name."""
+    if not original.transformers:
+        return []
+    names = None
+    try:
+        for step in original.transformers:
+            names = step.get_feature_names_out(names)
+    except (AttributeError, ValueError):
+        names = original.reader.names
+    return [f"x{at}" for at in range(len(original.fed))] if names is None else list(map(str, names))
+
+
+def _compare(model: NativeModel, original: Original, forest: Forest | None) -> int:
+    """Raises unless the model gives the library's answers on trial rows. Gives their number."""
+    count = int(np.clip(_TRIAL_VALUES // model.value_count, _FEWEST_TRIAL_ROWS, _MOST_TRIAL_ROWS))
+    if forest is None:
+        count = max(count // 4, _FEWEST_TRIAL_ROWS)
+    wanted = (
+        rows_at_splits(forest, count) if forest else original.reader.rows(len(model.fed), count)
+    )
+    rows, columns = original.values.trial_rows(model.fed, wanted)
+    texts = (
+        [np.column_stack([columns[at] for at in model.text_features])]
+        if model.text_features
+        else []
+    )
+    expected = original.answers(columns)
+    outputs = [each.name for each in model.tensors if each.name != CONTRIBUTIONS]
+    got = NativeEngine(model, store.own_folder(), outputs).run(DataBatch([rows, *texts]))
+    for name, own in got.items():
+        if (reference := getattr(expected, name)) is None:
+            continue
+        if name == LABEL:
+            wrong = (own.reshape(count, -1) != np.reshape(reference, (count, -1))).any(axis=1)
+        else:
+            wrong = differences(own, reference) > _TRIAL_TOLERANCE
+        if wrong.any():
+            raise Inexact(f"the output {name!r} differs on {wrong.sum():,} of {count:,} trial rows")
+    return count

@@ -1,0 +1,1 @@
+"""Columns that are the features of a model from its own library."""

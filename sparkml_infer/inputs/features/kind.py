@@ -1,0 +1,209 @@
+"""Choosing the column of each feature: by its name where the model knows it, and else by order."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pyspark.sql import types as T
+
+from sparkml_infer.errors import SchemaError, listing
+from sparkml_infer.inputs.base import ColumnPlan, InputPlan
+from sparkml_infer.inputs.binding import (
+    BindContext,
+    Binding,
+    BoundInput,
+    Claim,
+    InputRequest,
+    candidates,
+    named_columns,
+)
+from sparkml_infer.inputs.columns import Columns, innermost, is_text, is_vector
+from sparkml_infer.inputs.features.encoder import FeatureEncoder
+from sparkml_infer.inputs.tensors import kind as tensors
+from sparkml_infer.model.behaviour import Behaviour
+from sparkml_infer.model.native import BIAS, CONTRIBUTIONS, FEATURES, Feature, NativeModel
+from sparkml_infer.model.variables import DOUBLE, STRING, Variable
+
+_WANTED = {"number": "numbers", "category": "strings", "text": "strings or whole numbers"}
+
+
+@dataclass(frozen=True)
+class FeatureBinding(Binding):
+    #: Of the values that the predictor takes.
+    fed_names: Sequence[str]
+
+    def refine(self, behaviour: Behaviour) -> Behaviour:
+        if CONTRIBUTIONS not in behaviour.outputs:
+            return behaviour
+        keys = (*self.fed_names, BIAS)
+        if len(set(keys)) < len(keys):
+            raise SchemaError(f"contributionsCol needs distinct names, not {listing(keys)}.")
+        layout = replace(behaviour.outputs[CONTRIBUTIONS], map_keys=keys)
+        return replace(behaviour, outputs={**behaviour.outputs, CONTRIBUTIONS: layout})
+
+
+def claim(
+    request: InputRequest, needed: Sequence[Variable], columns: Columns | None
+) -> list[Claim]:
+    """One for each feature, or else one for the arrays or Vectors that hold them all."""
+    model = _model(request)
+    given = request.input_columns
+    if FEATURES in request.inputs and all(each.name != FEATURES for each in model.features):
+        given = named_columns(request, needed[:1])[needed[0]]
+    elif given is None and not (model.has_names or request.inputs):
+        given = [FEATURES] if columns is None or FEATURES in columns else _refuse_unnamed(model)
+    if given is None:
+        return _by_name(request, model, columns)
+    among = Columns(T.StructType([T.StructField(name, T.NullType()) for name in given]))
+    is_scalar = columns is None or all(_is_scalar(columns.get(name).dataType) for name in given)
+    used = [each for each in model.features if each.kind != "unused"]
+    if is_scalar and model.has_names and all(candidates(_variable(f), among) for f in used):
+        return _claims(
+            model, [(candidates(_variable(f), among) or [""])[0] for f in model.features]
+        )
+    if columns is not None and model.has_names:
+        fields = [columns.get(name) for name in given]
+        tensors.check_order(fields, [each.name for each in model.features], "The model")
+    if is_scalar and len(given) == len(model.features):
+        return _claims(model, given)
+    return [Claim(given, needed[0], filled_as=needed[0])]
+
+
+def _model(request: InputRequest) -> NativeModel:
+    assert request.bundle.native is not None
+    return request.bundle.native
+
+
+def _variable(feature: Feature) -> Variable:
+    return Variable(
+        feature.name, STRING if feature.kind in ("category", "text") else DOUBLE, ("N",)
+    )
+
+
+def _is_scalar(data_type: T.DataType) -> bool:
+    return not (is_vector(data_type) or isinstance(data_type, T.ArrayType))
+
+
+def _refuse_unnamed(model: NativeModel) -> Sequence[str]:
+    raise SchemaError(
+        f"The model was fitted without feature names. Set inputCols to its {len(model.features)} "
+        "columns in the order of training, or inputCol to an array or a Vector of them."
+    )
+
+
+def _claims(model: NativeModel, names: Sequence[str]) -> list[Claim]:
+    return [
+        Claim([] if feature.kind == "unused" else [name], own, filled_as=own)
+        for feature, name in zip(model.features, names, strict=True)
+        for own in [_variable(feature)]
+    ]
+
+
+def _by_name(request: InputRequest, model: NativeModel, columns: Columns | None) -> list[Claim]:
+    known = [feature.name for feature in model.features]
+    for key, own in request.inputs.items():
+        if key not in known or len(own) > 1:
+            raise SchemaError(
+                f"inputs is {{feature: column}}, and the model's features are {listing(known)}. "
+                f"Correct the entry {key!r}."
+            )
+    names, lacking = [], []
+    for feature in model.features:
+        found = request.inputs.get(feature.name)
+        if found is None:
+            found = candidates(_variable(feature), columns) if columns else [feature.name]
+        if len(found) > 1 and feature.kind != "unused":
+            raise SchemaError(
+                f"The feature {feature.name!r} fits the columns {listing(found)}. "
+                f"Rename all but one, or choose with inputs={{{feature.name!r}: column}}."
+            )
+        names.append(found[0] if found else "")
+        lacking += [] if found or feature.kind == "unused" else [feature.name]
+    if lacking:
+        raise SchemaError(
+            f"No column is named like the model's feature {listing(lacking)}. The DataFrame has "
+            f"{columns}. Rename them, or set inputs={{feature: column}}, inputCols or inputCol."
+        )
+    return _claims(model, names)
+
+
+def is_joined(claims: Sequence[Claim]) -> bool:
+    return len(claims[0].lead.shape or ()) > 1
+
+
+def bind(context: BindContext, claims: Sequence[Claim]) -> Binding:
+    model = _model(context.request)
+    names = [feature.name for feature in model.features]
+    if is_joined(claims):
+        bound, columns = _bind_joined(context, claims[0]), None
+    else:
+        pairs = zip(model.features, claims, strict=True)
+        columns = [_column(context, f, c.names[0]) if c.names else None for f, c in pairs]
+        bound = _bind_each(context, columns)
+        if not model.has_names:
+            names = [own.name if own else name for own, name in zip(columns, names, strict=True)]
+    return FeatureBinding(
+        bound, [FeatureEncoder(model.features, columns)], model.fed_names or names
+    )
+
+
+def _bind_joined(context: BindContext, claimed: Claim) -> list[BoundInput]:
+    features = _model(context.request).features
+    texts = [each.name for each in features if each.kind in ("category", "text")]
+    if texts and context.columns is not None:
+        raise SchemaError(
+            f"The model's feature {listing(texts)} is text, so each of its {len(features)} "
+            f"features needs a column of its own, but it was given {listing(claimed.names)}."
+        )
+    if any(each.takes_missing for each in features):
+        fills = {(FEATURES, name): math.nan for name in _own_names(context, claimed.names)}
+        context = replace(context, fills=fills | context.fills)
+    return list(tensors.bind(context, [claimed]).inputs)
+
+
+def _own_names(context: BindContext, names: Sequence[str]) -> list[str]:
+    return [context.columns.get(name).name if context.columns else name for name in names]
+
+
+def _bind_each(context: BindContext, columns: Sequence[ColumnPlan | None]) -> list[BoundInput]:
+    model, bound = _model(context.request), []
+    texts = [columns[at] for at in model.text_features]
+    for variable, own in zip(model.inputs, (columns, texts), strict=False):
+        blanks = context.request.zero_as_missing and variable.name == FEATURES
+        plan = InputPlan(variable, tuple(filter(None, own)), (len(own),), zero_as_missing=blanks)
+        bound.append(BoundInput(plan, plan.row_shape))
+    return bound
+
+
+def _column(context: BindContext, feature: Feature, name: str) -> ColumnPlan:
+    if context.columns is None:
+        return ColumnPlan(name)
+    field = context.columns.get(name)
+    kind = field.dataType
+    if feature.kind == "number":
+        fits = isinstance(kind, T.NumericType | T.BooleanType)
+    else:
+        fits = is_text(kind) or (feature.kind == "text" and isinstance(kind, T.IntegralType))
+    if not (fits or isinstance(kind, T.NullType)):
+        raise SchemaError(
+            f"Column {field.name!r} is {kind.simpleString()}, but the model's feature "
+            f"{feature.name!r} was fitted on {_WANTED[feature.kind]}. Cast the column."
+        )
+    fill = context.fills.get((feature.name, name), math.nan if feature.takes_missing else None)
+    return ColumnPlan(field.name, fill)
+
+
+def float32_features(binding: Binding, columns: Columns) -> tuple[int, ...]:
+    """Those whose values come as float32."""
+    (encoder,) = binding.encoders
+    assert isinstance(encoder, FeatureEncoder)
+
+    def is_float(column: ColumnPlan | None) -> bool:
+        return (
+            column is not None and innermost(columns.get(column.name).dataType)[0] == T.FloatType()
+        )
+
+    if encoder.columns is not None:
+        return tuple(at for at, column in enumerate(encoder.columns) if is_float(column))
+    are_all = all(map(is_float, binding.inputs[0].plan.columns))
+    return tuple(range(len(encoder.features))) if are_all else ()

@@ -1,0 +1,259 @@
+"""Comparing a stage's results with those of its original, on the user's own rows."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pyspark.errors import PythonException
+from pyspark.sql import DataFrame
+
+from sparkml_infer.batching.arrays import Array, Mask
+from sparkml_infer.errors import ParamError, listing, worker_error
+from sparkml_infer.importers.base import Answers, Inexact, differences
+from sparkml_infer.importers.importing import Original, library_of, quietly
+from sparkml_infer.inputs.binding import candidates
+from sparkml_infer.inputs.columns import Columns, quoted, scratch_name
+from sparkml_infer.model.variables import DOUBLE, Variable
+from sparkml_infer.scoring.plan import ScoringPlan
+from sparkml_infer.scoring.planner import ScoringRequest, make_plan
+from sparkml_infer.spark.frames import score_frame
+from sparkml_infer.tasks.classification.head import ClassifierHead
+
+_MOST_EXAMPLES, _LONGEST_EXAMPLE = 5, 300
+_PANDAS_TYPES = {"float": np.float32, "double": np.float64}
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """What `verify` found. It prints itself."""
+
+    #: The rows that were compared, which are those that got a result.
+    rows: int
+    #: Those with another label, or with a value that is further off than the tolerance.
+    rows_differing: int
+    #: Absolute for values up to 1, and relative for larger ones.
+    largest_difference: float
+    #: The rows that differ most. Each has `inputs`, and what the `stage` and the `reference` gave.
+    examples: Sequence[Mapping[str, Any]]
+    _summary: str
+
+    @property
+    def ok(self) -> bool:
+        """Whether some rows were compared, and none differs."""
+        return self.rows > 0 and not self.rows_differing
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  The stage gave {_brief(e['stage'])} and the reference {_brief(e['reference'])} "
+            f"for {_brief(e['inputs'])}"
+            for e in self.examples
+        ]
+        return "\n".join([self._summary, *lines])
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """One result from both sides, with an entry for each row."""
+
+    name: str
+    own: Sequence[Any]
+    expected: Sequence[Any]
+    are_labels: bool = False
+
+
+def verify(
+    frame: DataFrame, request: ScoringRequest, reference: Any, count: int, tolerance: float
+) -> Verification:
+    if frame.isStreaming:
+        raise ParamError("A stream has no first rows to compare. Call verify on a DataFrame.")
+    if not (library_of(reference) or callable(reference)):
+        raise ParamError(
+            "reference must be a model of LightGBM, XGBoost, CatBoost or scikit-learn, or a "
+            f"function of a pandas DataFrame, not a {type(reference).__name__}."
+        )
+    request = replace(request, handle_invalid="keep", error_column=scratch_name())
+    plan = make_plan(request, Columns.of(frame))
+    sample = frame.limit(count).selectExpr(*map(quoted, plan.columns))
+    try:
+        collected = score_frame(sample, request).collect()
+    except PythonException as failure:
+        raise (worker_error(failure) or failure) from None
+    rows = [row for row in collected if row[-1] is None]
+    reasons = [row[-1] for row in collected if row[-1] is not None]
+    left_out = f" {len(reasons):,} more got no result, such as: {reasons[0]}" if reasons else ""
+    if not rows:
+        return Verification(0, 0, 0.0, [], f"No row was compared.{left_out}")
+
+    table = {name: [_plain(row[name]) for row in rows] for name in rows[0].__fields__}
+    given = pd.DataFrame({f.name: _series(table[f.name], f) for f in sample.schema.fields})
+    pairs = _pairs(plan, table, _answers(reference, given, Columns.of(sample)))
+    gaps, relabelled = np.zeros(len(rows)), np.zeros(len(rows), bool)
+    for pair in pairs:
+        if pair.are_labels:
+            relabelled |= _unequal(pair)
+        else:
+            gaps = np.maximum(gaps, _gaps(pair))
+    differing = np.flatnonzero(relabelled | (gaps > tolerance))
+    examples = [
+        {
+            "inputs": {name: _listed(table[name][at]) for name in given},
+            "stage": {pair.name: _listed(pair.own[at]) for pair in pairs},
+            "reference": {pair.name: _listed(pair.expected[at]) for pair in pairs},
+        }
+        for at in differing[np.argsort(-gaps[differing], kind="stable")][:_MOST_EXAMPLES]
+    ]
+    found = f"{len(differing):,} of {len(rows):,} rows differ from"
+    summary = (
+        f"{found if len(differing) else f'All {len(rows):,} rows agree with'} the reference, at a "
+        f"tolerance of {tolerance:g}. The largest difference is {gaps.max():.3g}.{left_out}"
+    )
+    return Verification(len(rows), len(differing), float(gaps.max()), examples, summary)
+
+
+def _plain(value: Any) -> Any:
+    return value.toArray() if hasattr(value, "toArray") else value
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _brief(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= _LONGEST_EXAMPLE else f"{text[:_LONGEST_EXAMPLE]}..."
+
+
+def _series(values: list[Any], field: Any) -> pd.Series:
+    """As `toPandas` gives it, but with a numpy array for each Vector."""
+    if element := getattr(field.dataType, "elementType", None):
+        dtype = _PANDAS_TYPES.get(element.simpleString())
+        return pd.Series([v if v is None else np.array(v, dtype) for v in values], dtype=object)
+    return pd.Series(values, dtype=_PANDAS_TYPES.get(field.dataType.simpleString()))
+
+
+def _answers(reference: Any, given: pd.DataFrame, columns: Columns) -> Answers | Any:
+    if not library_of(reference):
+        return reference(given.copy())
+    with quietly():
+        original = Original(reference)
+        # The library runs every step itself. This only finds how it wants its categories.
+        with contextlib.suppress(Exception):
+            original.follow()
+    sources, features = original.values.sources, None
+    if original.values.has_names:
+        found = [candidates(Variable(source.name, DOUBLE, None), columns) for source in sources]
+        if {name for names in found for name in names[:1]} == set(given):
+            unused = pd.Series(np.zeros(len(given)))
+            features = [_features(given[own[0]] if own else unused)[0] for own in found]
+    features = features or [each for name in given for each in _features(given[name])]
+    if len(features) != len(sources):
+        raise ParamError(
+            f"The reference takes {len(sources)} features, but the stage's columns "
+            f"{listing(given)} hold {len(features)}. Give a function that prepares them instead."
+        )
+    return original.answers(features)
+
+
+def _features(column: pd.Series) -> list[Array]:
+    present = column.dropna()
+    first = present.iloc[0] if len(present) else np.nan
+    if isinstance(first, np.ndarray):
+        rows = [np.full(first.size, np.nan) if row is None else row.ravel() for row in column]
+        return list(np.array(rows).T)
+    if isinstance(first, str):
+        return [column.astype(object).where(column.notna(), np.nan).to_numpy(object)]
+    return [
+        column.to_numpy(np.float64, na_value=np.nan)
+        if column.dtype == object
+        else column.to_numpy()
+    ]
+
+
+def _pairs(plan: ScoringPlan, table: Mapping[str, list[Any]], answers: Any) -> list[_Pair]:
+    head = plan.heads[0]
+    name = head.columns[0].name
+    if isinstance(head, ClassifierHead):
+        return _class_pairs(head, table, answers)
+    if not isinstance(answers, Answers):
+        return [_Pair(name, table[name], _by_row(answers, len(table[name])))]
+    expected = answers.prediction
+    if expected is None or (answers.label is not None and len(plan.heads) > 1):
+        is_one = np.size(table[name][0]) == np.size(_by_row(answers.label, len(table[name]))[0])
+        if is_one and not isinstance(table[name][0], float):
+            return [_Pair(name, table[name], _by_row(answers.label, len(table[name])), True)]
+        expected = answers.margin if answers.probabilities is None else answers.probabilities
+    return [_Pair(name, table[name], _by_row(expected, len(table[name])))]
+
+
+def _class_pairs(head: ClassifierHead, table: Mapping[str, list[Any]], answers: Any) -> list[_Pair]:
+    count = len(next(iter(table.values())))
+    if not isinstance(answers, Answers):
+        values = np.asarray(_by_row(answers, count))
+        is_whole = values.dtype.kind != "f" or bool((values == values.round()).all())
+        are_labels = is_whole and (values[0].size == 1 or head.multi_label)
+        answers = Answers(label=values) if are_labels else Answers(probabilities=values)
+    pairs, classes = [], head.classes
+    is_margin = answers.probabilities is None or head.score_type == "margin"
+    scores, name = (answers.margin, "raw") if is_margin else (answers.probabilities, "probability")
+    if scores is not None and (column := head.names[name]) in table:
+        own, expected = np.array(table[column]), np.reshape(scores, (count, -1))
+        if classes is not None:  # Back into the model's own order.
+            own = own[:, np.argsort(classes.positions)]
+        is_second = expected.shape[1] == 1 and own.shape[1] == 2
+        pairs.append(_Pair(column, list(own[:, 1:] if is_second else own), list(expected)))
+    if answers.label is not None and (head.threshold is None or not pairs):
+        pairs.append(_label_pair(head, table, np.reshape(answers.label, (count, -1))))
+    if not pairs:
+        raise ParamError("The reference gives probabilities, and the stage has no such column.")
+    return pairs
+
+
+def _label_pair(head: ClassifierHead, table: Mapping[str, list[Any]], labels: Array) -> _Pair:
+    """The reference may know a class by the stage's name for it, the model's or its position."""
+    name, classes = head.names["prediction"], head.classes
+    if classes is None:
+        return _Pair(name, table[name], labels[:, 0].tolist(), True)
+    shown = list(classes.shown)
+    if head.names["label"] in table:
+        name, own = head.names["label"], table[head.names["label"]]
+    elif isinstance(shown[0], str):
+        own = [np.array(shown)[np.int64(each)].tolist() for each in table[name]]
+    else:
+        own = table[name]
+    if head.multi_label:
+        flags = labels[:, list(classes.positions)].astype(bool)
+        return _Pair(name, own, [np.array(shown)[row].tolist() for row in flags], True)
+    expected = labels[:, 0].tolist()
+    for known in (classes.own, classes.shown, classes.positions):
+        if set(expected) <= set(known):
+            return _Pair(name, own, [shown[known.index(label)] for label in expected], True)
+    return _Pair(name, own, expected, True)
+
+
+def _by_row(results: Any, count: int) -> list[Any]:
+    listed = list(results.to_numpy() if isinstance(results, pd.DataFrame | pd.Series) else results)
+    if len(listed) != count:
+        raise ParamError(f"The reference gave {len(listed):,} results for {count:,} rows.")
+    return listed
+
+
+def _unequal(pair: _Pair) -> Mask:
+    rows = zip(pair.own, pair.expected, strict=True)
+    return np.array([np.ravel(own).tolist() != np.ravel(other).tolist() for own, other in rows])
+
+
+def _gaps(pair: _Pair) -> Array:
+    if np.ravel(pair.own[0]).dtype.kind == "U":
+        return np.where(_unequal(pair), np.inf, 0)
+
+    def numbers(value: Any) -> Array:
+        return np.array([list(value.values()) if isinstance(value, dict) else value], np.float64)
+
+    try:
+        rows = zip(pair.own, pair.expected, strict=True)
+        return np.concatenate([differences(numbers(own), numbers(other)) for own, other in rows])
+    except Inexact as error:
+        raise ParamError(f"{pair.name!r} cannot be compared with the reference: {error}.") from None

@@ -1,0 +1,59 @@
+"""The task that gives each feature's SHAP value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.errors import ParamError
+from sparkml_infer.model.behaviour import Behaviour, OutputLayout
+from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.native import CONTRIBUTIONS
+from sparkml_infer.model.variables import DOUBLE
+from sparkml_infer.tasks.base import Field, Nested, Padding, ResultColumn, Task
+
+
+@dataclass(frozen=True)
+class ContributionsHead:
+    layout: OutputLayout
+    column: str
+
+    @property
+    def layouts(self) -> list[OutputLayout]:
+        return [self.layout]
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        depth = len(self.layout.row_shape or ())
+        return {CONTRIBUTIONS: Field(DOUBLE, depth, self.layout.map_keys)}
+
+    @property
+    def columns(self) -> list[ResultColumn]:
+        return [ResultColumn(self.column, (CONTRIBUTIONS,))]
+
+    @property
+    def reading(self) -> dict[str, str]:
+        return {}
+
+    def finish(self, tensors: Mapping[str, Array], padding: Padding) -> dict[str, Nested]:
+        return {CONTRIBUTIONS: Nested.of_tensor(tensors[CONTRIBUTIONS])}
+
+
+@dataclass(frozen=True)
+class ContributionsTask(Task):
+    column: str
+
+    @classmethod
+    def of(cls, bundle: ModelBundle, column: str) -> "ContributionsTask":
+        if bundle.native is None or bundle.native.predictor.booster is None:
+            raise ParamError(
+                "contributionsCol takes its values from LightGBM, XGBoost or CatBoost. Give one of "
+                "their models as it is, and not an export, or unset contributionsCol."
+            )
+        return cls(column)
+
+    @property
+    def tensors(self) -> list[str]:
+        return [CONTRIBUTIONS]
+
+    def make_head(self, behaviour: Behaviour) -> ContributionsHead:
+        return ContributionsHead(behaviour.outputs[CONTRIBUTIONS], self.column)

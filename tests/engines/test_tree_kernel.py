@@ -1,0 +1,139 @@
+"""The kernel against a plain walk of the same trees, on seeded random forests."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sparkml_infer import ModelError
+from sparkml_infer.engines.trees.compiled import CompiledForest
+from sparkml_infer.model.forest import LEAF, Forest, before_rounding, rows_at_splits
+from sparkml_infer.storage import store
+
+pytest.importorskip("numba")
+
+ODD_VALUES = [np.inf, -np.inf, 0.0, -0.0, 5e-324, 1e308]
+
+
+def random_forest(random, trees, splits):
+    width, outputs = random.integers(1, 7), random.integers(1, 5)
+    values = random.choice([1, outputs])
+    pool = np.append(random.normal(size=random.choice([3, 300, 5000])), ODD_VALUES)
+    share_of_categories, is_chain = random.choice([0, 0.4]), random.random() < 0.2
+    roots, nodes, members = [], [], []
+    for _ in range(trees):
+        roots.append(len(nodes))
+        open_nodes = [len(nodes)]
+        nodes.append(None)
+        for _ in range(random.choice(splits)):
+            at = open_nodes.pop(-1 if is_chain else random.integers(len(open_nodes)))
+            threshold = random.choice(pool)
+            if random.random() < share_of_categories:
+                threshold = np.nan
+                members += [(at, c) for c in random.choice(400, random.choice([0, 1, 200]), False)]
+            children = [len(nodes), len(nodes) + 1]
+            nodes[at] = (random.integers(width), threshold, random.random() < 0.5, *children)
+            open_nodes += children
+            nodes += [None, None]
+        for at in open_nodes:
+            nodes[at] = (LEAF, 0.0, False, at, LEAF)
+    owners, categories = np.array(members, np.int64).reshape(-1, 2).T
+    return Forest(
+        np.array(roots),
+        random.integers(outputs - values + 1, size=trees),
+        *map(np.array, zip(*nodes, strict=True)),
+        leaves=random.normal(size=(len(nodes), values)).astype(random.choice(["f4", "f8"])),
+        base=random.normal(size=outputs).astype(np.float32),
+        missing_ranges=random.choice([np.nan, 1], (width, 1)) * [-0.1, 0.1],
+        category_nodes=owners,
+        category_ranges=np.column_stack([categories - 0.5, categories + 0.5]),
+        divisor=random.choice([1, trees]),
+    )
+
+
+def walked(forest, rows):
+    sums = np.tile(forest.base.astype(forest.leaves.dtype), (len(rows), 1))
+
+    def visit(node, chosen, target):
+        if forest.features[node] == LEAF:
+            leaf = forest.leaves[forest.lefts[node]]
+            sums[chosen, target : target + len(leaf)] += leaf
+            return []
+        values = rows[chosen, forest.features[node]]
+        lows, highs = forest.category_ranges[forest.category_nodes == node].T
+        left = (values <= forest.thresholds[node]) | (
+            (lows < values[:, None]) & (values[:, None] <= highs)
+        ).any(axis=1)
+        low, high = forest.missing_ranges[forest.features[node]]
+        left[np.isnan(values) | ((low < values) & (values <= high))] = forest.missing_left[node]
+        return [(forest.lefts[node], chosen[left]), (forest.rights[node], chosen[~left])]
+
+    for root, target in zip(forest.roots, forest.targets, strict=True):
+        pending = [(root, np.arange(len(rows)))]
+        while pending:
+            pending += [each for each in visit(*pending.pop(), target) if len(each[1])]
+    return sums / sums.dtype.type(forest.divisor)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_forests_give_the_same_bits_as_a_plain_walk(seed):
+    random = np.random.default_rng(seed)
+    splits = [[0], [0, 1, 5, 30], [254, 255, 256, 257], [3, 900]][seed % 4]
+    forest = random_forest(random, random.integers(1, 7), splits)
+    rows = rows_at_splits(forest, random.choice([1, 511, 513, 2100]))
+    rows[random.random(rows.shape) < 0.02] = random.choice(ODD_VALUES)
+    rows = np.asfortranarray(rows) if seed % 3 else rows
+    got = CompiledForest(forest, threads=random.choice([1, 2]))(rows)
+    np.testing.assert_array_equal(got, walked(forest, rows))
+
+
+def test_thresholds_for_doubles_divide_them_as_float32_does():
+    random = np.random.default_rng(0)
+    largest = float(np.finfo(np.float32).max)
+    thresholds = random.normal(size=3000) * 10.0 ** random.integers(-50, 42, 3000)
+    thresholds = np.concatenate([thresholds, [0, 1, largest, -largest, -np.inf]])
+    with np.errstate(over="ignore"):
+        edges = before_rounding(thresholds)
+        assert (edges.astype(np.float32) <= thresholds).all()
+        assert (np.nextafter(edges, np.inf).astype(np.float32) > thresholds).all()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda f: replace(f, rights=np.where(f.features == LEAF, LEAF, 0)),
+        lambda f: replace(f, rights=f.lefts),
+        lambda f: replace(f, features=np.where(f.features == LEAF, LEAF, f.width)),
+        lambda f: replace(f, targets=f.targets + len(f.base)),
+    ],
+)
+def test_nodes_that_form_no_trees_never_reach_the_kernel(damage):
+    with pytest.raises(ModelError, match="do not form trees"):
+        CompiledForest(damage(random_forest(np.random.default_rng(0), 2, [5])))
+
+
+def test_a_new_process_loads_the_compiled_code_even_from_an_archive(tmp_path):
+    from sparkml_infer.spark.package import archive
+
+    CompiledForest(random_forest(np.random.default_rng(0), 1, [1]))
+    (tmp_path / "code.zip").write_bytes(archive())
+    code = """if True:
+        from sparkml_infer.engines.trees import compiled
+        stats = compiled.load_kernel().stats
+        print("code.zip" in compiled.__file__, len(stats.cache_hits), len(stats.cache_misses))
+    """
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "code.zip")}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
+    assert printed.split() == [b"True", b"1", b"0"]
+
+
+def test_code_is_not_run_from_a_folder_that_others_can_write_to(tmp_path, monkeypatch):
+    store.put_bytes(b"", ".empty")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    shared = store.lasting_folder()
+    assert shared.parent == tmp_path
+    shared.chmod(0o777)
+    assert store.lasting_folder() != shared
