@@ -57,7 +57,7 @@ def _checked_split(bundle: ModelBundle) -> tuple[OnnxTreesSpec | None, list[Path
         spec = OnnxTreesSpec(file.name, after, whole)
         _compare(spec, forest, bundle)
     except (_NotPlain, SparkMLInferError, LookupError, ValueError) as reason:
-        logger.info("ONNX Runtime scores the model's trees, since %s.", reason)
+        logger.info("ONNX Runtime scores the model's trees: %s", reason)
         return None, []
     return spec, [file, *rest.paths]
 
@@ -254,7 +254,7 @@ def _forest(
     leaves = np.zeros((is_leaf.sum(), width), np.float32)
     np.add.at(leaves, (lines[scored], targets - tree_targets[trees[scored]]), weights)
     thresholds = np.where(is_mode("LT", "GTE"), just_below(values), values)
-    return Forest(
+    forest = Forest(
         roots=roots,
         targets=tree_targets,
         features=np.where(is_leaf, LEAF, features),
@@ -268,3 +268,25 @@ def _forest(
         category_nodes=np.flatnonzero(is_category),
         category_ranges=np.column_stack([just_below(values), values])[is_category],
     )
+    return _with_chains_joined(forest)
+
+
+def _with_chains_joined(forest: Forest) -> Forest:
+    """A set of categories is exported as a chain of tests that all lead to the same node."""
+    nodes, rights, missing_left = forest.category_nodes, forest.rights.copy(), forest.missing_left
+    after = rights[nodes]
+    goes_on = np.zeros(len(rights), bool)
+    goes_on[nodes] = (
+        np.isin(after, nodes)
+        & (forest.features[after] == forest.features[nodes])
+        & (forest.lefts[after] == forest.lefts[nodes])
+    )
+    heads = links = np.setdiff1d(nodes, forest.rights[goes_on])
+    owners = np.arange(len(rights))
+    for _ in nodes:
+        heads, links = heads[goes_on[links]], forest.rights[links[goes_on[links]]]
+        if not len(heads):
+            break
+        owners[links], rights[heads] = heads, forest.rights[links]
+        missing_left[heads] |= missing_left[links]
+    return replace(forest, rights=rights, category_nodes=owners[nodes])

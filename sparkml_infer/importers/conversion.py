@@ -1,6 +1,5 @@
 """Estimators that are no trees: linear ones, and those that skl2onnx converts."""
 
-import copy
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -19,7 +18,6 @@ from sparkml_infer.graph.selection import select
 from sparkml_infer.importers.base import Answers, Inexact, Reader, Way, dense, estimator_answers
 from sparkml_infer.importers.landmarks import parts_of, rows_near, thresholds_of
 from sparkml_infer.importers.values import Values
-from sparkml_infer.model.forest import float32_floor
 from sparkml_infer.model.native import Predictor
 
 #: The oldest supported runtime has these.
@@ -32,10 +30,6 @@ def converted(estimator: Any, width: int, dtype: type, **options: bool) -> dict[
     types = skl2onnx.common.data_types
     tensor = types.DoubleTensorType if dtype is np.float64 else types.FloatTensorType
     logging.getLogger("skl2onnx").setLevel(logging.WARNING)
-    estimator = copy.deepcopy(estimator)
-    for part in parts_of(estimator):
-        if hasattr(part, "tree_"):  # The exporter would round to the nearest, and change a split.
-            part.tree_.threshold[:] = float32_floor(part.tree_.threshold)
     alias = skl2onnx._supported_operators.sklearn_operator_name_map.get(type(estimator))
     allowed = alias and skl2onnx.common._registration.get_converter(alias).get_allowed_options()
     options |= {"zipmap": False} if "zipmap" in (allowed or ()) else {}

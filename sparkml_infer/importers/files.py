@@ -59,7 +59,9 @@ def _loader(data: bytes) -> Callable[[bytes], Any] | None:
 
 def _lightgbm(data: bytes) -> Any:
     text = data.decode().replace("\r\n", "\n")
-    if "end of trees" not in text or ("\nparameters:" in text) != ("end of parameters" in text):
+    last_line = text.rstrip().rpartition("\n")[2]
+    is_whole = "end of trees" in text and ("\nparameters:" in text) == ("end of parameters" in text)
+    if not is_whole or "pandas_categorical:".startswith(last_line):
         raise ValueError("it ends too early")
     # With these sizes LightGBM reads the trees in threads, where an error ends the process.
     text = re.sub(r"(?m)^tree_sizes=.*\n", "", text, count=1)

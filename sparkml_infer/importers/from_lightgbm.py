@@ -2,8 +2,10 @@
 
 import functools
 import re
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,8 @@ from sparkml_infer.model.native import Predictor
 
 #: LightGBM reads a value up to this size as zero.
 _ZERO = float(np.float32(1e-35))
+#: The decision types of splits on numbers that take zero for missing. Those for NaN are 4 higher.
+_MISSING_ZERO = (4, 6)
 _LINKS = {
     **dict.fromkeys(["binary", "cross_entropy", "multiclassova"], "sigmoid"),
     **dict.fromkeys(["gamma", "poisson", "tweedie"], "exp"),
@@ -114,7 +118,12 @@ class LightGbmReader(BoosterReader):
     def forest(self) -> Forest:
         if "\nis_linear=1" in self._text:
             raise Inexact("its leaves are linear models")
-        forest = from_treelite(treelite().frontend.from_lightgbm(self._booster), rounds=False)
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "model.txt")
+            path.write_bytes(
+                re.sub(r"(?m)^decision_type=.*", _with_missing_nan, self._text).encode()
+            )
+            forest = from_treelite(treelite().frontend.load_lightgbm_model(path), rounds=False)
         below_zero, thresholds = just_below(np.array(-_ZERO)), forest.thresholds
         around_zero = np.where(thresholds < 0, below_zero, _ZERO)
         ranges, missing = forest.category_ranges.copy(), forest.missing_ranges.copy()
@@ -128,9 +137,13 @@ class LightGbmReader(BoosterReader):
         )
 
     def _features_with_missing_zeros(self) -> Any:
-        """Treelite passes over `zero_as_missing`."""
         features, kinds = (
             np.array(" ".join(re.findall(rf"(?m)^{key}=(.*)$", self._text)).split(), np.int64)
             for key in ("split_feature", "decision_type")
         )
-        return features[kinds & 0b1101 == 0b0100]  # A split on numbers whose missing type is zero.
+        return features[np.isin(kinds, _MISSING_ZERO)]
+
+
+def _with_missing_nan(line: re.Match[str]) -> str:
+    """Treelite passes over `zero_as_missing`, and keeps a split's default side only for NaN."""
+    return re.sub(r"\d+", lambda n: str(int(n[0]) + 4 * (int(n[0]) in _MISSING_ZERO)), line[0])

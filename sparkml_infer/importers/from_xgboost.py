@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native.boosters import import_library
@@ -54,8 +56,9 @@ class XgBoostReader(BoosterReader):
         inputs = list(inputs)
         if "c" in (self._booster.feature_types or ()) and hasattr(self._booster, "get_categories"):
             known = self._booster.get_categories(export_to_arrow=True).to_arrow()
-            for at, (_, categories) in enumerate(known):
+            for at, (name, categories) in enumerate(known):
                 if categories is not None:
+                    _check_not_garbled(name, categories)
                     inputs[at] = values.code(inputs[at], categories.to_pandas())
         marker = getattr(self.model, "missing", None)
         # What a sparse matrix leaves out is missing to XGBoost.
@@ -115,3 +118,17 @@ class XgBoostReader(BoosterReader):
         row = library.DMatrix(np.zeros((1, self.width)))
         margins: Array = bare.predict(row, output_margin=True, validate_features=False)
         return margins.ravel().astype(np.float64)
+
+
+def _check_not_garbled(name: str, categories: pa.Array) -> None:
+    """XGBoost 3.1 and 3.2 count a category's characters for its bytes, and lose the last ones."""
+    if not pa.types.is_string(categories.type) or categories.buffers()[2].to_pybytes().isascii():
+        return
+    frame = pd.DataFrame({"trial": pd.Categorical(["é", "ü"])})
+    matrix = import_library("xgboost").DMatrix(frame, enable_categorical=True)
+    ((_, kept),) = matrix.get_categories(export_to_arrow=True).to_arrow()
+    if not kept.equals(pa.array(["é", "ü"])):
+        raise Inexact(
+            f"this XGBoost does not keep categories whole unless they are ASCII, and those of "
+            f"{name!r} are not. Train on their codes, or after an OrdinalEncoder in a Pipeline"
+        )

@@ -24,11 +24,14 @@ from sparkml_infer.model.native import Predictor
 _FROM_ZERO = -5e-324
 #: {scikit-learn's link: ours, and its scale}
 _LINKS = {
-    "IdentityLink": ("identity", 1),
     "LogLink": ("exp", 1),
     "LogitLink": ("sigmoid", 1),
     "HalfLogitLink": ("sigmoid", 2),
     "MultinomialLogit": ("softmax", 1),
+    # Before release 1.4, the losses of gradient boosting have no link.
+    "BinomialDeviance": ("sigmoid", 1),
+    "ExponentialLoss": ("sigmoid", 2),
+    "MultinomialDeviance": ("softmax", 1),
 }
 
 
@@ -42,7 +45,15 @@ class TreesReader(EstimatorReader):
     has_splits = True
 
     def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
-        return add_step(values, getattr(self.model, "_preprocessor", None), inputs)
+        model, inputs = self.model, list(inputs)
+        if hasattr(model, "_preprocessor") or getattr(model, "is_categorical_", None) is None:
+            return add_step(values, getattr(model, "_preprocessor", None), inputs)
+        # Before release 1.4, the trees themselves take an unseen category for a missing value.
+        for at in np.flatnonzero(model.is_categorical_):
+            known = model._bin_mapper.bin_thresholds_[at]
+            table = np.append(known, [np.nan, np.nan])[:, np.newaxis]
+            (inputs[at],) = values.look_up(inputs[at], known, table, True, "")
+        return inputs
 
     def _predicted_shape(self) -> tuple[int, ...]:
         outputs = getattr(self.model, "n_outputs_", 1)
@@ -107,7 +118,7 @@ def _average(model: Any) -> tuple[Predictor, Forest]:
 
 
 def _boosted(model: Any, outputs: int, cut: float) -> Predictor:
-    link, scale = _LINKS[type(model._loss.link).__name__]
+    link, scale = _LINKS.get(type(getattr(model._loss, "link", model._loss)).__name__, ("identity", 1))
     return Predictor(outputs, link, scale, rule="margin", cut=cut)
 
 

@@ -218,6 +218,17 @@ def _discretise(values: Values, step: Any, inputs: list[int]) -> list[int]:
     return made
 
 
+def _multiply(values: Values, step: Any, inputs: list[int]) -> list[int]:
+    _require_as(values, step, inputs)
+    made = [values.opaque(inputs[0])] * len(step.powers_)
+    return values.add("products", inputs, made, powers=step.powers_)
+
+
+def _normalise(values: Values, step: Any, inputs: list[int]) -> list[int]:
+    _require_as(values, step, inputs)
+    return values.add("normalise", inputs, list(map(values.opaque, inputs)), norm=step.norm)
+
+
 def _vectorise(values: Values, step: Any, inputs: list[int]) -> list[int]:
     given = {"norm": None, "use_idf": False, **step.get_params()}
     if any(callable(given[key]) for key in ("analyzer", "preprocessor", "tokenizer")):
@@ -296,9 +307,11 @@ _KNOWN: dict[str, Callable[[Values, Any, list[int]], list[int]]] = {
         lambda s: [("multiply", s.scale_), ("add", s.min_), *_clipped(s, *s.feature_range)]
     ),
     "MissingIndicator": _indicate,
+    "Normalizer": _normalise,
     "OneHotEncoder": _encode,
     "OrdinalEncoder": _encode,
     "Pipeline": _pipeline,
+    "PolynomialFeatures": _multiply,
     "RobustScaler": _scaler(lambda s: [("subtract", s.center_), ("divide", s.scale_)]),
     "SelectorMixin": _select,
     "SimpleImputer": _impute,

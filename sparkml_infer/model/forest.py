@@ -71,15 +71,11 @@ def just_below(values: Array) -> Array:
     return np.where(values == -np.inf, np.nan, np.nextafter(values, -np.inf))
 
 
-def float32_floor(values: Array) -> Array:
-    nearest = values.astype(np.float32)
-    return np.where(nearest > values, np.nextafter(nearest, np.float32(-np.inf)), nearest)
-
-
 def before_rounding(thresholds: Array) -> Array:
     """The thresholds that divide doubles as these divide them once rounded to float32."""
     with np.errstate(over="ignore", invalid="ignore"):
-        lower = float32_floor(thresholds)
+        lower = thresholds.astype(np.float32)
+        lower = np.where(lower > thresholds, np.nextafter(lower, np.float32(-np.inf)), lower)
         upper = np.nextafter(lower, np.float32(np.inf))
         # Rounding treats an infinity as the next power of two.
         low, high = (np.clip(e.astype(np.float64), -(2.0**128), 2.0**128) for e in (lower, upper))

@@ -10,6 +10,7 @@ import pytest
 
 from sparkml_infer import ModelError
 from sparkml_infer.engines.trees.compiled import CompiledForest
+from sparkml_infer.engines.trees.layout import lay_out
 from sparkml_infer.model.forest import LEAF, Forest, before_rounding, rows_at_splits
 from sparkml_infer.storage import store
 
@@ -54,6 +55,23 @@ def random_forest(random, trees, splits):
     )
 
 
+def level_by_level(random, depth, strays):
+    """Full trees with one test for each level, apart from a share of stray nodes."""
+    count, sizes = 2 ** (depth + 1) - 1, 2 ** np.arange(depth + 1)
+    trees, is_leaf = 3, np.tile(np.arange(count) >= count // 2, 3)
+    features, thresholds, missing_left = (
+        np.repeat(each, np.tile(sizes, trees))
+        for draws in [random.normal(size=trees * (depth + 1))]
+        for each in (random.integers(3, size=len(draws)), draws, draws > 0.5)
+    )
+    thresholds = thresholds + (random.random(len(thresholds)) < strays)
+    roots, nodes = np.arange(trees) * count, np.arange(trees * count)
+    lefts = np.where(is_leaf, nodes, nodes + nodes % count + 1)
+    leaves, ranges = random.normal(size=(len(nodes), 1)), np.full((3, 2), np.nan)
+    features = np.where(is_leaf, LEAF, features)
+    return Forest(roots, roots * 0, features, thresholds, missing_left, lefts, lefts + 1, leaves, np.ones(1), ranges)
+
+
 def walked(forest, rows):
     sums = np.tile(forest.base.astype(forest.leaves.dtype), (len(rows), 1))
 
@@ -88,6 +106,15 @@ def test_random_forests_give_the_same_bits_as_a_plain_walk(seed):
     rows = np.asfortranarray(rows) if seed % 3 else rows
     got = CompiledForest(forest, threads=random.choice([1, 2]))(rows)
     np.testing.assert_array_equal(got, walked(forest, rows))
+
+
+@pytest.mark.parametrize("strays", [0, 0.05])
+@pytest.mark.parametrize("depth", [1, 2, 5, 8, 9])
+def test_symmetric_trees_and_nearly_symmetric_ones(depth, strays):
+    forest = level_by_level(np.random.default_rng(depth), depth, strays)
+    rows = rows_at_splits(forest, 600)
+    np.testing.assert_array_equal(CompiledForest(forest)(rows), walked(forest, rows))
+    assert strays or len(lay_out(forest).tests) <= 3 * (8 if depth <= 8 else 256)
 
 
 def test_thresholds_for_doubles_divide_them_as_float32_does():

@@ -68,6 +68,8 @@ def _values(column, parts):
     rows = [part.to_pylist() for part in parts]
     if column.form == "pairs":
         return [a and list(zip(a, b, strict=True)) for a, b in zip(*rows, strict=True)]
+    if pa.types.is_list(parts[0].type) and pa.types.is_map(parts[0].type.value_type):
+        return [row and list(map(dict, row)) for row in rows[0]]
     return [row and dict(row) for row in rows[0]] if pa.types.is_map(parts[0].type) else rows[0]
 
 

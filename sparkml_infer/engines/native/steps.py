@@ -27,7 +27,7 @@ WORD_SETTINGS = (
     *("sublinear_tf", "token_pattern", "use_idf", "vocabulary"),
 )
 #: scikit-learn does these in float32 if all their inputs are.
-_KEEP_FLOAT32 = ("arithmetic", "fill", "function")
+_KEEP_FLOAT32 = ("arithmetic", "fill", "function", "normalise", "products")
 
 
 class Steps:
@@ -148,6 +148,20 @@ def _bins(settings: Settings, block: Array) -> Array:
     return np.searchsorted(settings["edges"], block, side="right")
 
 
+def _products(settings: Settings, block: Array) -> Array:
+    """Each line of `powers` gives one. The last factors are multiplied first."""
+    products = np.ones((len(settings["powers"]), block.shape[1]), block.dtype)
+    for product, powers in zip(products, settings["powers"], strict=True):
+        for factor in np.arange(len(block)).repeat(powers)[::-1]:
+            product *= block[factor]
+    return products
+
+
+def _normalise(settings: Settings, block: Array) -> Array:
+    norms = np.linalg.norm(block, {"l1": 1, "l2": 2, "max": np.inf}[settings["norm"]], axis=0)
+    return np.asarray(block / np.where(norms < 10 * np.finfo(block.dtype).eps, 1, norms))
+
+
 def _kernel(settings: Settings, block: Array) -> Array:
     name, vectors, gamma = settings["name"], settings["vectors"], settings["gamma"]
     if name == "rbf":  # Around their centre, the squares lose the fewest digits.
@@ -181,6 +195,8 @@ _KINDS: Mapping[str, Callable[[Settings, Array], Array]] = {
     "is_missing": _is_missing,
     "kernel": _kernel,
     "look_up": _look_up,
+    "normalise": _normalise,
     "one_hot": _one_hot,
+    "products": _products,
     "require": _require,
 }

@@ -71,13 +71,27 @@ def _moved(slot: np.uint8, value: np.uint8, test: tuple[np.uint8, ...]) -> np.ui
 
 
 @njit(inline="always")
+def _bit(value: np.uint8, test: tuple[np.uint8, ...]) -> np.uint8:
+    _, mask, limit, bit = test
+    return bit if uint8(value & mask) > limit else uint8(0)
+
+
+@njit(inline="always")
+def _aligned(lines: int) -> Bytes:
+    """A load that straddles two cache lines costs twice."""
+    memory = np.empty(lines * BLOCK + 64, np.uint8)
+    start = -np.int64(memory.ctypes.data) % 64
+    return memory[start : start + lines * BLOCK].reshape(lines, BLOCK)
+
+
+@njit(inline="always")
 def _test(tests: Bytes, at: int) -> tuple[np.uint8, ...]:
     return tests[at, 0], tests[at, 1], tests[at, 2], tests[at, 3]
 
 
 @njit(inline="always")
 def _cross_crown(
-    first: int, end: int, tests: Bytes, test_planes: Ints, planes: Bytes, slots: Bytes
+    first: int, end: int, is_symmetric: int, tests: Bytes, test_planes: Ints, planes: Bytes, slots: Bytes
 ) -> None:
     for row in range(BLOCK):
         slots[row] = 0
@@ -86,6 +100,11 @@ def _cross_crown(
         c, d = uint64(test_planes[at + 2]), uint64(test_planes[at + 3])
         test_a, test_b = _test(tests, at), _test(tests, at + 1)
         test_c, test_d = _test(tests, at + 2), _test(tests, at + 3)
+        if is_symmetric:
+            for row in range(BLOCK):
+                bits = _bit(planes[a, row], test_a) | _bit(planes[b, row], test_b)
+                slots[row] |= bits | _bit(planes[c, row], test_c) | _bit(planes[d, row], test_d)
+            continue
         for row in range(BLOCK):
             slot = _moved(slots[row], planes[a, row], test_a)
             slot = _moved(slot, planes[b, row], test_b)
@@ -154,7 +173,7 @@ def add_up(
     """Write each row's sums into `results`. The other arguments are the fields of a Layout."""
     values, sums = np.zeros(BLOCK), np.empty((len(base), BLOCK))
     ranks, coarse = np.empty((len(columns), BLOCK), np.int32), np.empty(BLOCK, np.int32)
-    planes, slots = np.empty((len(sources), BLOCK), np.uint8), np.empty(BLOCK, np.uint8)
+    planes, slots = _aligned(len(sources)), _aligned(1)[0]
     places, active = np.empty(BLOCK, np.int32), np.empty(BLOCK + 1, np.int32)
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
@@ -163,7 +182,7 @@ def add_up(
         for output in range(len(base)):
             sums[output] = base[output]
         for tree in range(len(trees)):
-            _cross_crown(trees[tree, 0], trees[tree, 1], tests, test_planes, planes, slots)
+            _cross_crown(trees[tree, 0], trees[tree, 1], trees[tree, 5], tests, test_planes, planes, slots)
             first, is_deep = uint64(trees[tree, 2]), trees[tree, 3]
             if is_deep:
                 for row in range(count):

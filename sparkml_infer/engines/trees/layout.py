@@ -7,14 +7,15 @@ one byte a row: a window of 255 ranks, or a bit for each of eight sets of catego
 Every row starts a tree in slot 0. The crown's node number j moves the rows that are in its own slot
 and go right to slot j + 1, while those that go left stay where they are. That needs no branch, so
 one instruction handles 32 or 64 rows. Below the crown that would cost more than it saves, and the
-rows walk from node to node.
+rows walk from node to node. A symmetric tree, as from CatBoost, needs only one test for each level,
+which sets one bit of the slot.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sparkml_infer.batching.arrays import Array, Indices, bounds_of, spans
+from sparkml_infer.batching.arrays import Array, Indices, Mask, bounds_of, spans
 from sparkml_infer.errors import ModelError
 from sparkml_infer.model.forest import LEAF, Forest
 
@@ -39,9 +40,9 @@ class Layout(NamedTuple):
     #: By rank, a bit for each of eight splits on categories that says whether it goes right.
     sets: Array
     #: For each tree: its first test, the end of its tests, its first leaf or exit, whether it goes
-    #: on below the crown, and its first output.
+    #: on below the crown, its first output, and whether it is symmetric.
     trees: Array
-    #: The slot, the mask, the limit that a byte must exceed, and the slot to move to.
+    #: The slot, the mask, the limit that a byte must exceed, and the slot to move to or bit to set.
     tests: Array
     test_planes: Array
     #: By slot, the node that follows the crown, or the complement of a leaf.
@@ -76,16 +77,26 @@ def lay_out(forest: Forest) -> Layout:
     columns, edges, splits, sets = _rank_splits(forest, inner)
     sources, crown_ranks, planes, limits = _planes(forest, crown, columns, splits)
 
-    slot = np.zeros(len(tree_of), np.int64)
+    slot, path, depth = np.zeros((3, len(tree_of)), np.int64)
     for level in levels:
-        slot[forest.lefts[level]], slot[forest.rights[level]] = slot[level], number[level] + 1
-    sizes, is_deep = np.minimum(counts, CROWN), counts > CROWN
-    test_bounds = bounds_of(-(-sizes // _TOGETHER) * _TOGETHER)
+        left, right = forest.lefts[level], forest.rights[level]
+        slot[left], slot[right] = slot[level], number[level] + 1
+        path[left], path[right] = 2 * path[level], 2 * path[level] + 1
+        depth[left] = depth[right] = depth[level] + 1
+    sizes, is_deep, owners = np.minimum(counts, CROWN), counts > CROWN, tree_of[crown]
+    masks = np.where(splits.bit, splits.bit, _BYTE)[crown]
+    asked = np.column_stack([planes, masks, limits])
+    is_symmetric = _are_symmetric(counts, owners, number[crown], depth[crown], asked)
+    slot = np.where(is_symmetric[tree_of], path, slot)
+    targets = np.where(is_symmetric[owners], (sizes[owners] + 1) >> depth[crown] + 1, number[crown] + 1)
+
+    made = ~is_symmetric[owners] | (path[crown] == 0)
+    test_counts = np.bincount(owners[made], minlength=len(counts))
+    test_bounds = bounds_of(-(-test_counts // _TOGETHER) * _TOGETHER)
     tests = np.zeros((test_bounds[-1], 4), np.uint8)  # Filler has no mask, so it moves no row.
-    test_planes = np.zeros(len(tests), np.int32)
-    at, masks = spans(test_bounds[:-1], sizes), np.where(splits.bit, splits.bit, _BYTE)[crown]
-    tests[at] = np.column_stack([slot[crown], masks, limits, number[crown] + 1])
-    test_planes[at] = planes
+    test_planes, at = np.zeros(len(tests), np.int32), spans(test_bounds[:-1], test_counts)
+    tests[at] = np.column_stack([slot[crown], masks, limits, targets])[made]
+    test_planes[at] = planes[made]
 
     exit_bounds = bounds_of(sizes + 1)
     reached = np.concatenate([forest.roots, forest.lefts[crown], forest.rights[crown]])
@@ -101,7 +112,7 @@ def lay_out(forest: Forest) -> Layout:
     place[listed], place[below] = ~np.arange(len(listed)), np.arange(len(below))
     lines = np.where(is_leaf[listed], forest.lefts[listed], 0)
 
-    trees = [test_bounds[:-1], test_bounds[1:], exit_bounds[:-1], is_deep, forest.targets]
+    trees = [test_bounds[:-1], test_bounds[1:], exit_bounds[:-1], is_deep, forest.targets, is_symmetric]
     walked = [*_walking_tests(forest, below, columns, splits), *(place[c] for c in children)]
     return Layout(
         columns,
@@ -139,6 +150,19 @@ def _levels(forest: Forest) -> tuple[list[Indices], Indices]:
     ):
         raise ModelError("The model's nodes do not form trees, so it is damaged. Save it again.")
     return levels, tree_of
+
+
+def _are_symmetric(
+    counts: Indices, owners: Indices, number: Indices, depth: Indices, tests: Array
+) -> Mask:
+    """Whether each tree is full, within its crown, and has the same test all along each level."""
+    before = number + 1 - (1 << np.minimum(depth, 8))
+    is_in_place = (before >= 0) & (before <= number // 2)
+    first_of_level = np.arange(len(owners)) - np.where(is_in_place, before, 0)
+    strays = ~is_in_place | (tests != tests[first_of_level]).any(axis=1)
+    has_strays = np.bincount(owners[strays], minlength=len(counts)) > 0
+    symmetric: Mask = ~has_strays & (counts <= CROWN) & (counts & (counts + 1) == 0)
+    return symmetric
 
 
 def _rank_splits(forest: Forest, inner: Indices) -> tuple[Array, Array, _Splits, Array]:
