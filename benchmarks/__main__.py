@@ -13,6 +13,7 @@ from benchmarks.contenders import Race
 from benchmarks.csv_command import report_csv
 from benchmarks.gpu import report_gpu
 from benchmarks.images import Images
+from benchmarks.kernel import report_kernel
 from benchmarks.memory import report_memory
 from benchmarks.mlp import Mlp
 from benchmarks.scaling import report_driver_time, report_growth
@@ -30,17 +31,19 @@ WORKLOADS: dict[str, Workload] = {
         Mlp("wide-out", rows=500_000, width_in=32, width_out=128),
         Mlp("wide-in", rows=1_000_000, width_in=384, width_out=10, kept=("id",)),
         Trees("trees", rows=1_000_000, kept=("id",)),
+        Trees("trees-500", rows=1_000_000, kept=("id",), trees=500, leaves=127),
         Trees("trees-kept", rows=1_000_000),
         Text(),
         Images(),
     ]
 }
 #: A GPU needs more rows to be timed, and its peer larger batches.
-ON_GPU: dict[str, Workload] = WORKLOADS | {
+ON_GPU: dict[str, Workload] = {
+    **{name: each for name, each in WORKLOADS.items() if isinstance(each, Mlp)},
     "text": Text(rows=64_000, peer_batch_sizes=(32, 128, 256)),
     "images": Images(rows=3200, peer_batch_sizes=(8, 32, 128)),
 }
-PARTS = [*WORKLOADS, "growth", "csv", "driver", "memory", "logging"]
+PARTS = [*WORKLOADS, "kernel", "growth", "csv", "driver", "memory", "logging"]
 
 
 @click.command()
@@ -60,17 +63,19 @@ def main(
     device: str,
     tasks: tuple[int, ...],
 ) -> None:
-    """Run the named parts, or all of them. A GPU runs only the workloads."""
+    """Run the named parts, or all of them. A GPU runs only the workloads that are no trees."""
     parts = parts or tuple(PARTS)
     names = [name for name in parts if name in WORKLOADS]
     versions = (f"{m.__name__} {m.__version__}" for m in (pyspark, pyarrow, pandas, onnxruntime))
     print(f"{device}, {CORES} cores, {', '.join(versions)}")
     if device == "cuda":
-        run_on_gpu([ON_GPU[name] for name in names], tasks, rounds)
+        run_on_gpu([ON_GPU[name] for name in names if name in ON_GPU], tasks, rounds)
         return
     seconds = {name: run_on_cpu(WORKLOADS[name], rounds, cold) for name in names}
     if chart:
         draw_chart({n: s for n, s in seconds.items() if isinstance(WORKLOADS[n], Tabular)}, chart)
+    if "kernel" in parts:
+        report_kernel([WORKLOADS["trees"], WORKLOADS["trees-500"]], rounds)
     with start_spark(CORES) as spark:
         if "growth" in parts:
             report_growth(spark, rounds)

@@ -11,6 +11,7 @@ from pathlib import Path
 from pyspark.sql import DataFrame, SparkSession
 
 from benchmarks.tabular import Tabular
+from benchmarks.trees import EXPORT, LIBRARY, Trees
 from benchmarks.workloads import Score, Workload
 from sparkml_infer.spark.transports import COLUMNAR_INPUT, HAS_ARROW_UDF
 
@@ -103,6 +104,10 @@ class Race:
             if HAS_ARROW_UDF:
                 by_hand = partial(workload.by_hand, self.model)
                 made.append(self._reading(BY_HAND, by_hand, settings=self._faster))
+        if isinstance(workload, Trees):
+            library = partial(workload.with_library, self.model)
+            made.append(self._reading(LIBRARY, library, settings=self._faster))
+            made.append(self._reading(EXPORT, lambda: workload.stage_of(self.model).transform))
         return made
 
     def everyone(self) -> dict[str, Contender]:

@@ -118,7 +118,9 @@ def _average(model: Any) -> tuple[Predictor, Forest]:
 
 
 def _boosted(model: Any, outputs: int, cut: float) -> Predictor:
-    link, scale = _LINKS.get(type(getattr(model._loss, "link", model._loss)).__name__, ("identity", 1))
+    link, scale = _LINKS.get(
+        type(getattr(model._loss, "link", model._loss)).__name__, ("identity", 1)
+    )
     return Predictor(outputs, link, scale, rule="margin", cut=cut)
 
 

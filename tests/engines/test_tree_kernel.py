@@ -69,7 +69,18 @@ def level_by_level(random, depth, strays):
     lefts = np.where(is_leaf, nodes, nodes + nodes % count + 1)
     leaves, ranges = random.normal(size=(len(nodes), 1)), np.full((3, 2), np.nan)
     features = np.where(is_leaf, LEAF, features)
-    return Forest(roots, roots * 0, features, thresholds, missing_left, lefts, lefts + 1, leaves, np.ones(1), ranges)
+    return Forest(
+        roots,
+        roots * 0,
+        features,
+        thresholds,
+        missing_left,
+        lefts,
+        lefts + 1,
+        leaves,
+        np.ones(1),
+        ranges,
+    )
 
 
 def walked(forest, rows):

@@ -91,7 +91,13 @@ def _test(tests: Bytes, at: int) -> tuple[np.uint8, ...]:
 
 @njit(inline="always")
 def _cross_crown(
-    first: int, end: int, is_symmetric: int, tests: Bytes, test_planes: Ints, planes: Bytes, slots: Bytes
+    first: int,
+    end: int,
+    is_symmetric: int,
+    tests: Bytes,
+    test_planes: Ints,
+    planes: Bytes,
+    slots: Bytes,
 ) -> None:
     for row in range(BLOCK):
         slots[row] = 0
@@ -182,7 +188,9 @@ def add_up(
         for output in range(len(base)):
             sums[output] = base[output]
         for tree in range(len(trees)):
-            _cross_crown(trees[tree, 0], trees[tree, 1], trees[tree, 5], tests, test_planes, planes, slots)
+            _cross_crown(
+                trees[tree, 0], trees[tree, 1], trees[tree, 5], tests, test_planes, planes, slots
+            )
             first, is_deep = uint64(trees[tree, 2]), trees[tree, 3]
             if is_deep:
                 for row in range(count):

@@ -88,7 +88,9 @@ def lay_out(forest: Forest) -> Layout:
     asked = np.column_stack([planes, masks, limits])
     is_symmetric = _are_symmetric(counts, owners, number[crown], depth[crown], asked)
     slot = np.where(is_symmetric[tree_of], path, slot)
-    targets = np.where(is_symmetric[owners], (sizes[owners] + 1) >> depth[crown] + 1, number[crown] + 1)
+    targets = np.where(
+        is_symmetric[owners], (sizes[owners] + 1) >> depth[crown] + 1, number[crown] + 1
+    )
 
     made = ~is_symmetric[owners] | (path[crown] == 0)
     test_counts = np.bincount(owners[made], minlength=len(counts))
@@ -112,7 +114,14 @@ def lay_out(forest: Forest) -> Layout:
     place[listed], place[below] = ~np.arange(len(listed)), np.arange(len(below))
     lines = np.where(is_leaf[listed], forest.lefts[listed], 0)
 
-    trees = [test_bounds[:-1], test_bounds[1:], exit_bounds[:-1], is_deep, forest.targets, is_symmetric]
+    trees = [
+        test_bounds[:-1],
+        test_bounds[1:],
+        exit_bounds[:-1],
+        is_deep,
+        forest.targets,
+        is_symmetric,
+    ]
     walked = [*_walking_tests(forest, below, columns, splits), *(place[c] for c in children)]
     return Layout(
         columns,
