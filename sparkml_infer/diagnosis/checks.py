@@ -14,13 +14,14 @@ OLDEST = {
     "onnx": "1.16.2",
     CPU_WHEEL: "1.19.2",
     GPU_WHEEL: "1.19.2",
+    "numba": "0.57.1",
     "pandas": "1.5.3",
     "pillow": "9.4",
     "pyarrow": "14.0.1",
     "tokenizers": "0.19",
 }
 _EVERYWHERE = ("numpy", "pandas", "pyarrow")
-_OPTIONAL = {"tokenizers": "text", "pillow": "images"}
+_OPTIONAL = {"tokenizers": "text", "pillow": "images", "numba": "with the tree engine"}
 
 _LEAST_BYTES_A_TASK = 2 << 30
 _CUDA_12_WHEEL = f"'{GPU_WHEEL}[cuda,cudnn]==1.25.1'"

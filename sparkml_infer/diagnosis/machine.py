@@ -21,7 +21,17 @@ from sparkml_infer.pyspark_internals import spark_refusal
 from sparkml_infer.spark import gpus
 
 CPU_WHEEL, GPU_WHEEL = "onnxruntime", "onnxruntime-gpu"
-_PACKAGES = (CPU_WHEEL, GPU_WHEEL, "onnx", "numpy", "pandas", "pyarrow", "tokenizers", "pillow")
+_PACKAGES = (
+    CPU_WHEEL,
+    GPU_WHEEL,
+    "onnx",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "tokenizers",
+    "pillow",
+    "numba",
+)
 
 
 @dataclass(frozen=True)

@@ -383,7 +383,7 @@ def explain_choice(choice: Choice) -> str:
     if choice.candidates:
         logger.warning(
             "The outputs %s could each be the model's prediction, so the first is read. "
-            "Choose one with modelOutput.",
+            "Choose one with modelOutput, and check it with verify().",
             listing(choice.candidates),
         )
         reasons.append(f"it is the first of {listing(choice.candidates)}, which all fit")

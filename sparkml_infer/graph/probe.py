@@ -93,7 +93,8 @@ def probe(
     if analysis.has_targets_without_trees(model.graph):
         warn(
             "Some of the model's targets have no trees, so the export is probably wrong, as "
-            "onnxmltools' is for XGBoost with several targets. Export one model for each target."
+            "onnxmltools' is for XGBoost with several targets. Check it with verify(), or give "
+            "the stage the model itself in place of its export."
         )
     analysis.strip_for_inference(model)
 

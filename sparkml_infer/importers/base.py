@@ -57,6 +57,10 @@ class Reader(ABC):
         """Add the steps that its library does before the predictor, such as coding categories."""
         return inputs
 
+    def caution(self) -> str:
+        """What its user must know, and no trial can check."""
+        return ""
+
     def rows(self, width: int, count: int) -> Array:
         """Trial rows for a way that has no trees to take them from."""
         sizes = np.geomspace(0.3, 1000, count)[:, np.newaxis]

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native.boosters import import_library
+from sparkml_infer.errors import listing
 from sparkml_infer.importers.base import Answers, Inexact, booster_answers
 from sparkml_infer.importers.boosters import BoosterReader
 from sparkml_infer.importers.trees import from_treelite, treelite
@@ -52,14 +53,33 @@ class XgBoostReader(BoosterReader):
         rounds = whole.num_boosted_rounds() if best is None else int(best) + 1
         self._used = whole if self._is_linear else whole[:rounds]
 
+    @property
+    def _categories(self) -> dict[int, tuple[str, pa.Array | None]]:
+        """For each categorical feature its name, and its categories if the booster keeps them."""
+        booster = self._booster
+        chosen = [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]
+        known = None
+        if chosen and hasattr(booster, "get_categories"):
+            known = booster.get_categories(export_to_arrow=True)
+            known = None if known.empty() else known.to_arrow()
+        names = booster.feature_names or range(self.width)
+        return {at: (str(names[at]), known[at][1] if known else None) for at in chosen}
+
+    def caution(self) -> str:
+        lacking = [name for name, categories in self._categories.values() if categories is None]
+        if not lacking:
+            return ""
+        return (
+            f"It does not keep the categories of {listing(lacking)}, so their columns must hold "
+            "the codes that it was trained on, and not the values. Check it with verify()."
+        )
+
     def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
         inputs = list(inputs)
-        if "c" in (self._booster.feature_types or ()) and hasattr(self._booster, "get_categories"):
-            known = self._booster.get_categories(export_to_arrow=True).to_arrow()
-            for at, (name, categories) in enumerate(known):
-                if categories is not None:
-                    _check_not_garbled(name, categories)
-                    inputs[at] = values.code(inputs[at], categories.to_pandas())
+        for at, (name, categories) in self._categories.items():
+            if categories is not None:
+                _check_not_garbled(name, categories)
+                inputs[at] = values.code(inputs[at], categories.to_pandas())
         marker = getattr(self.model, "missing", None)
         # What a sparse matrix leaves out is missing to XGBoost.
         for blank in [marker, 0 if is_sparse() else None]:

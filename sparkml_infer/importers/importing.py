@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sparkml_infer.batching.arrays import Array
+from sparkml_infer.batching.arrays import Array, Mask
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.engines.native.engine import NativeEngine
 from sparkml_infer.errors import ModelError
@@ -115,7 +115,8 @@ def import_model(model: Any, origin: str, names: Sequence[str] | None = None) ->
     except Exception as error:  # The libraries raise errors of many kinds.
         raise ModelError(
             f"The model {origin} cannot be scored exactly as its library does: "
-            f"{error if isinstance(error, Inexact) else first_line(error)}."
+            f"{error if isinstance(error, Inexact) else first_line(error)}. To accept some "
+            "difference, export it to ONNX yourself, and measure that with verify()."
         ) from error
     if names and not imported.has_names and len(names) == len(imported.features):
         named = [replace(f, name=name) for f, name in zip(imported.features, names, strict=True)]
@@ -165,6 +166,8 @@ def _import(model: Any) -> NativeModel:
     for original in originals:
         original.values.require(original.fed, refused, type(reader.model).__name__)
 
+    if caution := reader.caution():
+        logger.warning("Take care with this %s. %s", type(reader.model).__name__, caution)
     failures: dict[str, str] = {}
     for way in reader.ways():
         try:
@@ -247,8 +250,22 @@ def _compare(model: NativeModel, original: Original, forest: Forest | None) -> i
             continue
         if name == LABEL:
             wrong = (own.reshape(count, -1) != np.reshape(reference, (count, -1))).any(axis=1)
+            wrong &= ~_are_ties(original.reader.model, expected.probabilities, count)
         else:
             wrong = differences(own, reference) > _TRIAL_TOLERANCE
         if wrong.any():
             raise Inexact(f"the output {name!r} differs on {wrong.sum():,} of {count:,} trial rows")
     return count
+
+
+def _are_ties(model: Any, shares: Array | None, count: int) -> Mask:
+    """A forest that predicts in threads adds its trees in any order, and so breaks ties by chance."""
+    if (
+        shares is None
+        or not hasattr(model, "estimators_")
+        or getattr(model, "n_jobs", 1) in (None, 1)
+    ):
+        return np.zeros(count, bool)
+    best = np.sort(shares, axis=1)
+    ties: Mask = best[:, -1] - best[:, -2] < 1e-12
+    return ties

@@ -17,7 +17,7 @@ _DEEPEST, _MOST_POINTS = 10, 200
 _HALVINGS = 8
 _POINTS = (
     *("X_train_", "_fit_X", "centroids_", "cluster_centers_", "data_max_", "data_min_"),
-    *("mean_", "means_", "support_vectors_", "theta_"),
+    *("mean_", "means_", "quantiles_", "support_vectors_", "theta_"),
 )
 
 
@@ -65,6 +65,7 @@ def rows_near(
         rows[: count // 2] = _around_changes(rows[random.permutation(count)], labels_of)[
             : count // 2
         ]
+    rows[-count // 8 :] = rows[-count // 8 :].round()  # Real rows often lie on such values.
     for features, thresholds in map(thresholds_of, parts):
         own = np.flatnonzero((features < width) & np.isfinite(thresholds))
         if len(own):

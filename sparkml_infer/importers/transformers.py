@@ -14,6 +14,7 @@ from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native import steps
 from sparkml_infer.importers.base import Inexact, dense, differences
 from sparkml_infer.importers.conversion import converted
+from sparkml_infer.importers.landmarks import rows_near
 from sparkml_infer.importers.values import Value, Values
 from sparkml_infer.model.native import Step
 from sparkml_infer.storage import store
@@ -218,6 +219,21 @@ def _discretise(values: Values, step: Any, inputs: list[int]) -> list[int]:
     return made
 
 
+def _binarise(values: Values, step: Any, inputs: list[int]) -> list[int]:
+    _require_as(values, step, inputs)
+    edges = [float(np.nextafter(step.threshold, np.inf))]
+    return values.add("bins", inputs, list(map(values.opaque, inputs)), edges=edges)
+
+
+def _power(values: Values, step: Any, inputs: list[int]) -> list[int]:
+    if step.method != "yeo-johnson":
+        return _converted(values, step, inputs)
+    _require_as(values, step, inputs)
+    made = [replace(values.derived(at), inverse=None) for at in inputs]
+    results = values.add("yeo_johnson", inputs, made, powers=step.lambdas_)
+    return add_step(values, step._scaler, results) if step.standardize else results
+
+
 def _multiply(values: Values, step: Any, inputs: list[int]) -> list[int]:
     _require_as(values, step, inputs)
     made = [values.opaque(inputs[0])] * len(step.powers_)
@@ -257,7 +273,9 @@ def _weigh_words(values: Values, step: Any, inputs: list[int]) -> list[int]:
 def _converted(values: Values, step: Any, inputs: list[int]) -> list[int]:
     title = type(step).__name__
     _require_as(values, step, inputs)
-    rows = abs(np.random.RandomState(0).standard_normal((_TRIAL_ROWS, len(inputs))))
+    rows = rows_near(step, len(inputs), _TRIAL_ROWS, None)
+    if getattr(step, "method", None) == "box-cox":
+        rows = abs(rows) + 1
     failure = None
     for dtype in (np.float64, np.float32):
         try:
@@ -297,6 +315,7 @@ def first_line(error: object) -> str:
 
 
 _KNOWN: dict[str, Callable[[Values, Any, list[int]], list[int]]] = {
+    "Binarizer": _binarise,
     "ColumnTransformer": _by_columns,
     "CountVectorizer": _vectorise,
     "FeatureUnion": _union,
@@ -312,6 +331,7 @@ _KNOWN: dict[str, Callable[[Values, Any, list[int]], list[int]]] = {
     "OrdinalEncoder": _encode,
     "Pipeline": _pipeline,
     "PolynomialFeatures": _multiply,
+    "PowerTransformer": _power,
     "RobustScaler": _scaler(lambda s: [("subtract", s.center_), ("divide", s.scale_)]),
     "SelectorMixin": _select,
     "SimpleImputer": _impute,

@@ -187,7 +187,11 @@ class Values:
             own = pd.Series(column, dtype=column.dtype)
             if source.pandas_categories is not None:
                 known = pd.Index(source.pandas_categories)
-                series[at] = pd.Categorical.from_codes(known.get_indexer(own), known)
+                flags = known.inferred_type == "boolean"  # These would match no number.
+                codes = (
+                    known.astype(float).get_indexer(own * 1.0) if flags else known.get_indexer(own)
+                )
+                series[at] = pd.Categorical.from_codes(codes, known)
             else:
                 series[at] = own.mask(own.isna(), pd.Series(np.full(len(own), source.marker)))
         frame = pd.DataFrame(series)

@@ -30,6 +30,8 @@ from sparkml_infer.tasks.base import RewritingTask, Task
 
 logger = logging.getLogger(__name__)
 
+#: The tree engine takes as long for one row as for hundreds, so below this the runtime is faster.
+_SMALL_BATCH = 64
 #: The first that gives a spec runs the model. The last takes any.
 ENGINES: Sequence[Callable[[ModelBundle, Device, RuntimeOptions], EngineSpec | None]] = (
     plan_trees,
@@ -143,7 +145,10 @@ def analyse(request: ScoringRequest, columns: Columns | None, *, checks: bool) -
 
 def choose_engine(request: ScoringRequest, bundle: ModelBundle) -> EngineSpec:
     """For the part of an ONNX model that is run."""
-    options, engines = request.options, ENGINES if request.engine == "auto" else [plan_runtime]
+    is_tiny = (request.batch_size or _SMALL_BATCH) < _SMALL_BATCH
+    options, engines = request.options, ENGINES
+    if request.engine != "auto" or is_tiny:
+        engines = [plan_runtime]
     specs = (
         plan_engine(bundle, options.settle(request.device), options) for plan_engine in engines
     )

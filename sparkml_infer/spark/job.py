@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import gc
 import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -91,6 +93,8 @@ class TaskScorer:
     def scorer(self) -> Scorer:
         _log_to_executor()
         scorer = self._load()
+        if "numba" in sys.modules:
+            _freeze_objects()
         if self.plan.log_every:
             scorer.observers.append(SpeedLog(self.plan.log_every, self.partition, scorer.device))
         return scorer
@@ -114,6 +118,12 @@ def run_task(
     batches: Iterable[Any],
 ) -> Iterator[Any]:
     return score(TaskScorer(setup, folder), batches)
+
+
+@functools.cache
+def _freeze_objects() -> None:
+    """PySpark collects garbage after each task, which is slow over the many objects of Numba."""
+    gc.freeze()
 
 
 def _task() -> TaskContext:

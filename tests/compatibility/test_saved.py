@@ -1,4 +1,4 @@
-"""What release 0.1.0 wrote on Spark 3.5 still opens. These files are never made again."""
+"""What each format's first release wrote still opens. These files are never made again."""
 
 import json
 import shutil
@@ -52,3 +52,14 @@ def test_a_checkpoint_resumes_with_only_the_new_rows(spark, tmp_path, monkeypatc
     assert "Rows scored: 1\n" in result.output
     rows = spark.read.parquet(str(job / "out")).collect()
     assert sorted(rows) == [("5", "1", 4.0), ("9", "2", 7.0)]
+
+
+@pytest.mark.parametrize("name", ["booster", "pipeline"])
+def test_a_stage_of_format_2(spark, name):
+    pytest.importorskip("numba")
+    folder = SAVED.with_name("format-2")
+    expected = json.loads((folder / f"{name}.json").read_bytes())
+    frame = spark.createDataFrame(expected["rows"], "age double, city string").coalesce(1)
+    rows = OnnxClassifier.load(folder / name).transform(frame).collect()
+    assert [row.predictedLabel for row in rows] == expected["labels"]
+    assert [list(row.probability) for row in rows] == list(map(pytest.approx, expected["shares"]))

@@ -141,6 +141,7 @@ def test_real_exports(library, targets, tmp_path):
     "params",
     [
         {"engine": "onnxruntime"},
+        {"batchSize": 1},
         {"device": "cuda"},
         {"sessionOptions": {"enable_mem_pattern": False}},
     ],

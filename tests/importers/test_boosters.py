@@ -90,6 +90,12 @@ def test_lightgbm_with_ordered_categories_which_it_takes_for_numbers(ordered):
     assert_equals_library(model, TEST, prepared(TEST))
 
 
+def test_lightgbm_with_categories_that_are_booleans():
+    frame = TRAIN[["age"]].assign(flag=THREE == 1)
+    prepared = frame.astype({"flag": "category"})
+    assert_equals_library(lightgbm.LGBMRegressor(**LIGHT).fit(prepared, SIGNAL), frame, prepared)
+
+
 def test_lightgbm_whose_categories_cannot_be_placed_is_refused():
     frame = with_categories(TRAIN, ordered=True)[["plan"]].assign(twin=THREE + TWO)
     model = lightgbm.LGBMRegressor(**LIGHT).fit(frame, SIGNAL)
@@ -160,6 +166,17 @@ def test_categories_that_xgboost_has_garbled_are_refused():
     model = xgboost.XGBClassifier(n_estimators=2, enable_categorical=True).fit(frame, TWO)
     with pytest.raises(ModelError, match="unless they are ASCII, and those of 'city' are not"):
         OnnxClassifier(model=model)
+
+
+def test_xgboost_that_knows_only_codes_says_so(caplog):
+    def coded(frame):
+        return frame[["age"]].assign(plan=frame["plan"] // 10).to_numpy()
+
+    options = {"enable_categorical": True, "feature_types": ["q", "c"], "max_cat_to_onehot": 1}
+    model = xgboost.XGBRegressor(n_estimators=5, **options).fit(coded(TRAIN), SIGNAL)
+    frame = pd.DataFrame(coded(TEST), columns=["a", "b"])
+    assert_equals_library(model, frame, coded(TEST), inputCols=["a", "b"])
+    assert "must hold the codes that it was trained on" in caplog.text
 
 
 def test_a_bare_booster_gives_classes_or_its_own_predict(score_alone):

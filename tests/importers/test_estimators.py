@@ -196,6 +196,8 @@ def test_a_category_that_the_encoder_refuses_makes_its_row_invalid():
             make_union(pre.Normalizer(), "passthrough"),
             GridSearchCV(forest(), {"max_depth": [2, 4]}),
         ],
+        [pre.PowerTransformer(), extreme()],
+        [pre.KBinsDiscretizer(encode="ordinal"), pre.Binarizer(threshold=2), forest()],
         [svm.SVC()],
         [svm.SVR(kernel="poly")],
         [MLPRegressor(hidden_layer_sizes=(5,), max_iter=20, random_state=0)],

@@ -11,6 +11,7 @@ import pytest
 
 ARROW_PACKAGES = ("numpy", "pandas", "pyarrow", "python-dateutil", "six", "pytz", "setuptools")
 WORKER_PACKAGES = (*ARROW_PACKAGES, "onnxruntime", "onnxruntime-gpu", "pillow", "tokenizers")
+TREE_PACKAGES = ("numba", "llvmlite", "lightgbm", "narwhals", "scipy")
 GPU_BYTES = 16 << 30
 
 _DRIVER = """

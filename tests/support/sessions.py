@@ -12,7 +12,7 @@ from pathlib import Path
 import pyspark
 from pyspark.sql import SparkSession
 
-from tests.support.machines import WORKER_PACKAGES, pretend_gpus, python_with
+from tests.support.machines import TREE_PACKAGES, WORKER_PACKAGES, pretend_gpus, python_with
 
 CONF = Path(__file__).parents[2] / "conf"
 ON_WORKERS = str(Path(__file__).parent / "on_workers")
@@ -53,7 +53,7 @@ def local(folder):
 
 
 def cluster(folder):
-    """Two executor processes, whose Python has the runtime and not this package."""
+    """Two executor processes, whose Python has the runtime, and neither Numba nor this package."""
     os.environ["PYSPARK_PYTHON"] = python_with(folder / "python", WORKER_PACKAGES)
     return classic("local-cluster[2,1,1024]", folder)
 
@@ -88,7 +88,7 @@ def connect(folder):
         *("--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"),
     ]
     environment = os.environ | {
-        "PYSPARK_PYTHON": python_with(folder / "python", WORKER_PACKAGES),
+        "PYSPARK_PYTHON": python_with(folder / "python", WORKER_PACKAGES + TREE_PACKAGES),
         "PYTHONPATH": ON_WORKERS,  # Connect's workers do not get spark.executorEnv here.
         "SPARK_HOME": str(SPARK_SUBMIT.parents[1]),
     }

@@ -157,6 +157,14 @@ def _products(settings: Settings, block: Array) -> Array:
     return products
 
 
+def _yeo_johnson(settings: Settings, block: Array) -> Array:
+    own = settings["powers"][:, np.newaxis]
+    powers, logarithms = np.where(block >= 0, own, 2 - own), np.log1p(abs(block))
+    is_zero = abs(powers) < np.spacing(1.0)
+    sizes = np.where(is_zero, logarithms, np.expm1(powers * logarithms) / powers)
+    return np.asarray(np.sign(block) * sizes)
+
+
 def _normalise(settings: Settings, block: Array) -> Array:
     norms = np.linalg.norm(block, {"l1": 1, "l2": 2, "max": np.inf}[settings["norm"]], axis=0)
     return np.asarray(block / np.where(norms < 10 * np.finfo(block.dtype).eps, 1, norms))
@@ -199,4 +207,5 @@ _KINDS: Mapping[str, Callable[[Settings, Array], Array]] = {
     "one_hot": _one_hot,
     "products": _products,
     "require": _require,
+    "yeo_johnson": _yeo_johnson,
 }
