@@ -31,7 +31,7 @@ WORKLOADS: dict[str, Workload] = {
         Mlp("wide-out", rows=500_000, width_in=32, width_out=128),
         Mlp("wide-in", rows=1_000_000, width_in=384, width_out=10, kept=("id",)),
         Trees("trees", rows=1_000_000, kept=("id",)),
-        Trees("trees-500", rows=1_000_000, kept=("id",), trees=500, leaves=127),
+        Trees("trees-500", rows=500_000, kept=("id",), trees=500, leaves=127),
         Trees("trees-kept", rows=1_000_000),
         Text(),
         Images(),

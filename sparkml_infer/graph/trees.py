@@ -166,7 +166,8 @@ def _older_forest(settings: dict[str, Any], prefix: str, outputs: int) -> Forest
 
     def places(own_trees: Array, ids: Array) -> Indices:
         found = np.searchsorted(keys, (own_trees << 32) + ids, sorter=order)
-        return order.take(found, mode="clip")
+        own: Indices = order.take(found, mode="clip")
+        return own
 
     names, modes = np.unique(settings["nodes_modes"], return_inverse=True)
     codes = [LEAF if n == b"LEAF" else _MODES.index(n.decode()[len("BRANCH_") :]) for n in names]

@@ -29,11 +29,13 @@ from sparkml_infer.storage import store
 
 logger = logging.getLogger(__name__)
 
-TOLERANCE = 1e-6
-#: Other rows may differ more than the trial rows did, so these must be closer than is promised.
-_TRIAL_TOLERANCE = TOLERANCE / 2
+#: Half of what is promised, since other rows may differ more than the trial rows did.
+_TRIAL_TOLERANCE = 5e-7
 _MOST_TRIAL_ROWS, _FEWEST_TRIAL_ROWS, _TRIAL_VALUES = 2000, 100, 2_000_000
 
+#: A pipeline or a search is taken apart, so these methods of it are never compared.
+_ANSWERING = {"decision_function", "predict", "predict_proba", "transform"}
+_KNOWN_HOMES = ("sklearn.", "imblearn.")
 _READERS = {
     "catboost": CatBoostReader,
     "lightgbm": LightGbmReader,
@@ -121,7 +123,6 @@ def import_model(model: Any, origin: str, names: Sequence[str] | None = None) ->
     if names and not imported.has_names and len(names) == len(imported.features):
         named = [replace(f, name=name) for f, name in zip(imported.features, names, strict=True)]
         imported = replace(imported, features=named, has_names=True)
-        imported = imported if imported.steps else replace(imported, fed_names=names)
     if imported.predictor.booster and not imported.predictor.forest:
         logger.warning("The model %s is scored by %s", origin, imported.note)
     return imported
@@ -139,9 +140,13 @@ def _parts(model: Any) -> tuple[list[Any], Any]:
     """The transformers, and the estimator after them if there is one."""
     if model is None or isinstance(model, str):
         return [], None
-    if hasattr(model, "best_estimator_"):
-        return _parts(model.best_estimator_)
-    if library_of(model) == "sklearn" and hasattr(model, "steps"):
+    is_search = hasattr(model, "best_estimator_")
+    if is_search or (library_of(model) == "sklearn" and hasattr(model, "steps")):
+        own_kinds = (k for k in type(model).__mro__ if not k.__module__.startswith(_KNOWN_HOMES))
+        if any(_ANSWERING & vars(kind).keys() for kind in own_kinds):
+            raise Inexact(f"a {type(model).__name__} predicts in a way of its own")
+        if is_search:
+            return _parts(model.best_estimator_)
         parts = [_parts(step) for step in transformers_of(model)]
         before = [step for own, last in parts[:-1] for step in (*own, last) if step is not None]
         return [*before, *parts[-1][0]], parts[-1][1]
@@ -259,7 +264,7 @@ def _compare(model: NativeModel, original: Original, forest: Forest | None) -> i
 
 
 def _are_ties(model: Any, shares: Array | None, count: int) -> Mask:
-    """A forest that predicts in threads adds its trees in any order, and so breaks ties by chance."""
+    """A forest that predicts in threads adds its trees in any order, which decides its ties."""
     if (
         shares is None
         or not hasattr(model, "estimators_")

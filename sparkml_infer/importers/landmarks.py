@@ -49,7 +49,9 @@ def rows_near(
     estimator: Any, width: int, count: int, labels_of: Callable[[Array], Array] | None
 ) -> Array:
     random, parts = np.random.RandomState(0), list(parts_of(estimator))
-    kept = [getattr(part, "__dict__", {}).get(name) for part in parts for name in _POINTS]
+    kept: list[Any] = [
+        getattr(part, "__dict__", {}).get(name) for part in parts for name in _POINTS
+    ]
     kept = [each for each in kept if getattr(each, "shape", ())[-1:] == (width,)]
     points = [np.atleast_2d(dense(p[:_MOST_POINTS] if p.ndim > 1 else p)) for p in kept]
     points = [each for each in points if each.dtype.kind in "fiu"]

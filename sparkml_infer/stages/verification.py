@@ -14,6 +14,7 @@ from sparkml_infer.batching.arrays import Array, Mask
 from sparkml_infer.errors import ParamError, listing, worker_error
 from sparkml_infer.importers.base import Answers, Inexact, differences
 from sparkml_infer.importers.importing import Original, library_of, quietly
+from sparkml_infer.importers.values import Source
 from sparkml_infer.inputs.binding import candidates
 from sparkml_infer.inputs.columns import Columns, quoted, scratch_name
 from sparkml_infer.model.variables import DOUBLE, Variable
@@ -154,7 +155,15 @@ def _answers(reference: Any, given: pd.DataFrame, columns: Columns) -> Answers |
             f"The reference takes {len(sources)} features, but the stage's columns "
             f"{listing(given)} hold {len(features)}. Give a function that prepares them instead."
         )
-    return original.answers(features)
+    return original.answers([_decoded(*pair) for pair in zip(features, sources, strict=True)])
+
+
+def _decoded(values: Array, source: Source) -> Array:
+    """An export takes the codes of a booster's text categories."""
+    if source.kind != "category" or source.pandas_categories is None or values.dtype == object:
+        return values
+    texts = np.array([*source.pandas_categories, np.nan], object)
+    return texts[np.where((values >= 0) & (values < len(texts)), values, -1).astype(np.int64)]
 
 
 def _features(column: pd.Series) -> list[Array]:

@@ -242,6 +242,12 @@ def test_what_cannot_be_exact_is_refused_with_the_step_s_name():
         def transform(self, rows):
             return super().transform(rows) / 2
 
+    class Contrary(sklearn.pipeline.Pipeline):
+        def predict(self, rows):
+            return 1 - super().predict(rows)
+
+    with pytest.raises(ModelError, match="a Contrary predicts in a way of its own"):
+        OnnxClassifier(model=Contrary([("trees", forest())]).fit(FULL_TRAIN, TWO))
     steps = {"<lambda>": pre.FunctionTransformer(lambda rows: rows + 1), "Halving": Halving()}
     for name, step in steps.items():
         with pytest.raises(ModelError, match=f"cannot be scored exactly.*{name}"):

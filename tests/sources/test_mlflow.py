@@ -74,15 +74,23 @@ def test_what_is_not_there(logged, uri):
         OnnxRegressor(model=uri)
 
 
-def test_other_flavour_gets_its_export_recipe(logged):
-    from sklearn.linear_model import Ridge
+def test_other_flavour_gets_its_export_recipe(tmp_path):
+    import torch
+
+    options = {"pip_requirements": [], "serialization_format": "pickle"}
+    mlflow.pytorch.save_model(torch.nn.Linear(1, 1), tmp_path / "m", **options)
+    with pytest.raises(ModelError, match=r"not ONNX but .*'pytorch'.*torch\.onnx\.export"):
+        OnnxRegressor(model=tmp_path / "m")
+
+
+def test_a_logged_scikit_learn_model_is_scored_as_it_is(logged, score_alone):
+    from sklearn.linear_model import LinearRegression
 
     with mlflow.start_run():
-        info = mlflow.sklearn.log_model(
-            Ridge().fit([[0], [1]], [0, 1]), name="m", pip_requirements=[]
-        )
-    with pytest.raises(ModelError, match=r"not ONNX but .*'sklearn'.*skl2onnx\.to_onnx"):
-        OnnxRegressor(model=info.model_uri)
+        model = LinearRegression().fit([[0], [1]], [1, 3])
+        info = mlflow.sklearn.log_model(model, name="m", pip_requirements=[])
+    results = score_alone(info.model_uri, {"x": (DOUBLE, [2.0])}, OnnxRegressor, inputCol="x")
+    assert results == {"prediction": [pytest.approx(5)]}
 
 
 def test_mlflow_logs_and_loads_a_pipeline(logged, spark, tmp_path):

@@ -27,6 +27,8 @@ VALUES = {
     "handleInvalid": "skip",
     "errorCol": "why",
     "device": "cuda:1",
+    "engine": "onnxruntime",
+    "contributionsCol": "shap",
     "transport": "map",
     "numThreads": 2,
     "sessionOptions": {"enable_mem_pattern": False},
@@ -130,7 +132,7 @@ def test_round_trip_keeps_every_param_and_the_bytes(spark, kind, values, tmp_pat
     assert loaded.getModel().bundle.graph_path.read_bytes() == models.logits(2).SerializeToString()
     (part,) = (tmp_path / "stage" / "metadata").glob("part-00000*")
     metadata = json.loads(part.read_text())
-    assert (metadata["class"], metadata["formatVersion"]) == (f"sparkml_infer.{kind.__name__}", 1)
+    assert (metadata["class"], metadata["formatVersion"]) == (f"sparkml_infer.{kind.__name__}", 2)
 
 
 def test_round_trip_in_a_pipeline_keeps_defaults_unset(spark, kind, tmp_path):

@@ -65,6 +65,16 @@ def test_a_native_stage_agrees_with_its_model_and_with_no_other(spark):
     assert stage.verify(frame, other).rows_differing == len(TEST)
 
 
+def test_an_export_that_takes_the_codes_of_categories(spark):
+    lightgbm, onnxmltools = pytest.importorskip("lightgbm"), pytest.importorskip("onnxmltools")
+    train, test = (with_categories(frame)[["city"]] for frame in (TRAIN, TEST))
+    model = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1).fit(train, TWO)
+    types = [("city", onnxmltools.convert.common.data_types.FloatTensorType([None, 1]))]
+    stage = OnnxClassifier(model=onnxmltools.convert_lightgbm(model, initial_types=types))
+    frame = frame_of(spark, city=(FLOAT, test["city"].cat.codes.astype(float).tolist()))
+    assert stage.verify(frame, model).ok
+
+
 def test_an_export_that_rounds_timestamps_is_found_out(spark):
     lightgbm, onnxmltools = pytest.importorskip("lightgbm"), pytest.importorskip("onnxmltools")
     from pyspark.ml.linalg import Vectors

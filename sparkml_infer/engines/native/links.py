@@ -22,7 +22,8 @@ def _shares(raw: Array) -> Array:
     """Of one against all, which are made to sum to 1."""
     each = _sigmoid(raw)
     totals = each.sum(axis=1, keepdims=True)
-    return np.where(totals > 0, each / totals, 1 / raw.shape[1])
+    shares: Array = np.where(totals > 0, each / totals, 1 / raw.shape[1])
+    return shares
 
 
 LINKS: Mapping[str, Callable[[Array], Array]] = {

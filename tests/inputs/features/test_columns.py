@@ -76,7 +76,7 @@ def test_arrays_and_vectors_hold_the_features_in_order(predict, model):
 
 
 def test_a_model_without_names_asks_for_its_columns(predict):
-    with pytest.raises(SchemaError, match="without feature names. Set inputCols to its 4"):
+    with pytest.raises(SchemaError, match=r"without feature names\. Set inputCols to its 4"):
         predict(UNNAMED, columns_of(TEST))
     with pytest.raises(SchemaError, match="takes 4 a row"):
         predict(UNNAMED, columns_of(TEST), inputCols=NUMBERS[:3])
