@@ -46,7 +46,7 @@ def load_native(data: bytes, origin: str) -> Any:
 
 def _loader(data: bytes) -> Callable[[bytes], Any] | None:
     start = data[:256].removeprefix(codecs.BOM_UTF8).lstrip()
-    if re.match(rb"tree\r?\n", start):
+    if re.match(rb"tree[ \t]*[\r\n]", start):
         return _lightgbm
     if start.startswith(b"{"):
         if b"learner" in start or b"Config" in start:
@@ -58,7 +58,7 @@ def _loader(data: bytes) -> Callable[[bytes], Any] | None:
 
 
 def _lightgbm(data: bytes) -> Any:
-    text = data.decode().replace("\r\n", "\n")
+    text = "\n".join(line.rstrip().decode() for line in data.splitlines())
     last_line = text.rstrip().rpartition("\n")[2]
     is_whole = "end of trees" in text and ("\nparameters:" in text) == ("end of parameters" in text)
     if not is_whole or "pandas_categorical:".startswith(last_line):

@@ -54,8 +54,9 @@ def assert_scores_as(score_alone):
         lambda data: data.replace(b"\n", b"\r\n"),
         lambda data: codecs.BOM_UTF8 + data + b"\n\n\n",
         lambda data: data.rstrip(),
+        lambda data: data.replace(b"\n", b"  \n"),
     ],
-    ids=["plain", "CRLF", "BOM and blank lines", "no last newline"],
+    ids=["plain", "CRLF", "BOM and blank lines", "no last newline", "trailing spaces"],
 )
 def test_a_lightgbm_file(assert_scores_as, tmp_path, light, as_saved):
     data = as_saved(light.booster_.model_to_string().encode())

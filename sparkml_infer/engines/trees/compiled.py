@@ -49,7 +49,7 @@ def lacks_kernel() -> str | None:
     """Why this machine cannot run the tree engine, if it cannot."""
     try:
         load_kernel()
-    except ModelError as error:
+    except (ModelError, OSError) as error:  # The machine may have no folder to write to.
         return str(error)
     return None
 
