@@ -60,8 +60,7 @@ def _loader(data: bytes) -> Callable[[bytes], Any] | None:
 def _lightgbm(data: bytes) -> Any:
     text = "\n".join(line.rstrip().decode() for line in data.splitlines())
     last_line = text.rstrip().rpartition("\n")[2]
-    is_whole = "end of trees" in text and ("\nparameters:" in text) == ("end of parameters" in text)
-    if not is_whole or "pandas_categorical:".startswith(last_line):
+    if not last_line.startswith(("end of parameters", "pandas_categorical:")):
         raise ValueError("it ends too early")
     # With these sizes LightGBM reads the trees in threads, where an error ends the process.
     text = re.sub(r"(?m)^tree_sizes=.*\n", "", text, count=1)
@@ -69,6 +68,10 @@ def _lightgbm(data: bytes) -> Any:
 
 
 def _xgboost(data: bytes) -> Any:
+    # XGBoost reads past the end of UBJSON that is cut off, and may crash. The version comes last.
+    is_text = re.match(rb'\s*{\s*"', data[:256])
+    if not (is_text or re.search(rb"(?s)version\[.{6,32}}\Z", data[-64:])):
+        raise ValueError("it ends too early")
     library = import_library("xgboost")
     booster = library.Booster(model_file=bytearray(data))
     # A wrapper notes itself in the file. It then stops at the best iteration, as it did before.

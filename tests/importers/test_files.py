@@ -83,15 +83,19 @@ def test_a_catboost_file_keeps_its_labels_and_its_link(assert_scores_as, tmp_pat
         assert_scores_as(tmp_path / "model", model, TEST[NUMBERS])
 
 
-@pytest.mark.parametrize("share", [0.1, 0.5, 0.9, 0.995])
 @pytest.mark.parametrize("format", ["lightgbm", "json", "ubj", "cbm"])
-def test_a_file_that_is_cut_off_is_refused(tmp_path, light, stopped, format, share):
+def test_a_file_that_is_cut_off_is_refused(tmp_path, light, stopped, format):
     path = tmp_path / f"model.{format}"
     model = {"lightgbm": light.booster_, "json": stopped, "ubj": stopped}.get(format)
     (model or fitted_catboost("CatBoostClassifier", WORDS)).save_model(str(path))
-    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
-    with pytest.raises(ModelError, match="is cut off or damaged"):
-        OnnxClassifier(model=path)
+    data = path.read_bytes()
+    ends = [*range(300, len(data) - 2, len(data) // 100), len(data) - 2]
+    if format == "lightgbm":  # Its own program ends a file there, so that is no cut.
+        whole = data.index(b"end of parameters") + len("end of parameters")
+        ends = [end for end in [*ends, data.index(b"\nparameters:")] if not 0 <= end - whole <= 2]
+    for end in ends:
+        with pytest.raises(ModelError, match=r"is cut off or damaged|not ONNX but JSON"):
+            OnnxClassifier(model=data[:end])
 
 
 class Explosive:
