@@ -61,9 +61,11 @@ def load_kernel() -> Callable[..., None]:
     Numba keeps compiled code beside its source, which on a worker lies in an archive that is new
     for each application. So the source is copied to a lasting folder, under its hash.
     """
-    require("numba", "trees", "The tree engine")
+    numba = require("numba", "trees", "The tree engine")
     source = resources.files(str(__package__)).joinpath("kernel.py").read_bytes()
-    name = f"sparkml_infer_kernel_{hashlib.sha256(source).hexdigest()[:16]}"
+    # Two releases of Numba would overwrite each other's code.
+    digest = hashlib.sha256(source + numba.__version__.encode()).hexdigest()
+    name = f"sparkml_infer_kernel_{digest[:16]}"
     path = store.lasting_folder() / f"{name}.py"
     if not path.exists():
         with store.replacing(path) as partial:
