@@ -112,7 +112,7 @@ def test_random_forests_give_the_same_bits_as_a_plain_walk(seed):
     random = np.random.default_rng(seed)
     splits = [[0], [0, 1, 5, 30], [254, 255, 256, 257], [3, 900]][seed % 4]
     forest = random_forest(random, random.integers(1, 7), splits)
-    rows = rows_at_splits(forest, random.choice([1, 511, 513, 2100]))
+    rows = rows_at_splits(forest, random.choice([1, 1023, 1025, 2100]))
     rows[random.random(rows.shape) < 0.02] = random.choice(ODD_VALUES)
     rows = np.asfortranarray(rows) if seed % 3 else rows
     got = CompiledForest(forest, threads=random.choice([1, 2]))(rows)

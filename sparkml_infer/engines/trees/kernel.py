@@ -10,7 +10,7 @@ from numpy import uint8, uint32, uint64
 from numpy.typing import NDArray
 
 #: Rows that go through the trees together. Their planes should fit the processor's first caches.
-BLOCK = 512
+BLOCK = 1024
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int32]
