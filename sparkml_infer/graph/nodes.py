@@ -14,6 +14,8 @@ from sparkml_infer.model.variables import BY_ONNX_NAME, Label, Variable
 UNDECLARED = "undeclared"
 #: The start of the name of every node and tensor that this package adds.
 ADDED = "sparkml_infer/"
+#: {a post transform: the operator that does the same}
+TRANSFORM_OPERATORS = {"NONE": "Identity", "LOGISTIC": "Sigmoid", "SOFTMAX": "Softmax"}
 
 # The opset from which each operator takes its axes as an input and not as an attribute.
 _AXES_ARE_INPUT_FROM = {"ReduceSum": 13, "Unsqueeze": 13}

@@ -8,12 +8,18 @@ from onnx import TensorProto, numpy_helper
 
 from sparkml_infer.graph import analysis
 from sparkml_infer.graph.loading import bundle_graph
-from sparkml_infer.graph.nodes import Nodes, attributes, class_labels, post_transform, read_graph
+from sparkml_infer.graph.nodes import (
+    TRANSFORM_OPERATORS,
+    Nodes,
+    attributes,
+    class_labels,
+    post_transform,
+    read_graph,
+)
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.storage import store
 
 _CLASSIFIER, _REGRESSORS = "TreeEnsembleClassifier", ("TreeEnsemble", "TreeEnsembleRegressor")
-_TRANSFORMS = {"NONE": "Identity", "LOGISTIC": "Sigmoid", "SOFTMAX": "Softmax"}
 
 
 @store.cached(lambda bundle: bundle.paths)
@@ -38,7 +44,7 @@ def repaired(bundle: ModelBundle) -> ModelBundle:
         else:
             settings = {k: v for k, v in attributes(node).items() if k != "post_transform"}
             raw = _add_trees(nodes, node.op_type, node.input[0], settings)
-            nodes.add(_TRANSFORMS[post_transform(node)], raw, output=node.output[0])
+            nodes.add(TRANSFORM_OPERATORS[post_transform(node)], raw, output=node.output[0])
     return bundle_graph(model, model.SerializeToString())
 
 
@@ -55,7 +61,7 @@ def _has_faulty_classes(node: onnx.NodeProto) -> bool:
     transform = post_transform(node)
     scored = set(settings.get("class_ids", ()))
     if scored != {0}:
-        return scored == {0, 1} and transform in _TRANSFORMS
+        return scored == {0, 1} and transform in TRANSFORM_OPERATORS
     has_base = any(_floats(settings, "base_values"))
     is_boosted = transform == "LOGISTIC" or (transform == "NONE" and has_base)
     return is_boosted and min(_floats(settings, "class_weights")) >= 0
@@ -100,4 +106,4 @@ def _add_two_class_trees(nodes: Nodes, node: onnx.NodeProto, takes_integers: boo
     table = nodes.constant(classes, object if isinstance(classes[0], str) else np.int64)
     best = nodes.add("ArgMax", raw, axis=1, keepdims=0)
     nodes.add("Gather", table, best, output=label)
-    nodes.add(_TRANSFORMS[post_transform(node)], raw, output=scores or None)
+    nodes.add(TRANSFORM_OPERATORS[post_transform(node)], raw, output=scores or None)

@@ -18,7 +18,14 @@ from sparkml_infer.engines.trees.compiled import lacks_kernel
 from sparkml_infer.engines.trees.onnx_trees import OnnxTreesSpec
 from sparkml_infer.errors import SparkMLInferError
 from sparkml_infer.graph.loading import bundle_graph
-from sparkml_infer.graph.nodes import Nodes, class_labels, names_read, post_transform, read_graph
+from sparkml_infer.graph.nodes import (
+    TRANSFORM_OPERATORS,
+    Nodes,
+    class_labels,
+    names_read,
+    post_transform,
+    read_graph,
+)
 from sparkml_infer.graph.trials import load_for_trials
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.forest import LEAF, Forest, just_below, no_missing_ranges, rows_at_splits
@@ -29,7 +36,6 @@ logger = logging.getLogger(__name__)
 
 _OPERATORS = ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
 _MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
-_TRANSFORMS = {"NONE": "Identity", "LOGISTIC": "Sigmoid", "SOFTMAX": "Softmax"}
 _SUMS = "sparkml_infer/sums"
 _TRIAL_ROWS, _TOLERANCE = 1000, 5e-7
 
@@ -113,9 +119,9 @@ def _settings(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def _finish(nodes: Nodes, node: onnx.NodeProto, scores: str, output: str) -> None:
-    if (transform := post_transform(node)) not in _TRANSFORMS:
+    if (transform := post_transform(node)) not in TRANSFORM_OPERATORS:
         raise _NotPlain(f"they end in {transform}")
-    nodes.add(_TRANSFORMS[transform], scores, output=output or None)
+    nodes.add(TRANSFORM_OPERATORS[transform], scores, output=output or None)
 
 
 def _with_base(nodes: Nodes, base: Array) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 from sparkml_infer.engines.native.boosters import import_library
 from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.graph.loading import LOAD_IT
 from sparkml_infer.importers.from_catboost import LINKS_OF_CLASSES, loss_of
 from sparkml_infer.importers.importing import quietly
 from sparkml_infer.importers.transformers import first_line
@@ -101,7 +102,6 @@ def _skops(data: bytes) -> Any:
     types = io.get_untrusted_types(data=data)
     if unknown := [name for name in types if not _TRUSTED.fullmatch(name)]:
         raise ModelError(
-            f"The skops file holds {listing(unknown)}, which could run code. If you trust it, load "
-            "it yourself and pass the object as the model."
+            f"The skops file holds {listing(unknown)}, which could run code. {LOAD_IT}"
         )
     return io.loads(data, trusted=types)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ class XgBoostReader(BoosterReader):
         rounds = whole.num_boosted_rounds() if best is None else int(best) + 1
         self._used = whole if self._is_linear else whole[:rounds]
 
-    @property
+    @cached_property
     def _categories(self) -> dict[int, tuple[str, pa.Array | None]]:
         """For each categorical feature its name, and its categories if the booster keeps them."""
         booster = self._booster
