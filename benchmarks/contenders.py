@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pyspark.sql import DataFrame, SparkSession
 
+from benchmarks.mlp import Mlp
 from benchmarks.tabular import Tabular
 from benchmarks.text import Text
 from benchmarks.trees import EXPORT, LIBRARY, Trees
@@ -72,7 +73,21 @@ class Race:
         made = list(map(self.variant, self.workload.variants(self.device)))
         if isinstance(self.workload, Tabular):
             made.append(Contender(PARQUET, self.spark, parquet, is_exact=self.device == "cpu"))
+        if isinstance(self.workload, Mlp):
+            made += [
+                self._reading(name, prepare, is_exact=self.device == "cpu")
+                for name, prepare in {"udf()": self._as_udf, "SQL": self._as_sql}.items()
+                if HAS_ARROW_UDF or name != "SQL"  # That would take a row at a time.
+            ]
         return made
+
+    def _as_udf(self) -> Score:
+        function = self._stage({}).udf()
+        return lambda frame: frame.withColumn("y", function("x"))
+
+    def _as_sql(self) -> Score:
+        self._stage({}).register(self.spark, "network")
+        return lambda frame: frame.selectExpr("*", "network(x) as y")
 
     def variant(self, params: Mapping[str, object]) -> Contender:
         return self._reading(

@@ -61,7 +61,7 @@ class TextColumns:
         }
         self.written: dict[str, WrittenColumn] = {}
         for variable, names in self._fed.items():
-            for field in map(columns.get, names):
+            for field in (columns.get(name) for name in names if name in columns):
                 found = _as_needed(
                     field, variable, samples[field.name], len(names) == 1, decimal_comma
                 )
@@ -79,7 +79,7 @@ class TextColumns:
     def check_exact(self, kept: Iterable[str]) -> None:
         """Only a float input may have its numbers rounded."""
         exact = (n for v, names in self._fed.items() if tensor_dtype(v).kind != "f" for n in names)
-        for name in (*kept, *exact):
+        for name in (*kept, *(self._typed.path(name)[0] for name in exact)):
             if name in self._text.inexact:
                 raise DataError(self._text.inexact[name])
 

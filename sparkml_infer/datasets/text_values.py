@@ -174,7 +174,7 @@ class TextTask:
         names = [*kept, "results"]
         for columns in self._columns(batches):
             typed, reasons = self._typed(columns, fails=scorer.raises_on_invalid)
-            passed, inputs = [columns[n] for n in kept], [typed[n] for n in scorer.columns]
+            passed, inputs = [columns[n] for n in kept], scorer.plan.pick_columns(typed)
             if not reasons:
                 yield from scorer.score_beside(passed, inputs, names)
                 continue

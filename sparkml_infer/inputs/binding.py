@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import SchemaError, listing
 from sparkml_infer.inputs.base import Encoder, InputPlan, Splitting, Value
-from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.inputs.columns import Columns, last_name
 from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.configs import Configs
@@ -157,10 +157,26 @@ def named_columns(
 
 
 def candidates(variable: Variable, columns: Columns) -> list[str]:
-    """The names that are closest to the input's: equal, equal but for case, or once sanitised."""
+    """The columns that are named like the input, or else the field of a struct that it names."""
     names = [field.name for field in columns.fields]
+    if found := _closest(variable.name, names, names):
+        return found
+    return [columns.get(variable.name).name] if columns.finds(variable.name) else []
+
+
+def candidates_among(wanted: str, given: Sequence[str]) -> list[str]:
+    """The same among chosen columns, where a lone `user.age` also stands for `age`."""
+    if found := _closest(wanted, given, given):
+        return found
+    fields = _closest(wanted, given, list(map(last_name, given)))
+    return fields if len(fields) == 1 else []
+
+
+def _closest(wanted: str, names: Sequence[str], known_as: Sequence[str]) -> list[str]:
+    """Those that are equal to `wanted`, equal but for case, or equal once sanitised."""
     for spelling in (str, str.lower, _sanitised):
-        if found := [name for name in names if spelling(name) == spelling(variable.name)]:
+        sought, pairs = spelling(wanted), zip(names, known_as, strict=True)
+        if found := [name for name, known in pairs if spelling(known) == sought]:
             return found
     return []
 

@@ -1,5 +1,6 @@
 """The columns of a DataFrame: their names, which may hold any character, and their types."""
 
+import re
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,11 +16,24 @@ from sparkml_infer.sessions import setting
 
 _TEXT = (T.StringType, T.CharType, T.VarcharType)
 _NUMBERS = (T.NumericType, T.BooleanType)
+_PART = r"`(?:[^`]|``)*`|[^.`]+"
+_PATH = re.compile(rf"(?:{_PART})(?:\.(?:{_PART}))*")
 
 
 def quoted(name: str) -> str:
     """Unquoted, Spark reads a dot as a struct field."""
     return "`" + name.replace("`", "``") + "`"
+
+
+def _parts(name: str) -> list[str]:
+    """A name as Spark reads it: split at the dots that stand outside backticks."""
+    parts = re.findall(_PART, name) if _PATH.fullmatch(name) else [quoted(name)]
+    return [part[1:-1].replace("``", "`") if part[0] == "`" else part for part in parts]
+
+
+def last_name(name: str) -> str:
+    """`age` for `user.age`."""
+    return _parts(name)[-1]
 
 
 def column(name: str) -> Column:
@@ -31,7 +45,10 @@ def scratch_name() -> str:
 
 
 class Columns:
-    """Looks names up in a schema the way the session does."""
+    """Looks names up in a schema the way the session does, except that a whole name comes first.
+
+    So `user.age` is the column of that name if there is one, and else a field of the struct `user`.
+    """
 
     def __init__(self, schema: StructType, case_sensitive: bool = False) -> None:
         self.fields = schema.fields
@@ -58,6 +75,48 @@ class Columns:
         return self._fold(first) == self._fold(second)
 
     def get(self, name: str) -> StructField:
+        """A column or a field of a struct, under a name that finds it again."""
+        *structs, field = self._route(name)
+        if not structs:
+            return field
+        path = self.path(name)
+        plain = ".".join(path)
+        is_clear = plain not in self and _parts(plain) == list(path)
+        is_nullable = any(each.nullable for each in (*structs, field))
+        own = plain if is_clear else self.spelled(name)
+        return StructField(own, field.dataType, is_nullable, field.metadata)
+
+    def finds(self, name: str) -> bool:
+        try:
+            return bool(self._route(name))
+        except SchemaError:
+            return False
+
+    def path(self, name: str) -> tuple[str, ...]:
+        """The name of the column, and then those of the fields that lead to the value."""
+        return tuple(field.name for field in self._route(name))
+
+    def spelled(self, name: str) -> str:
+        """As Spark's functions and SQL take it."""
+        return ".".join(map(quoted, self.path(name)))
+
+    def _route(self, name: str) -> list[StructField]:
+        first, *inner = [name] if name in self else _parts(name)
+        route = [self.top_level(first if first in self else name)]
+        for part in inner:
+            outer, kind = ".".join(field.name for field in route), route[-1].dataType
+            if not isinstance(kind, StructType):
+                raise SchemaError(
+                    f"There is no column {name!r}, and {outer!r} is {kind.simpleString()}, not a "
+                    "struct. Select the values into a column first."
+                )
+            fields = self.retyped(kind.fields)
+            if part not in fields:
+                raise SchemaError(f"The struct {outer!r} has no field {part!r}, only {fields}.")
+            route.append(fields.top_level(part))
+        return route
+
+    def top_level(self, name: str) -> StructField:
         found = self._by_name.get(self._fold(name), [])
         if not found:
             raise SchemaError(f"There is no column {name!r}. The DataFrame has {self}.")

@@ -59,5 +59,5 @@ def plan_native(bundle: ModelBundle, binding: Binding, columns: Columns) -> Nati
         tuple(path.name for path in bundle.paths),
         bundle.size,
         tuple(variable.name for variable in bundle.outputs),
-        float32_features(binding, columns),
+        float32_features(binding.encoders, [each.plan for each in binding.inputs], columns),
     )

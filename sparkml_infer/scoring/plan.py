@@ -1,13 +1,17 @@
 """Everything that a worker needs to know. It travels inside the task, so it holds no weights."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkml_infer.engines.base import EngineSpec
 from sparkml_infer.inputs.base import Encoder, InputPlan, Splitter
 from sparkml_infer.model.behaviour import RowCost
 from sparkml_infer.scoring.rounding import Rounding
-from sparkml_infer.tasks.base import Field, Head
+from sparkml_infer.tasks.base import Field, Head, ResultColumn
 
 REASON_FIELD = "reason"
 #: The index of the GPU that a row went to, or ON_CPU.
@@ -32,6 +36,8 @@ class ScoringPlan:
     operators: frozenset[str]
     #: In the order of the model's inputs.
     inputs: tuple[InputPlan, ...]
+    #: For each of their columns that is a field of a struct, the names that lead to it.
+    struct_paths: Mapping[str, tuple[str, ...]]
     #: They make the values of those inputs.
     encoders: tuple[Encoder, ...]
     heads: tuple[Head, ...]
@@ -72,6 +78,16 @@ class ScoringPlan:
         return list(dict.fromkeys(column.name for plan in self.inputs for column in plan.columns))
 
     @property
+    def top_columns(self) -> list[str]:
+        """The same, with each field of a struct replaced by the column that holds it."""
+        return list(dict.fromkeys(self.struct_paths.get(n, (n,))[0] for n in self.columns))
+
+    def pick_columns(self, rows: Mapping[str, pa.Array]) -> list[pa.Array]:
+        """The values of `columns`, from those of `top_columns`."""
+        paths = (self.struct_paths.get(name, (name,)) for name in self.columns)
+        return [pc.struct_field(rows[top], inner) if inner else rows[top] for top, *inner in paths]
+
+    @property
     def fields(self) -> dict[str, Field]:
         """What the scorer gives, apart from REASON_FIELD and DEVICE_FIELD."""
         return {
@@ -79,3 +95,11 @@ class ScoringPlan:
             for index, head in enumerate(self.heads)
             for name, field in head.fields.items()
         }
+
+    def result_arrays(
+        self, fields: Mapping[str, pa.Array]
+    ) -> Iterator[tuple[ResultColumn, pa.Array]]:
+        """Each result column with its values, for a route on which Spark does not make them."""
+        for index, head in enumerate(self.heads):
+            for column in head.columns:
+                yield column, column.array([fields[wire_name(index, f)] for f in column.fields])

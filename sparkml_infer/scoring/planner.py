@@ -104,6 +104,7 @@ def make_plan(request: ScoringRequest, columns: Columns, *, has_gpus: bool = Fal
         precision=precision,
         operators=bundle.operators,
         inputs=_input_plans(binding, behaviour, batch_size),
+        struct_paths=_struct_paths(binding, columns),
         encoders=tuple(encoders),
         heads=tuple(heads),
         batch_size=batch_size,
@@ -217,6 +218,11 @@ def _input_plans(
     if binding.may_be_padded() and _padding_can_be_undone(behaviour):
         return tuple(plans)
     return tuple(replace(p, pad_value=None) if None in p.row_shape else p for p in plans)
+
+
+def _struct_paths(binding: Binding, columns: Columns) -> dict[str, tuple[str, ...]]:
+    names = (column.name for each in binding.inputs for column in each.plan.columns)
+    return {name: columns.path(name) for name in names if name not in columns}
 
 
 def _rounded_columns(binding: Binding, behaviour: Behaviour, columns: Columns) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from pyspark.sql import types as T
 from pyspark.sql.types import StructField, StructType
 
 from sparkml_infer.errors import ParamError
-from sparkml_infer.inputs.columns import column, quoted
+from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.sessions import is_at_least
 from sparkml_infer.spark.job import Job, TaskScorer
@@ -32,7 +32,7 @@ _FEWEST_PACKED = 4
 _PACKABLE = (T.IntegralType, T.FloatType, T.DoubleType)
 
 
-def choose_transport(name: str, spark: SparkSession) -> Transport:
+def settle_transport(name: str, spark: SparkSession) -> str:
     has_arrow_udf = HAS_ARROW_UDF and is_at_least(spark, 4, 1)
     if name == "auto":  # Never map, which stops column pruning and filter pushdown.
         name = "arrow" if has_arrow_udf else "pandas"
@@ -41,6 +41,11 @@ def choose_transport(name: str, spark: SparkSession) -> Transport:
             f"transport='arrow' needs Spark 4.1 or later, and this is {spark.version} with "
             f"PySpark {pyspark.__version__}. Use 'auto'."
         )
+    return name
+
+
+def choose_transport(name: str, spark: SparkSession) -> Transport:
+    name = settle_transport(name, spark)
     if name == "pandas":  # The others spare a worker the import of pandas.
         from sparkml_infer.spark.pandas_transport import by_pandas_udf
 
@@ -65,12 +70,12 @@ def _by_arrow_udf(frame: DataFrame, job: Job, result_type: StructType, name: str
 
 def _by_map_in_arrow(frame: DataFrame, job: Job, result_type: StructType, name: str) -> DataFrame:
     names = frame.columns
-    positions = [names.index(column) for column in job.plan.columns]
+    positions = {name: names.index(name) for name in job.plan.top_columns}
 
     @job.on_worker
     def score(scorer: TaskScorer, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            inputs = [batch.column(position) for position in positions]
+            inputs = scorer.plan.pick_columns({n: batch.column(at) for n, at in positions.items()})
             yield from scorer.score_beside(batch.columns, inputs, [*batch.schema.names, name])
 
     def score_onnx(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -93,10 +98,11 @@ def append_once(frame: DataFrame, plan: ScoringPlan, call: Column, name: str) ->
     Spark would copy a plain UDF into every filter on its result. Marking it nondeterministic stops
     that, but also keeps filters on the inputs from being applied first. A generator allows those.
     """
-    return _read_by_rows(frame, plan.columns[0]).select("*", F.explode(F.array(call)).alias(name))
+    by_rows = _read_by_rows(frame, F.col(Columns.of(frame).spelled(plan.columns[0])))
+    return by_rows.select("*", F.explode(F.array(call)).alias(name))
 
 
-def _read_by_rows(frame: DataFrame, name: str) -> DataFrame:
+def _read_by_rows(frame: DataFrame, either: Column) -> DataFrame:
     """Keep a file scan from feeding the UDF directly, through a filter that passes every row.
 
     Newer Sparks would then convert the results to columns and back, element by element, which
@@ -104,7 +110,6 @@ def _read_by_rows(frame: DataFrame, name: str) -> DataFrame:
     """
     if not frame.sparkSession.conf.isModifiable(COLUMNAR_INPUT):
         return frame
-    either = column(name)
     return frame.where(either.isNull() | either.isNotNull())
 
 
@@ -131,7 +136,8 @@ def _unpacked(array: pa.Array, count: int) -> list[pa.Array]:
 
 def pack(frame: DataFrame, names: Sequence[str]) -> tuple[list[tuple[Column, T.DataType]], Packing]:
     """The columns to send, with their types."""
-    fields = {field.name: field for field in frame.schema.fields}
+    columns = Columns.of(frame)
+    fields = {name: columns.get(name) for name in names}
     by_type: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         by_type.setdefault(fields[name].dataType.simpleString(), []).append(position)
@@ -141,18 +147,18 @@ def pack(frame: DataFrame, names: Sequence[str]) -> tuple[list[tuple[Column, T.D
         alike = [fields[names[position]] for position in positions]
         if isinstance(alike[0].dataType, _PACKABLE) and len(alike) >= _FEWEST_PACKED:
             array_type = T.ArrayType(alike[0].dataType, any(field.nullable for field in alike))
-            sent.append((F.array(*(quoted(field.name) for field in alike)), array_type))
+            sent.append((F.array(*(columns.spelled(field.name) for field in alike)), array_type))
             groups.append(positions)
         else:
-            sent += map(_alone, alike)
+            sent += [_alone(F.col(columns.spelled(f.name)), f.dataType) for f in alike]
             groups += [[position] for position in positions]
     return sent, Packing(groups)
 
 
-def _alone(field: T.StructField) -> tuple[Column, T.DataType]:
-    if not isinstance(field.dataType, T.UserDefinedType):
-        return column(field.name), field.dataType
-    parts = F.unwrap_udt(column(field.name))
+def _alone(column: Column, data_type: T.DataType) -> tuple[Column, T.DataType]:
+    if not isinstance(data_type, T.UserDefinedType):
+        return column, data_type
+    parts = F.unwrap_udt(column)
     # A dense Vector's indices are null, and Spark 4 takes quadratic time over null arrays.
     indices = F.coalesce(parts["indices"], F.array().cast("array<int>"))
     vector = F.struct(
@@ -161,4 +167,4 @@ def _alone(field: T.StructField) -> tuple[Column, T.DataType]:
         indices.alias("indices"),
         parts["values"].alias("values"),
     )
-    return vector, field.dataType.sqlType()
+    return vector, data_type.sqlType()

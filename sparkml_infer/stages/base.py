@@ -3,7 +3,7 @@
 import os
 import time
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from pyspark.ml import Model
@@ -30,6 +30,7 @@ from sparkml_infer.sources.pinning import ModelSource, pin_model
 from sparkml_infer.sources.preprocessors import pin_image_config, pin_tokenizer
 from sparkml_infer.spark.destination import Destination
 from sparkml_infer.spark.frames import score_frame
+from sparkml_infer.spark.functions import column_function, register_function
 from sparkml_infer.spark.outcomes import ScoringSummary
 from sparkml_infer.spark.parquet.route import score_parquet, transform_parquet
 from sparkml_infer.spark.profile import ProfileRequest, profile_frame
@@ -237,6 +238,12 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
         return describe(
             self._pinned_model(), request, None if dataset is None else Columns.of(dataset)
         )
+
+    def udf(self) -> Callable[..., Column]:
+        return column_function(self._request())
+
+    def register(self, spark: SparkSession, name: str) -> None:
+        register_function(spark, checked("name", check.name, name), self._request())
 
     def transformParquet(
         self,

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
+from pyspark.sql import types as T
 
 from sparkml_infer.batching.arrays import Array, Mask
 from sparkml_infer.errors import ParamError, listing, raising_worker_errors
 from sparkml_infer.importers.base import Answers, Inexact, differences
 from sparkml_infer.importers.importing import Original, library_of, quietly
 from sparkml_infer.importers.values import Source
-from sparkml_infer.inputs.binding import candidates
+from sparkml_infer.inputs.binding import candidates_among
 from sparkml_infer.inputs.columns import Columns, quoted, scratch_name
-from sparkml_infer.model.variables import DOUBLE, Variable
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.scoring.planner import ScoringRequest, make_plan
 from sparkml_infer.spark.frames import score_frame
@@ -76,10 +76,14 @@ def verify(
             f"function of a pandas DataFrame, not a {type(reference).__name__}."
         )
     request = replace(request, handle_invalid="keep", error_column=scratch_name())
-    plan = make_plan(request, Columns.of(frame))
-    sample = frame.limit(count).selectExpr(*map(quoted, plan.columns))
+    columns = Columns.of(frame)
+    plan = make_plan(request, columns)
+    scored = score_frame(frame.limit(count).selectExpr(*map(quoted, plan.top_columns)), request)
+    inputs = T.StructType(list(map(columns.get, plan.columns)))
+    named = (f"{columns.spelled(name)} as {quoted(name)}" for name in plan.columns)
+    results = map(quoted, scored.columns[len(plan.top_columns) :])
     with raising_worker_errors():
-        collected = score_frame(sample, request).collect()
+        collected = scored.selectExpr(*named, *results).collect()
     rows = [row for row in collected if row[-1] is None]
     reasons = [row[-1] for row in collected if row[-1] is not None]
     left_out = f" {len(reasons):,} more got no result, such as: {reasons[0]}" if reasons else ""
@@ -87,8 +91,8 @@ def verify(
         return Verification(0, 0, 0.0, [], f"No row was compared.{left_out}")
 
     table = {name: [_plain(row[name]) for row in rows] for name in rows[0].__fields__}
-    given = pd.DataFrame({f.name: _series(table[f.name], f) for f in sample.schema.fields})
-    pairs = _pairs(plan, table, _answers(reference, given, Columns.of(sample)))
+    given = pd.DataFrame({f.name: _series(table[f.name], f) for f in inputs.fields})
+    pairs = _pairs(plan, table, _answers(reference, given))
     gaps, relabelled = np.zeros(len(rows)), np.zeros(len(rows), bool)
     for pair in pairs:
         if pair.are_labels:
@@ -133,7 +137,7 @@ def _series(values: list[Any], field: Any) -> pd.Series:
     return pd.Series(values, dtype=_PANDAS_TYPES.get(field.dataType.simpleString()))
 
 
-def _answers(reference: Any, given: pd.DataFrame, columns: Columns) -> Answers | Any:
+def _answers(reference: Any, given: pd.DataFrame) -> Answers | Any:
     if not library_of(reference):
         return reference(given.copy())
     with quietly():
@@ -143,7 +147,7 @@ def _answers(reference: Any, given: pd.DataFrame, columns: Columns) -> Answers |
             original.follow()
     sources, features = original.values.sources, None
     if original.values.has_names:
-        found = [candidates(Variable(source.name, DOUBLE, None), columns) for source in sources]
+        found = [candidates_among(source.name, list(given)) for source in sources]
         if {name for names in found for name in names[:1]} == set(given):
             unused = pd.Series(np.zeros(len(given)))
             features = [_features(given[own[0]] if own else unused)[0] for own in found]

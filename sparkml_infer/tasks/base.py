@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array, Indices, bounds_of, within
 from sparkml_infer.errors import ModelError
+from sparkml_infer.inputs.arrow import convert_elements, list_lengths
 from sparkml_infer.inputs.base import InputPlan
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import (
     BY_DTYPE,
+    DOUBLE,
     DType,
     Label,
     RowShape,
@@ -129,6 +131,17 @@ class ResultColumn:
     form: Literal["plain", "vector", "records"] = "plain"
     #: The values in every row of a Vector, array or map, if known.
     size: int | None = None
+
+    def array(self, parts: Sequence[pa.Array]) -> pa.Array:
+        """What Spark would make of the fields, with an array of doubles for a Vector."""
+        if self.form == "plain":
+            return parts[0]
+        if self.form == "records":
+            items = pa.StructArray.from_arrays([part.flatten() for part in parts], self.fields)
+        else:
+            items = pa.array(convert_elements(parts[0].flatten(), DOUBLE)[0])
+        offsets = pa.array(bounds_of(list_lengths(parts[0])), pa.int32())
+        return pa.ListArray.from_arrays(offsets, items, mask=parts[0].is_null())
 
 
 class Head(Protocol):

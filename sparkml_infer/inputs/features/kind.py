@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pyspark.sql import types as T
 
 from sparkml_infer.errors import SchemaError, listing
-from sparkml_infer.inputs.base import ColumnPlan, InputPlan
+from sparkml_infer.inputs.base import ColumnPlan, Encoder, InputPlan
 from sparkml_infer.inputs.binding import (
     BindContext,
     Binding,
@@ -15,6 +15,7 @@ from sparkml_infer.inputs.binding import (
     Claim,
     InputRequest,
     candidates,
+    candidates_among,
     named_columns,
 )
 from sparkml_infer.inputs.columns import Columns, innermost, is_text, is_vector
@@ -54,12 +55,11 @@ def claim(
         given = [FEATURES] if columns is None or FEATURES in columns else _refuse_unnamed(model)
     if given is None:
         return _by_name(request, model, columns)
-    among = Columns(T.StructType([T.StructField(name, T.NullType()) for name in given]))
     is_scalar = columns is None or all(_is_scalar(columns.get(name).dataType) for name in given)
     used = [each for each in model.features if each.kind != "unused"]
-    if is_scalar and model.has_names and all(candidates(_variable(f), among) for f in used):
+    if is_scalar and model.has_names and all(candidates_among(f.name, given) for f in used):
         return _claims(
-            model, [(candidates(_variable(f), among) or [""])[0] for f in model.features]
+            model, [(candidates_among(f.name, given) or [""])[0] for f in model.features]
         )
     if columns is not None and model.has_names:
         fields = [columns.get(name) for name in given]
@@ -193,9 +193,11 @@ def _column(context: BindContext, feature: Feature, name: str) -> ColumnPlan:
     return ColumnPlan(field.name, fill)
 
 
-def float32_features(binding: Binding, columns: Columns) -> tuple[int, ...]:
+def float32_features(
+    encoders: Sequence[Encoder], inputs: Sequence[InputPlan], columns: Columns
+) -> tuple[int, ...]:
     """Those whose values come as float32."""
-    (encoder,) = binding.encoders
+    (encoder,) = encoders
     assert isinstance(encoder, FeatureEncoder)
 
     def is_float(column: ColumnPlan | None) -> bool:
@@ -205,5 +207,5 @@ def float32_features(binding: Binding, columns: Columns) -> tuple[int, ...]:
 
     if encoder.columns is not None:
         return tuple(at for at, column in enumerate(encoder.columns) if is_float(column))
-    are_all = all(map(is_float, binding.inputs[0].plan.columns))
+    are_all = all(map(is_float, inputs[0].columns))
     return tuple(range(len(encoder.features))) if are_all else ()

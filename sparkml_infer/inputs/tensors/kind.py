@@ -18,7 +18,7 @@ from sparkml_infer.inputs.binding import (
     candidates,
     named_columns,
 )
-from sparkml_infer.inputs.columns import ColumnForm, Columns, column_form
+from sparkml_infer.inputs.columns import ColumnForm, Columns, column_form, last_name
 from sparkml_infer.inputs.tensors.encoder import TensorEncoder
 from sparkml_infer.inputs.tensors.shapes import can_fit, fit_shapes, misfit_text
 from sparkml_infer.inputs.text import roles
@@ -85,6 +85,11 @@ def _bind_columns(
     return bound
 
 
+def check_fit(plan: InputPlan, fields: Sequence[StructField]) -> None:
+    """For columns that were not known when the plan was made."""
+    _checked_shape(plan, _joined_form(fields, plan.variable))
+
+
 def _joined_form(fields: Sequence[StructField], variable: Variable) -> ColumnForm:
     forms = [column_form(field, variable) for field in fields]
     sizes = [form.size for form in forms if form.size is not None]
@@ -144,8 +149,9 @@ def _alike(variable: Variable, columns: Columns) -> str:
 
 
 def check_order(fields: Sequence[StructField], signature: Sequence[str], whose: str) -> None:
-    given = [name.lower() for name in _assembled_from(fields) or [field.name for field in fields]]
+    names = [name.lower() for name in _assembled_from(fields) or [field.name for field in fields]]
     expected = [name.lower() for name in signature]
+    given = names if set(names) & set(expected) else list(map(last_name, names))
     shared = set(given) & set(expected)
     if len(given) == len(expected) and any(given.index(n) != expected.index(n) for n in shared):
         raise SchemaError(

@@ -46,7 +46,7 @@ class ReadTask:
         if pieces and scorer.overlaps(is_remote=not pieces[0].file.uri.startswith("file:")):
             read = made_ahead(read)
         for batch in read:
-            kept, inputs = ([batch[name] for name in own] for own in (self.kept, scorer.columns))
+            kept, inputs = [batch[name] for name in self.kept], scorer.plan.pick_columns(batch)
             yield from scorer.score_beside(kept, inputs, [*self.kept, "results"])
 
 

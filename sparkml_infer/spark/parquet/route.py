@@ -114,7 +114,7 @@ def score_source(
     columns = Columns.of(frame)
     kept = columns.fields if keep is None else kept_fields(columns, keep)
     job = prepare_job(spark, request, columns, sends_inputs=False)
-    needed = {field.name: field for field in [*kept, *map(columns.get, job.plan.columns)]}
+    needed = {field.name: field for field in [*kept, *map(columns.get, job.plan.top_columns)]}
     try:
         if source.table:
             raise Obstacle(f"the log of {source.table} says which files count")
@@ -133,7 +133,7 @@ def score_source(
 
 
 def kept_fields(columns: Columns, names: Sequence[str]) -> list[StructField]:
-    fields = [columns.get(name) for name in names]
+    fields = [columns.top_level(name) for name in names]
     if len({field.name for field in fields}) < len(fields):
         raise ParamError(f"keepCols names a column twice: {listing(names)}. Give each once.")
     return fields

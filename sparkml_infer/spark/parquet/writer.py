@@ -15,13 +15,11 @@ import pyarrow.parquet as pq
 from sparkml_infer.batching.arrays import bounds_of
 from sparkml_infer.batching.streams import made_ahead
 from sparkml_infer.errors import DataError, advice_on_files
-from sparkml_infer.inputs.arrow import convert_elements, list_lengths
-from sparkml_infer.model.variables import DOUBLE
-from sparkml_infer.scoring.plan import DEVICE_FIELD, REASON_FIELD, ScoringPlan, wire_name
+from sparkml_infer.inputs.arrow import list_lengths
+from sparkml_infer.scoring.plan import DEVICE_FIELD, REASON_FIELD, ScoringPlan
 from sparkml_infer.spark.job import TaskScorer
 from sparkml_infer.storage.arrow import ArrowPath
 from sparkml_infer.storage.commits import create_attempt
-from sparkml_infer.tasks.base import ResultColumn
 
 #: What a task reports. `reason` is that of one unscored row, and the last two are devices.
 RECEIPT = pa.schema(
@@ -117,9 +115,8 @@ class WriteTask:
         results = dict(zip((field.name for field in packed.type), packed.flatten(), strict=True))
         reasons = results[REASON_FIELD]
         arrays = kept + [
-            _column(column, [results[wire_name(index, field)] for field in column.fields])
-            for index, head in enumerate(plan.heads)
-            for column in head.columns
+            _as_vectors(array) if column.form == "vector" else array
+            for column, array in plan.result_arrays(results)
         ]
         arrays += [reasons] if self.gives_reasons else []
         pairs = zip(arrays, self.schema.types, strict=True)
@@ -199,19 +196,12 @@ def _count(receipt: dict[str, Any], results: Mapping[str, pa.Array], written: in
         receipt["lowest"] = receipt["highest"] = device
 
 
-def _column(column: ResultColumn, parts: list[pa.Array]) -> pa.Array:
-    """What Spark would make of the fields."""
-    if column.form == "plain":
-        return parts[0]
-    offsets, nulls = pa.array(bounds_of(list_lengths(parts[0])), pa.int32()), parts[0].is_null()
-    if column.form == "records":
-        records = pa.StructArray.from_arrays([part.flatten() for part in parts], column.fields)
-        return pa.ListArray.from_arrays(offsets, records, mask=nulls)
-    values, count = pa.array(convert_elements(parts[0].flatten(), DOUBLE)[0]), len(nulls)
+def _as_vectors(arrays: pa.ListArray) -> pa.StructArray:
+    count, offsets = len(arrays), pa.array(bounds_of(list_lengths(arrays)), pa.int32())
     dense = {
         "type": pa.array(np.ones(count, np.int8)),
         "size": pa.nulls(count, pa.int32()),
         "indices": pa.nulls(count, pa.list_(pa.int32())),
-        "values": pa.ListArray.from_arrays(offsets, values),
+        "values": pa.ListArray.from_arrays(offsets, arrays.flatten()),
     }
-    return pa.StructArray.from_arrays(list(dense.values()), list(dense), mask=nulls)
+    return pa.StructArray.from_arrays(list(dense.values()), list(dense), mask=arrays.is_null())
