@@ -53,6 +53,7 @@ test-cluster: $(VENV)/.installed-dev
 test-connect: $(VENV)/.installed-dev
 	$(RUN) $(VENV)/bin/pytest --spark=connect -m spark tests/deployment tests/diagnosis \
 		tests/stages tests/tasks tests/inputs/text tests/inputs/images tests/spark/parquet \
+		tests/spark/test_functions.py tests/inputs/test_struct_fields.py \
 		tests/monitoring tests/sources/test_locations.py \
 		tests/cli/test_formats.py tests/cli/test_nothing_lost.py $(ARGS)
 

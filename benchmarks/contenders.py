@@ -47,7 +47,7 @@ class Contender:
         for key, value in self.settings.items():
             self.spark.conf.set(key, value)
         yield
-        for key in self.settings:
+        for key in {*self.settings, COLUMNAR_INPUT}:  # Our functions set that one themselves.
             self.spark.conf.unset(key)
 
 
@@ -86,8 +86,12 @@ class Race:
         return lambda frame: frame.withColumn("y", function("x"))
 
     def _as_sql(self) -> Score:
-        self._stage({}).register(self.spark, "network")
-        return lambda frame: frame.selectExpr("*", "network(x) as y")
+        def score(frame: DataFrame) -> DataFrame:
+            stage.register(self.spark, "network")
+            return frame.selectExpr("*", "network(x) as y")
+
+        stage = self._stage({})
+        return score
 
     def variant(self, params: Mapping[str, object]) -> Contender:
         return self._reading(

@@ -16,7 +16,7 @@ from pyspark.sql import types as T
 
 from sparkml_infer.errors import ModelError, ParamError, SchemaError, listing
 from sparkml_infer.inputs.arguments import signatures_text
-from sparkml_infer.inputs.columns import last_name
+from sparkml_infer.inputs.columns import array_of, innermost, last_name
 from sparkml_infer.pyspark_internals import to_arrow_type
 from sparkml_infer.scoring.planner import ScoringRequest
 from sparkml_infer.scoring.schemas import column_type
@@ -27,7 +27,7 @@ from sparkml_infer.spark.function_task import Overload, row_scorer, run_function
 from sparkml_infer.spark.job import Job
 from sparkml_infer.spark.pandas_transport import score_series
 from sparkml_infer.spark.shipping import Shipment
-from sparkml_infer.spark.transports import settle_transport
+from sparkml_infer.spark.transports import prefer_row_input, settle_transport
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def column_function(request: ScoringRequest) -> Callable[..., Column]:
             call = function.pandas_udf()(*given)
         else:
             call = function.pandas_udf(len(given))(*given, *map(_exact_text, given))
-        named: Column = call.alias(function.column)
+        named: Column = call.cast(function.result).alias(function.column)
         return named
 
     return score
@@ -92,13 +92,17 @@ class _Function:
     def result(self) -> T.DataType:
         return self.fields[0].dataType if len(self.fields) == 1 else T.StructType([*self.fields])
 
+    @property
+    def sent(self) -> T.DataType:
+        return _without_null_elements(self.result)
+
     def arrow_udf(self) -> Any:
         score = self._on_worker(score_arrays)
 
         def score_onnx(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
             yield from score(batches)
 
-        return F.arrow_udf(score_onnx, self.result)  # type: ignore[attr-defined]
+        return F.arrow_udf(score_onnx, self.sent)  # type: ignore[attr-defined]
 
     def pandas_udf(self, count: int | None = None) -> Any:
         score = self._on_worker(partial(score_series, count))
@@ -106,7 +110,7 @@ class _Function:
         def score_onnx(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
             yield from score(batches)
 
-        return F.pandas_udf(score_onnx, self.result)  # type: ignore[attr-defined]
+        return F.pandas_udf(score_onnx, self.sent)  # type: ignore[attr-defined]
 
     def row_udf(self) -> Any:
         quiet = [  # Each row is a batch here, so speed lines would flood the log.
@@ -120,10 +124,10 @@ class _Function:
                 started.append(start())
             return started[0](values)
 
-        return F.udf(score_onnx, self.result, useArrow=False)
+        return F.udf(score_onnx, self.sent, useArrow=False)
 
     def _on_worker(self, score: Callable[..., Any]) -> Callable[..., Any]:
-        result = to_arrow_type(self.result)
+        result = to_arrow_type(self.sent)
         return self.shipment.carry(partial(run_function, self.overloads, result, score))
 
 
@@ -136,6 +140,7 @@ def _prepare(spark: SparkSession, request: ScoringRequest, count: int | None) ->
             f"given {count} argument(s). inputCols or inputs sets their number and order."
         )
     planned = _plan_each(spark, fitting)
+    prefer_row_input(spark)
     fields = _result_fields(planned[0][1], request)
     alike = [(each, job) for each, job in planned if _result_fields(job, request) == fields]
     files = list(dict.fromkeys(name for _, job in alike for name in job.shipment.files))
@@ -184,6 +189,16 @@ def _result_fields(job: Job, request: ScoringRequest) -> list[T.StructField]:
     ]
     reason = request.error_column
     return fields if reason is None else [*fields, T.StructField(reason, T.StringType())]
+
+
+def _without_null_elements(kind: T.DataType) -> T.DataType:
+    """That promise spares the JVM a check of each."""
+    if isinstance(kind, T.StructType):
+        return T.StructType(
+            [T.StructField(f.name, _without_null_elements(f.dataType)) for f in kind]
+        )
+    element, depth = innermost(kind)
+    return array_of(element, depth, nullable=False)
 
 
 def _check_keeps_rows(request: ScoringRequest) -> None:

@@ -15,7 +15,7 @@ from pyspark.sql.types import StructField, StructType
 from sparkml_infer.errors import ParamError
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.scoring.plan import ScoringPlan
-from sparkml_infer.sessions import is_at_least
+from sparkml_infer.sessions import is_at_least, setting
 from sparkml_infer.spark.job import Job, TaskScorer
 
 Transport: TypeAlias = Callable[[DataFrame, Job, StructType, str], DataFrame]
@@ -111,6 +111,12 @@ def _read_by_rows(frame: DataFrame, either: Column) -> DataFrame:
     if not frame.sparkSession.conf.isModifiable(COLUMNAR_INPUT):
         return frame
     return frame.where(either.isNull() | either.isNotNull())
+
+
+def prefer_row_input(spark: SparkSession) -> None:
+    """The same for a function, which cannot add a filter. A user's own setting stands."""
+    if spark.conf.isModifiable(COLUMNAR_INPUT) and setting(spark, COLUMNAR_INPUT) is None:
+        spark.conf.set(COLUMNAR_INPUT, "false")
 
 
 @dataclass(frozen=True)

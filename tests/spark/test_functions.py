@@ -20,10 +20,11 @@ from sparkml_infer import (
     ParamError,
     SchemaError,
 )
-from sparkml_infer.spark.transports import HAS_ARROW_UDF
+from sparkml_infer.spark.transports import COLUMNAR_INPUT, HAS_ARROW_UDF
 from tests.conftest import needs_arrow_udf
 from tests.support import customers, models, texts
 from tests.support.pictures import encoded, noise, save_detector
+from tests.support.sessions import with_settings
 from tests.support.tables import (
     BINARY,
     BOOL,
@@ -53,6 +54,12 @@ def as_sql(spark, stage, names):
     return F.expr(f"{function}({', '.join(names)})")
 
 
+@pytest.fixture(autouse=True)
+def _leaves_the_session_as_it_was(spark):
+    with with_settings(spark, {COLUMNAR_INPUT: None}):
+        yield
+
+
 @pytest.fixture(params=[pytest.param("arrow", marks=needs_arrow_udf), "pandas"])
 def route(request):
     """The first is what Spark 4.1 and later take, and the second what earlier ones take."""
@@ -70,8 +77,9 @@ def call(spark, route):
             for each in (stage.udf()(*columns), as_sql(spark, stage, columns))
         )
         values = [row[0] for row in collect(by_udf)]
-        assert by_sql.schema == by_udf.schema
-        assert same([row[0] for row in collect(by_sql)], values)
+        assert by_sql.dtypes == by_udf.dtypes
+        in_sql = [row[0] for row in collect(by_sql)]
+        assert in_sql == values or same(in_sql, values)  # The keys of a map have no order.
         return values
 
     return run
@@ -291,3 +299,12 @@ def test_only_old_sparks_score_sql_row_by_row(spark, caplog):
     caplog.clear()
     OnnxTransformer(model=models.scale(), fillNulls=NAN).register(spark, "scaled")
     assert "one row at a time" not in caplog.text
+
+
+def test_setting_for_columnar_input_is_changed_only_where_the_user_left_it(spark):
+    if not spark.conf.isModifiable(COLUMNAR_INPUT):
+        pytest.skip("This Spark has no such setting.")
+    for before, after in [("true", "true"), (None, "false")]:
+        with with_settings(spark, {COLUMNAR_INPUT: before}):
+            OnnxTransformer(model=models.scale()).register(spark, "scaled")
+            assert spark.conf.get(COLUMNAR_INPUT) == after
