@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from sparkml_infer.diagnosis.machine import is_usable_java, java_version, require_java
+from sparkml_infer.diagnosis.machine import is_usable_java, java_version, require_local_spark
 from sparkml_infer.errors import SparkMLInferError
 
 OWN_JAVA = Path(__file__).resolve().parent.parent / ".java"
@@ -29,7 +29,7 @@ def main(command: list[str]) -> None:
         if OWN_JAVA_HOME.exists():
             os.environ["JAVA_HOME"] = str(OWN_JAVA_HOME)
         try:
-            require_java()
+            require_local_spark()
         except SparkMLInferError as error:
             sys.exit(str(error))
     os.execvp(command[0], command)

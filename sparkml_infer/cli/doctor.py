@@ -19,7 +19,7 @@ from sparkml_infer.errors import SparkMLInferError
 def doctor(staging_dir: str | None, timeout: float) -> None:
     """Check Java, packages and GPUs on the driver and the executors. Exits with 1 on an error."""
     spark = None
-    with contextlib.suppress(SparkMLInferError):  # A lack of Java is among the findings.
+    with contextlib.suppress(SparkMLInferError):  # Why it cannot start is among the findings.
         spark = start_spark()
     diagnosis = diagnose(spark, staging_dir=staging_dir, timeout=timeout)
     click.echo(diagnosis)

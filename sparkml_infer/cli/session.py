@@ -16,7 +16,7 @@ from types import FrameType
 from pyspark.sql import SparkSession
 
 from sparkml_infer.cli.options import is_verbose
-from sparkml_infer.diagnosis.machine import require_java
+from sparkml_infer.diagnosis.machine import require_local_spark
 from sparkml_infer.pyspark_internals import ERROR_LOGGERS
 
 _HEAP_MEGABYTES_A_CORE = 512
@@ -47,7 +47,7 @@ def start_spark(
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         return builder.config(map={**settings}).getOrCreate()
 
-    require_java()
+    require_local_spark()
     os.environ["PYSPARK_PYTHON"] = sys.executable
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     local = {

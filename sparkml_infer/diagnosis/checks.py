@@ -1,11 +1,17 @@
 """Findings about Java, Python, packages and CUDA, and about how Spark hands out GPUs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from sparkml_infer.diagnosis.machine import CPU_WHEEL, GPU_WHEEL, TENSORRT_WHEELS, Machine
+from sparkml_infer.diagnosis.machine import (
+    CPU_WHEEL,
+    GPU_WHEEL,
+    TENSORRT_WHEELS,
+    THIN_CLIENTS,
+    Machine,
+)
 from sparkml_infer.spark.gpus import EXECUTOR_AMOUNT, TASK_AMOUNT
 
 #: As in pyproject.toml.
@@ -80,6 +86,20 @@ def check_packages(who: str, machine: Machine, *, is_driver: bool) -> Iterator[F
                 f"only version {_TENSORRT}.",
                 f"To use that provider, run `{pip} install '{name}=={_TENSORRT}.*'`.",
             )
+
+
+def check_spark_packages(installed: Mapping[str, str], python: str) -> Iterator[Finding]:
+    """A plain install of this package adds `pyspark` beside a thin client."""
+    if len(installed) > 1:
+        named = " and ".join(f"{name} {version}" for name, version in installed.items())
+        client, pip = next(name for name in THIN_CLIENTS if name in installed), f"{python} -m pip"
+        yield Finding(
+            # pyspark and pyspark-client of one version have the same files.
+            "error" if len(set(installed.values())) > 1 else "warning",
+            f"The driver has {named}, which overwrite each other.",
+            f"Run `{pip} uninstall -y {' '.join(installed)}`, then `{pip} install "
+            f"{client}=={installed[client]}`. Beside it, install sparkml_infer with --no-deps.",
+        )
 
 
 def _check_runtime(who: str, machine: Machine, pip: str) -> Iterator[Finding]:

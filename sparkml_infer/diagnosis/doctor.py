@@ -26,8 +26,15 @@ from sparkml_infer.diagnosis.checks import (
     check_cuda,
     check_packages,
     check_settings,
+    check_spark_packages,
 )
-from sparkml_infer.diagnosis.machine import Machine, Runtime, inspect_machine, java_fault
+from sparkml_infer.diagnosis.machine import (
+    Machine,
+    Runtime,
+    inspect_machine,
+    local_spark_fault,
+    spark_packages,
+)
 from sparkml_infer.errors import listing, shortened
 from sparkml_infer.pyspark_internals import is_connect
 from sparkml_infer.sessions import running_session, setting
@@ -54,7 +61,10 @@ def doctor(
     """
     spark, driver = spark or running_session(), inspect_machine()
     facts = [_facts(_DRIVER, driver)]
-    findings = list(check_packages(_DRIVER, driver, is_driver=True))
+    findings = [
+        *check_spark_packages(spark_packages(), driver.executable),
+        *check_packages(_DRIVER, driver, is_driver=True),
+    ]
     if spark is None:
         findings += [*check_cuda(_DRIVER, driver), _without_session()]
         return Diagnosis(findings, facts)
@@ -104,7 +114,7 @@ def _facts(who: str, machine: Machine) -> str:
 
 
 def _without_session() -> Finding:
-    if fault := java_fault():
+    if fault := local_spark_fault():
         return Finding("error", *fault)
     return Finding(
         "warning",

@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -21,6 +22,8 @@ from sparkml_infer.spark import gpus
 
 CPU_WHEEL, GPU_WHEEL = "onnxruntime", "onnxruntime-gpu"
 TENSORRT_WHEELS = ("tensorrt", "tensorrt-cu12", "tensorrt-cu13")
+#: Each installs a `pyspark` package of its own, which can only talk to a server.
+THIN_CLIENTS = ("databricks-connect", "pyspark-client")
 _PACKAGES = (
     CPU_WHEEL,
     GPU_WHEEL,
@@ -68,15 +71,11 @@ class Machine:
 def inspect_machine(*_: Any) -> Machine:
     address = gpus.assigned_address()
     fault = None if address is None else _assignment_fault(address)  # Before CUDA starts.
-    packages = {}
-    for name in _PACKAGES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            packages[name] = metadata.version(name)
     return Machine(
         host=socket.gethostname(),
         python=platform.python_version(),
         executable=sys.executable,
-        packages=packages,
+        packages=_installed(_PACKAGES),
         runtime=_runtime(),
         spark_refusal=spark_refusal(),
         gpus=[nvidia.memory(index) or 0 for index in range(nvidia.gpu_count())],
@@ -84,6 +83,19 @@ def inspect_machine(*_: Any) -> Machine:
         is_assigned_gpu=address is not None,
         assignment_fault=fault,
     )
+
+
+def spark_packages() -> dict[str, str]:
+    """{package: version}, of those that provide `pyspark` on this machine."""
+    return _installed(("pyspark", *THIN_CLIENTS))
+
+
+def _installed(names: Sequence[str]) -> dict[str, str]:
+    versions = {}
+    for name in names:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
 
 
 def _assignment_fault(address: str) -> str | None:
@@ -145,6 +157,18 @@ def java_fault() -> tuple[str, str] | None:
     )
 
 
-def require_java() -> None:
-    if found := java_fault():
+def local_spark_fault() -> tuple[str, str] | None:
+    """Why this machine cannot start a Spark of its own, and the fix."""
+    installed = spark_packages()
+    clients = [name for name in installed if name in THIN_CLIENTS]
+    if clients and installed.get("pyspark") != installed[clients[0]]:
+        return (
+            f"{clients[0]} can only connect to a server, and no session with one is running.",
+            "Start one, or set SPARK_REMOTE to the server's sc:// address.",
+        )
+    return java_fault()
+
+
+def require_local_spark() -> None:
+    if found := local_spark_fault():
         raise SparkMLInferError(" ".join(found))

@@ -183,3 +183,11 @@ def test_command_on_a_driver_without_java_or_a_sound_runtime(tmp_path, packages,
     assert finished.returncode == 1
     assert said in finished.stdout
     assert re.search(r"has no Java\.\n  Fix: Correct or unset JAVA_HOME", finished.stdout)
+
+
+def test_pyspark_beside_a_thin_client_is_a_finding():
+    assert not list(checks.check_spark_packages({"databricks-connect": "17.3.1"}, "python"))
+    both = {"pyspark": "4.3.0", "databricks-connect": "17.3.1"}
+    (finding,) = checks.check_spark_packages(both, "python")
+    assert finding.level == "error"
+    assert re.search(r"-y pyspark databricks-connect.*connect==17\.3\.1.*--no-deps", finding.fix)
