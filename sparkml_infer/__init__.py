@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # ONNX Runtime reads this once, on import. Drivers and workers both pass through here first.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -27,7 +27,17 @@ _OUR_ERROR = re.compile(rf"^\s*{re.escape(errors.__name__)}\.(\w+): (.*)$", re.M
 
 
 class SparkMLInferError(Exception):
-    """The base of every error raised here."""
+    """The base of this package's errors. Each message names the cause and the fix.
+
+    Examples
+    --------
+    >>> from sparkml_infer import OnnxRegressor
+    >>> try:
+    ...     OnnxRegressor(batchSize=0)
+    ... except SparkMLInferError as error:
+    ...     print(error)
+    batchSize must be ..., not 0.
+    """
 
 
 class ParamError(SparkMLInferError, ValueError):
@@ -66,11 +76,11 @@ class PersistenceError(SparkMLInferError):
     """A stage, a report or encoded histograms cannot be saved or loaded."""
 
 
-class Obstacle(Exception):
-    """Why a faster way is closed, such as workers reading the files. The usual one is taken."""
+class FastPathClosed(Exception):
+    """Why workers cannot read or write the files themselves. Spark then does it."""
 
 
-class Unseen(Obstacle):
+class UnsharedPath(FastPathClosed):
     """A worker sees another place than the driver does at the same path."""
 
 

@@ -28,9 +28,6 @@ os.environ.update(
 EXPORTS = tempfile.TemporaryDirectory(prefix="exports-")
 os.environ.setdefault("HF_ASSETS_CACHE", EXPORTS.name)
 
-# It holds no test, and imports libraries that the oldest environment lacks.
-collect_ignore = ["exporters/catalogue.py"]
-
 needs_arrow_udf = pytest.mark.skipif(not HAS_ARROW_UDF, reason="needs Spark 4.1")
 TRANSPORTS = [
     pytest.param("pandas", marks=pytest.mark.spark),

@@ -12,9 +12,9 @@ import pytest
 from click.testing import CliRunner
 
 from sparkml_infer import OnnxTransformer
+from sparkml_infer.cli.common import flag_for
 from sparkml_infer.cli.flags import TASKS
 from sparkml_infer.cli.main import main
-from sparkml_infer.cli.options import flag_for
 from sparkml_infer.cli.score import score
 from sparkml_infer.model.limits import DEFAULT_LIMITS, LIMIT_FIELDS
 from tests.support import models, pictures, texts

@@ -17,7 +17,24 @@ Arrays: TypeAlias = Array | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 
 @dataclass(frozen=True)
 class DataDesc:
-    """Describes one array of a batch. In `layout`, such as "NCHW", N marks the batch axis."""
+    """Describes one array of a batch.
+
+    Parameters
+    ----------
+    name : str
+        The model input that the array feeds.
+    shape : tuple of int
+        The shape of the array.
+    dtype : numpy.dtype, default float32
+        The type of its elements.
+    layout : str, optional
+        One letter for each axis, such as "NCHW". N marks the batch axis, which is otherwise first.
+
+    Examples
+    --------
+    >>> DataDesc("tokens", (12, 4), "int64", layout="TN").batch_axis
+    1
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -35,19 +52,33 @@ class DataDesc:
 
     @property
     def batch_axis(self) -> int:
+        """The position of the axis that counts the rows."""
         return max((self.layout or "").find("N"), 0)
 
 
 class DataBatch:
-    """Arrays that hold the same rows.
+    """Arrays that hold the same rows, for one run of a model.
 
-    `data` and `label` are each an array, a list of arrays or `{name: array}`, and are kept as
-    lists; names go into the descriptors. The last `pad` rows are filler. `index` holds the rows'
-    positions in their source, and `bucket_key` names their shape group.
+    Parameters
+    ----------
+    data : array, list of arrays or dict
+        The inputs. They are kept as a list, and the keys of a dict go into `data_desc`.
+    label : array, list of arrays or dict, optional
+        The labels, which are kept in the same way.
+    index : array of int, optional
+        The position of each row in its source.
+    pad : int, default 0
+        How many of the last rows are filler.
+    bucket_key : hashable, optional
+        Names the group of rows of one shape that the batch belongs to.
+    data_desc, label_desc : list of DataDesc, optional
+        One descriptor for each array.
 
-    >>> batch = DataBatch({"x": np.arange(3)}).padded(5)
-    >>> batch.data, batch.pad
-    ([array([0, 1, 2, 2, 2])], 2)
+    Examples
+    --------
+    >>> batch = DataBatch({"x": np.zeros((3, 2))})
+    >>> batch.size, batch.data_desc[0].name
+    (3, 'x')
     """
 
     def __init__(
@@ -90,11 +121,43 @@ class DataBatch:
         return _batch_axes(self.data, self.data_desc)
 
     def take(self, positions: ArrayLike) -> DataBatch:
-        """The rows at `positions`, as a batch without filler."""
+        """Select some of the rows.
+
+        Parameters
+        ----------
+        positions : array of int
+            The rows to take, in order.
+
+        Returns
+        -------
+        DataBatch
+            A batch without filler.
+
+        Examples
+        --------
+        >>> DataBatch(np.array([5, 6, 7])).take([2, 0]).data
+        [array([7, 5])]
+        """
         return self._select(np.asarray(positions, np.int64), pad=0)
 
     def padded(self, size: int) -> DataBatch:
-        """This batch grown to `size` rows. Filler repeats the last row: zeros may be invalid."""
+        """Grow the batch with filler. That repeats the last row, since zeros may be invalid.
+
+        Parameters
+        ----------
+        size : int
+            The number of rows that the new batch has.
+
+        Returns
+        -------
+        DataBatch
+
+        Examples
+        --------
+        >>> batch = DataBatch(np.arange(3)).padded(5)
+        >>> batch.data, batch.pad
+        ([array([0, 1, 2, 2, 2])], 2)
+        """
         if size == self.size:
             return self
         if not 0 < self.size < size:
@@ -109,7 +172,16 @@ class DataBatch:
         return DataBatch(data, label, index, pad, self.bucket_key, data_desc, label_desc)
 
     class Builder:
-        """Collects the parts of a DataBatch. Only the data is required."""
+        """Collects the parts of a DataBatch one by one. Only the data is required.
+
+        Each setter takes what the DataBatch parameter of that name takes, or its items one by one,
+        and returns the builder. `build` returns the batch.
+
+        Examples
+        --------
+        >>> DataBatch.Builder().set_data(np.arange(3)).set_pad(1).build()
+        DataBatch(shapes=[(3,)], pad=1)
+        """
 
         def __init__(self) -> None:
             self._parts: dict[str, Any] = {"data": None}

@@ -22,11 +22,21 @@ Batches = Generator[DataBatch, None, None]
 
 
 class StagedLoader(Generic[Bucket, Loaded]):
-    """Yields `load(bucket)` for each bucket, loading the next one while this one is in use.
+    """Iterates over loaded buckets, and loads the next one while the current one is in use.
 
-    At most two are loaded at a time. Each goes to `free` when the consumer asks for the next or
-    stops early. A failed load is raised in the consumer, when that bucket's turn comes.
+    At most two buckets are loaded at a time. A failed load is raised when that bucket's turn comes.
 
+    Parameters
+    ----------
+    buckets : iterable
+        Whatever tells `load` what to load.
+    load : callable
+        It is called with each bucket, in a background thread.
+    free : callable, optional
+        It is called with what was loaded, once the consumer asks for the next or stops early.
+
+    Examples
+    --------
     >>> list(StagedLoader([1, 2, 3], lambda bucket: bucket * 10))
     [10, 20, 30]
     """
@@ -74,11 +84,18 @@ def made_ahead(items: Iterator[Loaded]) -> Generator[Loaded, None, None]:
 
 
 class BatchStream:
-    """An iterable of DataBatches, made on demand. Each iteration starts from the beginning.
+    """An iterable of DataBatches that are made on demand. Each iteration starts from the first.
 
-    >>> stream = BatchStream.minibatches_from_full(np.arange(5), batch_size=2)
-    >>> [batch.data[0].tolist() for batch in stream]
-    [[0, 1], [2, 3], [4]]
+    Parameters
+    ----------
+    generate : callable
+        It returns a new generator of the batches. The class methods cover the usual cases.
+
+    Examples
+    --------
+    >>> stream = BatchStream(lambda: (DataBatch(np.zeros(size)) for size in (2, 1)))
+    >>> [batch.size for batch in stream]
+    [2, 1]
     """
 
     def __init__(self, generate: Callable[[], Batches]) -> None:
@@ -89,19 +106,67 @@ class BatchStream:
 
     @classmethod
     def single(cls, batch: DataBatch) -> BatchStream:
-        """The one batch given."""
+        """Make a stream of one batch.
+
+        Parameters
+        ----------
+        batch : DataBatch
+            The batch.
+
+        Returns
+        -------
+        BatchStream
+
+        Examples
+        --------
+        >>> list(BatchStream.single(DataBatch(np.zeros(3))))
+        [DataBatch(shapes=[(3,)], pad=0)]
+        """
         return cls(lambda: (only for only in [batch]))
 
     @classmethod
     def from_full_batch(cls, data: Arrays, label: Arrays | None = None) -> BatchStream:
-        """All the rows as one batch."""
+        """Make a stream that gives all the rows as one batch.
+
+        Parameters
+        ----------
+        data, label : array, list of arrays or dict
+            All the rows, as DataBatch takes them. The labels are optional.
+
+        Returns
+        -------
+        BatchStream
+
+        Examples
+        --------
+        >>> list(BatchStream.from_full_batch(np.zeros((3, 2))))
+        [DataBatch(shapes=[(3, 2)], pad=0)]
+        """
         return cls.single(DataBatch(data, label))
 
     @classmethod
     def from_indices(
         cls, indices: Iterable[ArrayLike], make_batch: Callable[[Indices], DataBatch]
     ) -> BatchStream:
-        """`make_batch(rows)` for each array of row numbers that is not empty."""
+        """Make a stream whose batches are built from row numbers.
+
+        Parameters
+        ----------
+        indices : iterable of arrays
+            The row numbers of each batch. Empty arrays are passed over.
+        make_batch : callable
+            It is called with one array of row numbers, and returns a DataBatch.
+
+        Returns
+        -------
+        BatchStream
+
+        Examples
+        --------
+        >>> full = DataBatch(np.array([5, 6, 7]))
+        >>> [batch.data for batch in BatchStream.from_indices([[2], [0, 1]], full.take)]
+        [[array([7])], [array([5, 6])]]
+        """
         groups = _non_empty(indices)
         return cls(lambda: (make_batch(rows) for rows in groups))
 
@@ -115,9 +180,28 @@ class BatchStream:
         rng: np.random.Generator | None = None,
         drop_last: bool = False,
     ) -> BatchStream:
-        """Batches of `batch_size` rows, shuffled once if `rng` is given.
+        """Make a stream that cuts the rows into batches of one size.
 
-        `drop_last` drops the last batch only when it is short.
+        Parameters
+        ----------
+        data, label : array, list of arrays or dict
+            All the rows, as DataBatch takes them. The labels are optional.
+        batch_size : int
+            The number of rows in a batch.
+        rng : numpy.random.Generator, optional
+            If it is given, the rows are shuffled once.
+        drop_last : bool, default False
+            Whether to drop the last batch if it is short.
+
+        Returns
+        -------
+        BatchStream
+
+        Examples
+        --------
+        >>> stream = BatchStream.minibatches_from_full(np.arange(5), batch_size=2)
+        >>> [batch.data[0].tolist() for batch in stream]
+        [[0, 1], [2, 3], [4]]
         """
         _require_positive("batch_size", batch_size)
         full = DataBatch(data, label)
@@ -135,10 +219,32 @@ class BatchStream:
         make_batch: Callable[[Loaded, Indices], DataBatch],
         free_bucket: Callable[[Loaded], object] | None = None,
     ) -> BatchStream:
-        """Like `from_indices`, but rows are loaded ahead, `bucket_size` batches at a time.
+        """Make a stream like that of `from_indices`, whose rows are loaded ahead in buckets.
 
-        `load_bucket` gets the sorted union of a bucket's row numbers. `make_batch` gets what it
-        returned, and the positions of one batch's rows within that union.
+        Parameters
+        ----------
+        indices : iterable of arrays
+            The row numbers of each batch. Empty arrays are passed over.
+        bucket_size : int
+            The number of batches whose rows are loaded together.
+        load_bucket : callable
+            It is called with the sorted union of a bucket's row numbers.
+        make_batch : callable
+            It is called with what was loaded and the positions of one batch's rows in that union.
+        free_bucket : callable, optional
+            It is called with what was loaded, after its last batch.
+
+        Returns
+        -------
+        BatchStream
+
+        Examples
+        --------
+        >>> stream = BatchStream.staged_from_indices(
+        ...     [[3], [1]], 2, lambda rows: rows * 10, lambda loaded, at: DataBatch(loaded[at])
+        ... )
+        >>> [batch.data[0].tolist() for batch in stream]
+        [[30], [10]]
         """
         _require_positive("bucket_size", bucket_size)
         groups = _non_empty(indices)

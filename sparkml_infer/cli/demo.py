@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkml_infer.cli.options import verbose_option
+from sparkml_infer.cli.common import verbose_option
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.sources.pinning import load_model
 from sparkml_infer.stages.transformer import OnnxTransformer

@@ -4,7 +4,7 @@ import contextlib
 
 import click
 
-from sparkml_infer.cli.options import verbose_option
+from sparkml_infer.cli.common import verbose_option
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.diagnosis.doctor import doctor as diagnose
 from sparkml_infer.errors import SparkMLInferError

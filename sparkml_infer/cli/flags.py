@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from pyspark.sql import SparkSession
 
 from sparkml_infer.cli import values
-from sparkml_infer.cli.options import Decorator, flag_for, pairs_option, together
+from sparkml_infer.cli.common import Decorator, flag_for, pairs_option, together
 from sparkml_infer.datasets.places import Place, input_place, named_place
 from sparkml_infer.model import configs
 from sparkml_infer.sources.pinning import pin_model
@@ -59,6 +59,12 @@ _READERS: dict[object, Callable[[str], Any]] = {
     check.labels: values.labels,
 }
 _METAVARS: dict[object, str] = {str: "TEXT", values.names: "A,B", values.labels: "A,B"}
+#: Where a Param's own text is for Python, or differs between the stages.
+_HELP = {
+    "model": "A model's file, its folder, a URI, hf://owner/repo or an MLflow model.",
+    "outputCol": "The column for the result. A transform then gives only its first output.",
+    "threshold": "What the second class, each of many labels, or a detection's score must exceed.",
+}
 #: These may read files, for which Spark must be running.
 _PINNED = ("model", "tokenizer", "imageConfig")
 #: These change how a job runs, and not what it writes for a row.
@@ -161,9 +167,7 @@ def _tasks_text(name: str) -> str:
 
 def _option(name: str) -> Decorator:
     flag, doc = flag_for(name), _PARAMS[name].doc
-    text = doc[0].upper() + doc[1:]
-    if name == "model":
-        text = "A model's file, its folder, a URI, hf://owner/repo or an MLflow model."
+    text = _HELP.get(name, doc[0].upper() + doc[1:])
     if len(_tasks_with(name)) < len(TASKS):
         text += f" For {_tasks_text(name)}."
     if _PARAMS[name].convert is check.flag:

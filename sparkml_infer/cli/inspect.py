@@ -2,7 +2,7 @@
 
 import click
 
-from sparkml_infer.cli.options import verbose_option
+from sparkml_infer.cli.common import verbose_option
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.sources.locations import is_remote
 from sparkml_infer.stages.transformer import OnnxTransformer

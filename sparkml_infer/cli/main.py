@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from sparkml_infer.cli.options import INTERRUPTED_EXIT_CODE, VERBOSE, flag_for
+from sparkml_infer.cli.common import INTERRUPTED_EXIT_CODE, VERBOSE, flag_for
 from sparkml_infer.cli.session import interrupted
 from sparkml_infer.errors import (
     ParamError,
@@ -69,7 +69,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands)
 @click.version_option(package_name="sparkml_infer")
 def main() -> None:
-    """Score Spark DataFrames with ONNX models."""
+    """Score files and tables through Spark, with boosters, scikit-learn and ONNX models."""
 
 
 def _explained(failure: Exception, flags: Container[str]) -> click.ClickException:

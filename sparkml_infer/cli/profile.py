@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from sparkml_infer.cli import options
+from sparkml_infer.cli import common
+from sparkml_infer.cli.common import DRIFT_EXIT_CODE
 from sparkml_infer.cli.flags import InputFlags, StageFlags, input_options, stage_options
-from sparkml_infer.cli.options import DRIFT_EXIT_CODE
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.cli.values import config_option
 from sparkml_infer.datasets.formats import open_input
@@ -44,8 +44,8 @@ _WRITERS: dict[str, Callable[[ScoringReport, Path], None]] = {
 )
 @click.option("--tensor", "tensors", multiple=True, help="An inner tensor to count. Repeatable.")
 @click.option("--weights", is_flag=True, help="Count the model's weights too.")
-@options.conf_option
-@options.verbose_option
+@common.conf_option
+@common.verbose_option
 @stage_options
 def profile(
     targets: tuple[Path, ...],

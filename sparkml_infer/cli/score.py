@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from sparkml_infer.cli import options, values
+from sparkml_infer.cli import common, values
 from sparkml_infer.cli.flags import InputFlags, StageFlags, input_options, stage_options
 from sparkml_infer.cli.session import shows_progress, start_spark
 from sparkml_infer.cli.values import config_option
@@ -39,7 +39,7 @@ _DECIDING_CONF = re.compile(
     help="parquet, csv, tsv, json, orc, table, or another of Spark's. Default: by the output's "
     "name, else parquet.",
 )
-@options.pairs_option("--write-option", "write_options", "An option of Spark's writer.")
+@common.pairs_option("--write-option", "write_options", "An option of Spark's writer.")
 @click.option(
     "--keep-cols",
     type=click.UNPROCESSED,
@@ -48,8 +48,8 @@ _DECIDING_CONF = re.compile(
 )
 @click.option("--overwrite", is_flag=True, help="Replace an output once the new one is whole.")
 @click.option("--checkpoint", help="A folder that lets the same command resume after a kill.")
-@options.conf_option
-@options.verbose_option
+@common.conf_option
+@common.verbose_option
 @stage_options
 def score(
     target: str,

@@ -15,7 +15,7 @@ from types import FrameType
 
 from pyspark.sql import SparkSession
 
-from sparkml_infer.cli.options import is_verbose
+from sparkml_infer.cli.common import is_verbose
 from sparkml_infer.diagnosis.machine import require_local_spark
 from sparkml_infer.pyspark_internals import ERROR_LOGGERS
 

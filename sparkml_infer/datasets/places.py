@@ -9,7 +9,7 @@ from pyspark.sql import SparkSession
 
 from sparkml_infer.errors import DataError, ParamError, listing
 from sparkml_infer.storage.paths import list_files
-from sparkml_infer.storage.table_logs import STREAM, Logged, find_table
+from sparkml_infer.storage.table_logs import STREAM, LoggedTable, find_table
 from sparkml_infer.storage.uris import Uri
 
 TABLE, IMAGES = "table", "images"
@@ -38,7 +38,7 @@ class Place:
     #: For an input of files, the URI of each at or below it.
     files: Sequence[str] = ()
     #: The table that an input's path names, if it is no folder of plain files.
-    table: Logged | None = None
+    table: LoggedTable | None = None
 
     def __str__(self) -> str:
         return str(Uri.parse(self.location) or self.location)

@@ -55,9 +55,28 @@ def doctor(
     staging_dir: str | os.PathLike[str] | None = None,
     timeout: float = 300,
 ) -> Diagnosis:
-    """Check this machine and the executors of `spark`, or else of the running session.
+    """Check Java, the packages and the GPUs of this machine and of the executors.
 
-    `staging_dir` is as a stage's `stagingDir`. Executors get `timeout` seconds to answer.
+    Parameters
+    ----------
+    spark : SparkSession, optional
+        The session whose executors are checked. By default it is the running one.
+    staging_dir : str or path, optional
+        A folder that the driver and the workers share, as with a stage's `stagingDir`.
+    timeout : float, default 300
+        The seconds that the executors have to answer.
+
+    Returns
+    -------
+    Diagnosis
+        It prints itself. `ok` tells whether it found no error, and each of its `findings` has a
+        `level`, a `problem` and a `fix`.
+
+    Examples
+    --------
+    >>> from sparkml_infer import doctor
+    >>> doctor(spark).ok
+    True
     """
     spark, driver = spark or running_session(), inspect_machine()
     facts = [_facts(_DRIVER, driver)]

@@ -33,10 +33,19 @@ _held: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 @dataclass(frozen=True)
 class Device:
-    """`kind` is "auto", "cpu" or "cuda". `index` picks one of the visible GPUs.
+    """A place to run a model.
 
-    >>> Device.parse("CUDA:1")
-    Device(kind='cuda', index=1)
+    Parameters
+    ----------
+    kind : str
+        "auto", "cpu" or "cuda".
+    index : int, optional
+        Which of the visible GPUs is meant.
+
+    Examples
+    --------
+    >>> str(Device("cuda", 1))
+    'cuda:1'
     """
 
     kind: str
@@ -51,6 +60,22 @@ class Device:
 
     @classmethod
     def parse(cls, device: str | Device) -> Device:
+        """Read a device from its name, in any letter case.
+
+        Parameters
+        ----------
+        device : str or Device
+            "auto", "cpu", "cuda" or "cuda:N".
+
+        Returns
+        -------
+        Device
+
+        Examples
+        --------
+        >>> Device.parse("CUDA:1")
+        Device(kind='cuda', index=1)
+        """
         text = str(device).strip().lower()
         kind, _, index = text.partition(":")
         return cls(kind, int(index)) if index.isdecimal() else cls(text)

@@ -19,7 +19,7 @@ from sparkml_infer.model.variables import (
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ShapeEvidence:
     inputs: Sequence[Variable]
     fixed_batch_size: int | None
     trials: Trials
@@ -35,7 +35,7 @@ class Evidence:
         return _fixed_size(variable, axis) if variable else None
 
 
-def stated_layout(output: Variable, shape: RowShape, evidence: Evidence) -> OutputLayout:
+def stated_layout(output: Variable, shape: RowShape, evidence: ShapeEvidence) -> OutputLayout:
     """For an output whose row shape the user gave."""
     dtype = tensor_dtype(_typed(output, evidence))
     grows = (
@@ -49,7 +49,7 @@ def stated_layout(output: Variable, shape: RowShape, evidence: Evidence) -> Outp
     return replace(layout, follows=_declared_followed_axes(output, layout, evidence.inputs))
 
 
-def find_layout(output: Variable, evidence: Evidence) -> OutputLayout:
+def find_layout(output: Variable, evidence: ShapeEvidence) -> OutputLayout:
     seen, output = evidence.seen(output.name), _typed(output, evidence)
     if is_sequence(output):
         sequences = {rows: list(run) for rows, run in seen.items()}
@@ -73,7 +73,7 @@ def find_layout(output: Variable, evidence: Evidence) -> OutputLayout:
     return replace(layout, usual_shape=usual, follows=_followed_axes(output, layout, evidence))
 
 
-def _typed(output: Variable, evidence: Evidence) -> Variable:
+def _typed(output: Variable, evidence: ShapeEvidence) -> Variable:
     """An inner tensor after an operator that onnx does not know has no type until it is run."""
     results = [run for run in evidence.seen(output.name).values() if isinstance(run, np.ndarray)]
     return replace(output, dtype=results[0].dtype) if results else output
@@ -83,7 +83,7 @@ def _if_fixed(shape: RowShape | None) -> tuple[int, ...] | None:
     return None if shape is None or None in shape else tuple(size or 0 for size in shape)
 
 
-def _first_axis_is_reliable(output: Variable, evidence: Evidence) -> bool:
+def _first_axis_is_reliable(output: Variable, evidence: ShapeEvidence) -> bool:
     """A list of boxes may have as many entries as there are rows by chance, so no trial tells."""
     if output.name not in evidence.sized_by_values:
         return True
@@ -92,7 +92,7 @@ def _first_axis_is_reliable(output: Variable, evidence: Evidence) -> bool:
     return all(evidence.proven_size(output.name, rows, 0) for rows in evidence.inferred)
 
 
-def _growing_layout(output: Variable, evidence: Evidence) -> OutputLayout:
+def _growing_layout(output: Variable, evidence: ShapeEvidence) -> OutputLayout:
     """The batch axis is the one axis that grows with the rows."""
     seen = evidence.seen(output.name)
     two, three = seen[2].shape, seen[3].shape
@@ -117,7 +117,7 @@ def _is_folded_row_by_row(seen: Mapping[int, Array]) -> bool:
     return close(alone, in_turn.ravel(), 1e-4) and not close(alone, in_blocks.ravel(), 1e-4)
 
 
-def depends_on_neighbours(layout: OutputLayout, evidence: Evidence) -> bool:
+def depends_on_neighbours(layout: OutputLayout, evidence: ShapeEvidence) -> bool:
     """Whether a row's results changed with the values of the other rows, or with their number."""
     seen, trials = evidence.seen(layout.name), evidence.trials
     if layout.mixes_rows or layout.stated or not seen:
@@ -136,7 +136,7 @@ def depends_on_neighbours(layout: OutputLayout, evidence: Evidence) -> bool:
     return is_plain and not all(close(np.ravel(usual[0]), np.ravel(row), 0.05) for row in fewer)
 
 
-def _declared_layout(output: Variable, evidence: Evidence) -> OutputLayout:
+def _declared_layout(output: Variable, evidence: ShapeEvidence) -> OutputLayout:
     if output.shape is None:
         return _with_batch_axis(output, evidence, 0)
     batch_names = {v.shape[0] for v in evidence.inputs if v.shape and isinstance(v.shape[0], str)}
@@ -151,14 +151,14 @@ def _declared_layout(output: Variable, evidence: Evidence) -> OutputLayout:
     return _without_batch_axis(output, evidence, keeps_first_axis=True)
 
 
-def _with_batch_axis(output: Variable, evidence: Evidence, axis: int) -> OutputLayout:
+def _with_batch_axis(output: Variable, evidence: ShapeEvidence, axis: int) -> OutputLayout:
     known_rank = output.shape is not None or evidence.trials.by_rows
     shape = _row_shape(output, evidence, axis) if known_rank else None
     return OutputLayout(output.name, tensor_dtype(output), shape, axis)
 
 
 def _without_batch_axis(
-    output: Variable, evidence: Evidence, *, keeps_first_axis: bool
+    output: Variable, evidence: ShapeEvidence, *, keeps_first_axis: bool
 ) -> OutputLayout:
     seen = evidence.seen(output.name)
     shape = seen[min(seen)].shape if seen else output.shape
@@ -167,7 +167,7 @@ def _without_batch_axis(
     return OutputLayout(output.name, tensor_dtype(output), axes, batch_axis, mixes_rows=True)
 
 
-def _row_shape(output: Variable, evidence: Evidence, batch_axis: int) -> RowShape:
+def _row_shape(output: Variable, evidence: ShapeEvidence, batch_axis: int) -> RowShape:
     """Sizes as seen. One counts as fixed only if the graph says that it is fixed."""
     seen = evidence.seen(output.name)
     if not seen:
@@ -184,7 +184,7 @@ def _row_shape(output: Variable, evidence: Evidence, batch_axis: int) -> RowShap
 
 
 def _followed_axes(
-    output: Variable, layout: OutputLayout, evidence: Evidence
+    output: Variable, layout: OutputLayout, evidence: ShapeEvidence
 ) -> dict[int, int] | None:
     trials = evidence.trials
     if layout.mixes_rows or layout.row_shape is None:

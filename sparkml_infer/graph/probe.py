@@ -13,7 +13,12 @@ from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
 from sparkml_infer.errors import ModelError, UnknownOperatorError, listing
 from sparkml_infer.graph import analysis
-from sparkml_infer.graph.layouts import Evidence, depends_on_neighbours, find_layout, stated_layout
+from sparkml_infer.graph.layouts import (
+    ShapeEvidence,
+    depends_on_neighbours,
+    find_layout,
+    stated_layout,
+)
 from sparkml_infer.graph.nodes import UNDECLARED, read_graph
 from sparkml_infer.graph.trials import (
     Domain,
@@ -105,7 +110,7 @@ def probe(
 
     inferred = {rows: infer(rows, row_shapes) for rows in ([size] if size else [2, 3])}
     sized = analysis.sized_by_values(model.graph, input_names)
-    evidence = Evidence(bundle.inputs, size, trials, inferred, sized)
+    evidence = ShapeEvidence(bundle.inputs, size, trials, inferred, sized)
     samples = [sample_shape(shape, trials.length) for shape in row_shapes]
     inner = {} if size else _bytes_per_added_row(infer(2, samples), infer(3, samples))
     layouts = {
@@ -160,7 +165,7 @@ def _by_row(
 
 
 def _warn_if_neighbours_matter(
-    bundle: ModelBundle, layouts: Mapping[str, OutputLayout], evidence: Evidence
+    bundle: ModelBundle, layouts: Mapping[str, OutputLayout], evidence: ShapeEvidence
 ) -> None:
     if bundle.operators & _DYNAMIC_QUANTISERS:
         cause = "The model is dynamically quantised"

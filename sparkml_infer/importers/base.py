@@ -31,7 +31,7 @@ class Answers:
 
 
 @dataclass(frozen=True)
-class Way:
+class Candidate:
     """One way to score. Nothing is read or converted until those before it have failed."""
 
     title: str
@@ -72,7 +72,7 @@ class Reader(ABC):
         """What the library gives for a DataFrame or a matrix."""
 
     @abstractmethod
-    def ways(self) -> Iterator[Way]:
+    def ways(self) -> Iterator[Candidate]:
         """The best first."""
 
 

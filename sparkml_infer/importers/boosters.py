@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sparkml_infer.importers.base import Reader, Way
+from sparkml_infer.importers.base import Candidate, Reader
 from sparkml_infer.importers.trees import TREE_ENGINE
 from sparkml_infer.model.forest import Forest
 from sparkml_infer.model.native import Predictor
@@ -25,10 +25,10 @@ class BoosterReader(Reader):
     @abstractmethod
     def forest(self) -> Forest: ...
 
-    def ways(self) -> Iterator[Way]:
+    def ways(self) -> Iterator[Candidate]:
         file = store.put_bytes(self.saved(), f".{self.library}").name
         own = replace(self.predictor(), library=self.library, booster=file)
-        yield Way(TREE_ENGINE, lambda: (own, self.forest()))
+        yield Candidate(TREE_ENGINE, lambda: (own, self.forest()))
         title = f"{self.library} on the workers"
-        yield Way(title, lambda: (own, None))
-        yield Way(title, lambda: (replace(own, link="library"), None))
+        yield Candidate(title, lambda: (own, None))
+        yield Candidate(title, lambda: (replace(own, link="library"), None))

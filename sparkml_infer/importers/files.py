@@ -15,7 +15,7 @@ from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.graph.loading import LOAD_IT
 from sparkml_infer.importers.from_catboost import LINKS_OF_CLASSES, loss_of
 from sparkml_infer.importers.importing import quietly
-from sparkml_infer.importers.transformers import first_line
+from sparkml_infer.importers.pipeline_steps import first_line
 
 #: Beside skops' own list, the types that the supported models hold. A file's own word is not taken.
 _TRUSTED = re.compile(

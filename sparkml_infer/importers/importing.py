@@ -14,13 +14,13 @@ from sparkml_infer.batching.arrays import Array, Mask
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.engines.native.engine import NativeEngine
 from sparkml_infer.errors import ModelError
-from sparkml_infer.importers.base import Answers, Inexact, Reader, Way, differences
-from sparkml_infer.importers.conversion import LastStepReader
+from sparkml_infer.importers.base import Answers, Candidate, Inexact, Reader, differences
+from sparkml_infer.importers.estimators import LastStepReader
 from sparkml_infer.importers.from_catboost import CatBoostReader
 from sparkml_infer.importers.from_lightgbm import LightGbmReader
 from sparkml_infer.importers.from_xgboost import XgBoostReader
+from sparkml_infer.importers.pipeline_steps import add_steps, first_line, refusals, transformers_of
 from sparkml_infer.importers.scikit_learn import estimator_reader
-from sparkml_infer.importers.transformers import add_steps, first_line, refusals, transformers_of
 from sparkml_infer.importers.trees import TREE_ENGINE
 from sparkml_infer.importers.values import Values
 from sparkml_infer.model.forest import Forest, rows_at_splits
@@ -190,7 +190,7 @@ def _check_classes(classes: Sequence[Any]) -> None:
 
 
 def _checked(
-    title: str, way: Way, originals: Sequence[Original], failures: dict[str, str]
+    title: str, way: Candidate, originals: Sequence[Original], failures: dict[str, str]
 ) -> NativeModel:
     predictor, forest = way.make()
     if forest is not None:

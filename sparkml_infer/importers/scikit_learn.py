@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.importers.base import Inexact, Way
-from sparkml_infer.importers.conversion import EstimatorReader, KernelReader
-from sparkml_infer.importers.transformers import add_step
+from sparkml_infer.importers.base import Candidate, Inexact
+from sparkml_infer.importers.estimators import EstimatorReader, KernelReader
+from sparkml_infer.importers.pipeline_steps import add_step
 from sparkml_infer.importers.trees import TREE_ENGINE, Tree, from_treelite, joined, treelite
 from sparkml_infer.importers.values import Values
 from sparkml_infer.model.forest import Forest
@@ -59,10 +59,10 @@ class TreesReader(EstimatorReader):
         outputs = getattr(self.model, "n_outputs_", 1)
         return (1,) if outputs == 1 else (1, outputs)
 
-    def ways(self) -> Iterator[Way]:
+    def ways(self) -> Iterator[Candidate]:
         read = _way_to_read(self.model)
         assert read is not None
-        yield Way(TREE_ENGINE, lambda: read(self.model))
+        yield Candidate(TREE_ENGINE, lambda: read(self.model))
 
 
 def _way_to_read(model: Any) -> Callable[[Any], tuple[Predictor, Forest]] | None:

@@ -103,10 +103,21 @@ def holds(dtype: DType, value: object) -> bool:
 
 @dataclass(frozen=True)
 class Variable:
-    """One input or output, as the graph declares it.
+    """One input or output of a model, as its graph declares it.
 
-    `dtype` is a numpy dtype (`object` for strings), or the ONNX type as text where numpy has none.
-    In `shape`, a dynamic axis is its name or None. A shape of None is an unknown rank.
+    Parameters
+    ----------
+    name : str
+        Its name in the graph.
+    dtype : numpy.dtype or str
+        It is `object` for strings, and the ONNX type as text where numpy has no such type.
+    shape : tuple or None
+        A dynamic axis is given by its name, or as None. A shape of None is an unknown rank.
+
+    Examples
+    --------
+    >>> print(Variable("pixels", "float32", ("N", 3, None)))
+    'pixels' (float[N,3,?])
     """
 
     name: str

@@ -73,7 +73,13 @@ def finite_span(values: Array) -> tuple[float, float] | None:
 
 
 class StatsType(enum.IntEnum):
-    """What was counted. The numbers are those of the SBE form."""
+    """What a histogram counted. The numbers are those of the SBE form.
+
+    Examples
+    --------
+    >>> StatsType(3).name
+    'ACTIVATIONS'
+    """
 
     PARAMETERS = 0
     GRADIENTS = 1
@@ -83,14 +89,31 @@ class StatsType(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Histogram:
-    """Bins of equal width. Each holds its lower edge, and the last its upper one too.
+    """Counts of values in bins of equal width.
 
-    None stands for a null value of the SBE form. So does NaN, as `min_value` or `max_value`.
+    Each bin holds its lower edge, and the last one its upper edge too. None stands for a null value
+    of the SBE form, and so does NaN as `min_value` or `max_value`.
 
-    >>> first = Histogram.of(StatsType.ACTIVATIONS, [0, 1, 4, float("nan")], bins=2)
-    >>> both = first.merge(Histogram.of(StatsType.ACTIVATIONS, [3, 9], bins=2, span=(0, 4)))
-    >>> both.counts, both.above, both.nan
-    ((2, 2), 1, 1)
+    Parameters
+    ----------
+    stat_type : StatsType
+        What was counted.
+    min_value, max_value : float
+        The outer edges of the bins.
+    counts : list of int
+        The number of values in each bin.
+    below, above : int, default 0
+        The finite values outside the bins.
+    nan, negative_infinity, positive_infinity : int, default 0
+        The values that are not finite.
+    states_bins : bool, default True
+        It is False where the SBE form has null for the number of bins.
+
+    Examples
+    --------
+    >>> histogram = Histogram(StatsType.ACTIVATIONS, 0, 1, [5, 7], nan=1)
+    >>> histogram.edges.tolist(), histogram.total
+    ([0.0, 0.5, 1.0], 13)
     """
 
     stat_type: StatsType | None
@@ -98,13 +121,11 @@ class Histogram:
     max_value: float | None
     counts: Sequence[int | None]
     _: KW_ONLY
-    #: Finite values outside the bins.
     below: int = 0
     above: int = 0
     nan: int = 0
     negative_infinity: int = 0
     positive_infinity: int = 0
-    #: False where the SBE form has null for the number of bins.
     states_bins: bool = True
 
     def __post_init__(self) -> None:
@@ -133,7 +154,28 @@ class Histogram:
         bins: int = 20,
         span: tuple[float, float] | None = None,
     ) -> Histogram:
-        """Count `values`, as doubles. By default the bins span the finite ones."""
+        """Count values, as doubles.
+
+        Parameters
+        ----------
+        stat_type : StatsType
+            What the values are.
+        values : array
+            Numbers, in any shape.
+        bins : int, default 20
+            The number of bins. A constant gets one bin.
+        span : (float, float), optional
+            The outer edges. By default the bins span the finite values.
+
+        Returns
+        -------
+        Histogram
+
+        Examples
+        --------
+        >>> Histogram.of(StatsType.ACTIVATIONS, [0, 1, 4], bins=2).counts
+        (2, 1)
+        """
         numbers = np.asarray(values).reshape(-1)
         if numbers.dtype.kind not in "biuf" or bins < 1:
             raise ParamError(
@@ -145,7 +187,7 @@ class Histogram:
 
     @property
     def edges(self) -> Array:
-        """One more than there are bins."""
+        """The edges of the bins. There is one more of them than there are bins."""
         return bins_of(self).edges
 
     @property
@@ -154,7 +196,25 @@ class Histogram:
         return sum(slots_of(self))
 
     def merge(self, other: Histogram) -> Histogram:
-        """The histogram of the values of both."""
+        """Add the counts of another histogram.
+
+        Parameters
+        ----------
+        other : Histogram
+            It must have the same type and edges.
+
+        Returns
+        -------
+        Histogram
+            The counts of both.
+
+        Examples
+        --------
+        >>> first = Histogram.of(StatsType.ACTIVATIONS, [0, 1, 4, float("nan")], bins=2)
+        >>> both = first.merge(Histogram.of(StatsType.ACTIVATIONS, [3, 9], bins=2, span=(0, 4)))
+        >>> both.counts, both.above, both.nan
+        ((2, 2), 1, 1)
+        """
         bins = bins_of(self)
         if (self.stat_type, bins) != (other.stat_type, bins_of(other)):
             raise ParamError(

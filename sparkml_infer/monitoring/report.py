@@ -32,7 +32,36 @@ _PLAIN_TYPES: dict[object, tuple[type, ...]] = {str: (str,), int: (int,), float:
 
 @dataclass(frozen=True, repr=False)
 class ScoringReport(Measurements):
-    """The rows, times and distributions of one scoring job. A notebook draws it."""
+    """The rows, times and distributions of one scoring job. Get one from a stage's `profile`.
+
+    It prints as text, and a notebook draws it. The examples of its methods go on from this one.
+
+    Attributes
+    ----------
+    rows, rows_scored, rows_null, rows_invalid, rows_truncated : int
+        All rows, and what became of them.
+    reasons : list
+        The commonest causes of a missing result, each with `text` and `rows`.
+    seconds, seconds_by_device, partitions
+        The time spent loading, waiting, converting and in the model.
+    padding_share : float
+        The part of the model's input values that was filler.
+    bottleneck : str
+        What limits the job, and what to try.
+    histograms, distributions : dict
+        The counts of each numeric input and result, by name.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> from sparkml_infer import OnnxRegressor
+    >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+    >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+    >>> df = spark.createDataFrame([(1,), (2,)], "rooms int")
+    >>> report = stage.profile(df)
+    >>> report.rows, list(report.histograms)
+    (2, ['rooms', 'prediction'])
+    """
 
     #: The report that gave the edges, which pages draw behind this one. It is not saved.
     baseline: ScoringReport | None = field(default=None, compare=False)
@@ -53,41 +82,155 @@ class ScoringReport(Measurements):
         return page.fragment(self, self.baseline)
 
     def compare(self, baseline: ScoringReport) -> dict[str, float]:
-        """The population stability index of each histogram that both have, the largest first.
+        """Measure how far each distribution has drifted from a baseline.
 
-        They need equal edges, which `profile(df, baseline=baseline)` gives.
+        Parameters
+        ----------
+        baseline : ScoringReport
+            It must have the same edges, which ``profile(df, baseline)`` ensures.
+
+        Returns
+        -------
+        dict
+            The population stability index of each histogram that both have, the largest first.
+
+        Examples
+        --------
+        >>> stage.profile(df, report).compare(report)["prediction"]
+        0.0
         """
         return stability_indices(self, checked_baseline(baseline))
 
     def to_html(self, baseline: ScoringReport | None = None) -> str:
-        """A page that loads nothing else. By default the baseline is that of `profile`."""
+        """Draw the report as one page that loads nothing else.
+
+        Parameters
+        ----------
+        baseline : ScoringReport, optional
+            The report to draw behind this one. By default it is the one that `profile` was given.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> "<svg" in report.to_html()
+        True
+        """
         return page.whole(self, self.baseline if baseline is None else checked_baseline(baseline))
 
     def to_sbe(self) -> bytes:
-        """The bins of `histograms`, in that order. The form holds no names."""
+        """Encode the bins of `histograms`, in that order. The form holds no names.
+
+        Returns
+        -------
+        bytes
+
+        Examples
+        --------
+        >>> from sparkml_infer import decode_histograms
+        >>> len(decode_histograms(report.to_sbe()))
+        2
+        """
         return encode_histograms(self.histograms.values())
 
     def to_json(self) -> str:
+        """Write the report as JSON, without its baseline.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> json.loads(report.to_json())["rows_scored"]
+        2
+        """
         return write_json(self)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> ScoringReport:
+        """Read a report from JSON.
+
+        Parameters
+        ----------
+        text : str or bytes
+            What `to_json` gave.
+
+        Returns
+        -------
+        ScoringReport
+
+        Examples
+        --------
+        >>> ScoringReport.from_json(report.to_json()) == report
+        True
+        """
         try:
             return cls(**read_json(text))
         except ValueError as error:
             raise PersistenceError(f"Cannot read the report: {error}") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write JSON to a file of this machine. One that exists is replaced in one step."""
+        """Write the report to a JSON file. An existing file is replaced in one step.
+
+        Parameters
+        ----------
+        path : str or path
+            A file on this machine.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> report.save("report.json")
+        """
         save_bytes(path, self.to_json().encode())
 
     def save_html(
         self, path: str | os.PathLike[str], baseline: ScoringReport | None = None
     ) -> None:
+        """Write the page of `to_html` to a file.
+
+        Parameters
+        ----------
+        path : str or path
+            A file on this machine.
+        baseline : ScoringReport, optional
+            The report to draw behind this one. By default it is the one that `profile` was given.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> report.save_html("report.html")
+        """
         save_bytes(path, self.to_html(baseline).encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> ScoringReport:
+        """Read a report from a JSON file.
+
+        Parameters
+        ----------
+        path : str or path
+            A file on this machine.
+
+        Returns
+        -------
+        ScoringReport
+
+        Examples
+        --------
+        >>> report.save("report.json")
+        >>> ScoringReport.load("report.json").rows
+        2
+        """
         try:
             return cls(**read_json(Path(path).expanduser().read_bytes()))
         except (OSError, ValueError) as error:

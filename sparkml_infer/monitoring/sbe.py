@@ -18,8 +18,21 @@ _NULL_TYPE, _NULL_BINS, _NULL_COUNT = 255, -(2**31), 4_294_967_294
 
 
 def encode_histograms(histograms: Iterable[Histogram]) -> bytes:
-    """The form holds only the bins, so what was counted apart is left out with a warning.
+    """Encode histograms as a group of Simple Binary Encoding (SBE).
 
+    The form holds only the bins, so values outside them are left out with a warning.
+
+    Parameters
+    ----------
+    histograms : iterable of Histogram
+        At most 65,534 of them.
+
+    Returns
+    -------
+    bytes
+
+    Examples
+    --------
     >>> encode_histograms([Histogram(StatsType.ACTIVATIONS, 0, 1, [5, 7])])[-12:].hex(" ", 4)
     '04000200 05000000 07000000'
     """
@@ -33,7 +46,23 @@ def encode_histograms(histograms: Iterable[Histogram]) -> bytes:
 
 
 def decode_histograms(data: bytes | bytearray | memoryview) -> list[Histogram]:
-    """`data` is the whole group, and no more. Fields that a later writer added are skipped."""
+    """Decode a group of histograms. Fields that a later writer added are skipped.
+
+    Parameters
+    ----------
+    data : bytes
+        The whole group, and nothing else.
+
+    Returns
+    -------
+    list of Histogram
+
+    Examples
+    --------
+    >>> data = encode_histograms([Histogram(StatsType.ACTIVATIONS, 0, 1, [5, 7])])
+    >>> decode_histograms(data)[0].counts
+    (5, 7)
+    """
     reader = _Reader(memoryview(data).cast("B"))
     try:
         block, count = reader.header(_ENTRY)

@@ -16,10 +16,22 @@ class Metric(Protocol):
 
 
 class Speedometer:
-    """Call it after each batch. Every `frequent` batches it logs the rows a second, at INFO.
+    """Logs the rows a second of your own loop, at the level INFO. Call it after each batch.
 
     The first call starts the clock, and so does a count that went down, as in a new epoch.
-    With `frequent=0` it logs nothing.
+
+    Parameters
+    ----------
+    batch_size : int
+        The number of rows in a full batch.
+    frequent : int, default 50
+        The number of batches between two lines. With 0, nothing is logged.
+
+    Examples
+    --------
+    >>> speedometer = Speedometer(batch_size=32, frequent=10)
+    >>> for count in range(100):
+    ...     speedometer(None, count)
     """
 
     def __init__(self, batch_size: int, frequent: int = 50) -> None:
@@ -39,9 +51,26 @@ class Speedometer:
         metric: Mapping[str, object] | Metric | None = None,
         rows: int | None = None,
     ) -> None:
-        """`count` is the batches so far, and `rows` the real rows since the last call.
+        """Note that a batch has ended.
 
-        Without `rows`, batches count as full. The values of `metric` end the line.
+        Parameters
+        ----------
+        epoch : int or None
+            The epoch to name in the line, if any.
+        count : int
+            The number of batches so far.
+        metric : dict or object with ``get_name_value()``, optional
+            Values that end the line.
+        rows : int, optional
+            The real rows since the last call. Without it, batches count as full.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> Speedometer(batch_size=32)(0, 1, {"loss": 0.25}, rows=20)
         """
         before, self._count = self._count, count
         if before is None or count < before:

@@ -72,7 +72,7 @@ def to_arrow(tallies: Iterable[Tally]) -> pa.StructArray:
 
 
 @dataclass(frozen=True)
-class Source:
+class CountedColumn:
     role: str
     name: str
     #: The plan's column for an input, and else the scorer's field.
@@ -96,7 +96,7 @@ class Source:
         return self.width if self.width and 1 < self.width <= MOST_POSITIONS else 0
 
 
-def result_sources(plan: ScoringPlan, own_heads: int) -> Iterator[Source]:
+def result_sources(plan: ScoringPlan, own_heads: int) -> Iterator[CountedColumn]:
     """The heads after the first `own_heads` are tensors that only the report asked for."""
     for index, head in enumerate(plan.heads):
         role = "output" if index < own_heads else "tensor"
@@ -104,7 +104,7 @@ def result_sources(plan: ScoringPlan, own_heads: int) -> Iterator[Source]:
         for field, column in {f: c for c in head.columns for f in c.fields}.items():
             name = column.name if len(column.fields) == 1 else f"{column.name}.{field}"
             if head.fields[field].dtype != STRING:
-                yield Source(role, name, wire_name(index, field), column.size)
+                yield CountedColumn(role, name, wire_name(index, field), column.size)
 
 
 def distinct(name: str, taken: Container[str]) -> str:

@@ -23,8 +23,19 @@ from sparkml_infer.tasks.base import Field, ResultColumn, element_type
 
 
 def variable_to_element_type(variable: Variable) -> DataType:
-    """The narrowest Spark type that holds every value of the variable's element type.
+    """Get the narrowest Spark type that holds every value of a variable's element type.
 
+    Parameters
+    ----------
+    variable : Variable
+        An input or output that is a tensor.
+
+    Returns
+    -------
+    DataType
+
+    Examples
+    --------
     >>> variable_to_element_type(Variable("pixels", "uint8", ("N", 8, 8)))
     ShortType()
     """
@@ -32,8 +43,20 @@ def variable_to_element_type(variable: Variable) -> DataType:
 
 
 def variable_to_schema(variable: Variable) -> DataType:
-    """One array level for each axis after the first. An unknown rank is one flat array.
+    """Get the Spark type of one row of a variable, as nested arrays.
 
+    Parameters
+    ----------
+    variable : Variable
+        An input or output that is a tensor.
+
+    Returns
+    -------
+    DataType
+        One array level for each axis after the first. An unknown rank gives one flat array.
+
+    Examples
+    --------
     >>> variable_to_schema(Variable("image", "float32", ("N", 8, 8))).simpleString()
     'array<array<float>>'
     """
@@ -42,8 +65,19 @@ def variable_to_schema(variable: Variable) -> DataType:
 
 
 def variable_to_array_schema(variable: Variable) -> ArrayType:
-    """One flat array, whatever the shape.
+    """Get the Spark type of one row of a variable as one flat array, whatever its shape.
 
+    Parameters
+    ----------
+    variable : Variable
+        An input or output that is a tensor.
+
+    Returns
+    -------
+    ArrayType
+
+    Examples
+    --------
     >>> variable_to_array_schema(Variable("label", "int64", ("N",))).simpleString()
     'array<bigint>'
     """

@@ -49,9 +49,32 @@ ModelSource: TypeAlias = OnnxSource | Predicts | Transforms
 def load_model(
     source: OnnxSource, device: str | Device = "auto", *, num_threads: int | None = None
 ) -> LoadedModel:
-    """Load an ONNX model from wherever a stage would, on "auto", "cpu", "cuda" or "cuda:N".
+    """Load an ONNX model on a device, for use without Spark.
 
-    Equal content on the same device shares one session. `num_threads` defaults to every core.
+    Models with equal content on the same device share one session of the runtime.
+
+    Parameters
+    ----------
+    source : str, path, bytes or onnx.ModelProto
+        The model, from any place that a stage can read it from.
+    device : str or Device, default "auto"
+        "auto", "cpu", "cuda" or "cuda:N".
+    num_threads : int, optional
+        The threads of the runtime. By default it uses every core.
+
+    Returns
+    -------
+    LoadedModel
+
+    Examples
+    --------
+    >>> import onnx
+    >>> graph = onnx.parser.parse_model(
+    ...     '<ir_version: 8, opset_import: ["" : 17]>'
+    ...     "negate (float[N,2] x) => (float[N,2] y) { y = Neg(x) }"
+    ... )
+    >>> load_model(graph, device="cpu")
+    LoadedModel('x' -> 'y', cpu)
     """
     device = Device.parse(device)
     model = pin_model(source)
@@ -65,7 +88,31 @@ def load_model(
 def load_model_from_bytes(
     data: bytes, device: str | Device = "auto", *, num_threads: int | None = None
 ) -> LoadedModel:
-    """`load_model` for the bytes of an ONNX file."""
+    """Load the bytes of an ONNX file on a device, as `load_model` does.
+
+    Parameters
+    ----------
+    data : bytes
+        The content of the file.
+    device : str or Device, default "auto"
+        "auto", "cpu", "cuda" or "cuda:N".
+    num_threads : int, optional
+        The threads of the runtime. By default it uses every core.
+
+    Returns
+    -------
+    LoadedModel
+
+    Examples
+    --------
+    >>> import onnx
+    >>> graph = onnx.parser.parse_model(
+    ...     '<ir_version: 8, opset_import: ["" : 17]>'
+    ...     "negate (float[N,2] x) => (float[N,2] y) { y = Neg(x) }"
+    ... )
+    >>> load_model_from_bytes(graph.SerializeToString(), "cpu").inputs[0].shape
+    ('N', 2)
+    """
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ModelError(f"Expected bytes, not a {type(data).__name__}. Use load_model for that.")
     return load_model(data, device, num_threads=num_threads)

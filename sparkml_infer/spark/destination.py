@@ -18,9 +18,15 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from sparkml_infer import sessions
-from sparkml_infer.errors import DataError, Obstacle, ParamError, Unseen, advice_on_files
+from sparkml_infer.errors import (
+    DataError,
+    FastPathClosed,
+    ParamError,
+    UnsharedPath,
+    advice_on_files,
+)
 from sparkml_infer.pyspark_internals import is_connect
-from sparkml_infer.spark.errands import run_in_tasks
+from sparkml_infer.spark.worker_calls import run_in_tasks
 from sparkml_infer.storage.arrow import ArrowPath
 from sparkml_infer.storage.commits import Commit, adopt_marker, try_writing
 from sparkml_infer.storage.connect import ConnectPath
@@ -43,7 +49,7 @@ class Destination:
         self._shown = str(given or location)
         self._files: Mapping[str, str] = {}
         #: Why nothing can be committed. Spark's writer then gets the output itself.
-        self._unreachable: Obstacle | None = None
+        self._unreachable: FastPathClosed | None = None
         self._has_written_in_place = False
         with self._explaining():
             self._path = path = spark_path(spark, location)
@@ -89,7 +95,7 @@ class Destination:
         self._refresh()
 
     def attempts(self) -> ArrowPath:
-        """The folder for the files of workers, or an Obstacle if they cannot write there."""
+        """The folder for the files of workers, or an FastPathClosed if they cannot write there."""
         if self._unreachable:
             raise self._unreachable
         # On one machine, each attempt's own look at the marker is proof enough.
@@ -101,7 +107,7 @@ class Destination:
         """`files` is {name in the output: name among the attempts}."""
         self._files = files
 
-    def write_by_spark(self, save: Callable[[str], None], obstacle: Obstacle | None) -> None:
+    def write_by_spark(self, save: Callable[[str], None], obstacle: FastPathClosed | None) -> None:
         """`save` is given a new folder. `obstacle` is what kept workers from writing."""
         if not self._has_connector:
             why = f", and workers cannot write there either: {obstacle}" if obstacle else ""
@@ -127,13 +133,13 @@ class Destination:
         except OSError as error:
             if isinstance(error, FileExistsError) or self._is_local or not self._has_connector:
                 raise
-            self._unreachable = Obstacle(f"no folder can be made beside it ({error})")
+            self._unreachable = FastPathClosed(f"no folder can be made beside it ({error})")
 
     def _start_over_connect(self) -> None:
         ConnectPath(self._spark, self._attempts.qualified()).mark()
         try:
             self._run(partial(adopt_marker, self._attempts))
-        except Obstacle as obstacle:
+        except FastPathClosed as obstacle:
             self._unreachable = obstacle
             discard(ConnectPath(self._spark, self._commit.folder.qualified()))
         else:  # Spark's readers do not show an output that holds only hidden files.
@@ -169,28 +175,28 @@ class Destination:
                 raise FileExistsError from None
             raise
 
-    def _refuse_to_scatter(self, obstacle: Obstacle | None) -> None:
+    def _refuse_to_scatter(self, obstacle: FastPathClosed | None) -> None:
         """Spark's writer would leave the files on the executors' disks, and report success."""
         found = self._unreachable or obstacle
-        if not (self._unreachable or isinstance(found, Unseen)):
+        if not (self._unreachable or isinstance(found, UnsharedPath)):
             try:
                 self._try_on_workers()
-            except Obstacle as other:
+            except FastPathClosed as other:
                 found = other
-        if isinstance(found, Unseen):
+        if isinstance(found, UnsharedPath):
             raise OSError(
                 f"it is a local path, and {found}. Write to storage that all machines share"
             )
 
     def _try_on_workers(self) -> None:
-        errand = partial(try_writing, self._attempts)
-        run_in_tasks(self._spark, errand, sessions.slots(self._spark), self._staging_dir)
+        call = partial(try_writing, self._attempts)
+        run_in_tasks(self._spark, call, sessions.slots(self._spark), self._staging_dir)
 
-    def _run(self, errand: Callable[[], Result]) -> Result:
+    def _run(self, call: Callable[[], Result]) -> Result:
         """The client of Spark Connect may not reach the storage."""
         if is_connect(self._spark):
-            return run_in_tasks(self._spark, errand, 1, self._staging_dir)[0]
-        return errand()
+            return run_in_tasks(self._spark, call, 1, self._staging_dir)[0]
+        return call()
 
     @property
     def _attempts(self) -> ArrowPath:
@@ -213,7 +219,7 @@ class Destination:
                 f"The output {self._shown} already exists. To replace it, pass overwrite=True, or "
                 "--overwrite on the command line."
             ) from None
-        except (OSError, Obstacle) as error:
+        except (OSError, FastPathClosed) as error:
             cause = (self._given.scrub(str(error)) if self._given else str(error)).rstrip(".")
             raise DataError(
                 f"Cannot write the output {self._shown}: {cause}. {advice_on_files(cause)}".strip()

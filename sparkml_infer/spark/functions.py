@@ -150,7 +150,7 @@ def _prepare(spark: SparkSession, request: ScoringRequest, count: int | None) ->
 
 def _plan_each(spark: SparkSession, fitting: Sequence[Signature]) -> list[tuple[Signature, Job]]:
     """Those that can be planned. One that the model cannot take is only a wrong guess."""
-    planned, failures = [], []
+    planned, failures = list[tuple[Signature, Job]](), []
     for each in fitting:
         try:
             with _without_warnings() if planned else contextlib.nullcontext():

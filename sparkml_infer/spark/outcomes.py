@@ -28,6 +28,12 @@ class ScoringSummary:
         The rows with a null or invalid input, whether they were written or skipped.
     seconds : float
         The time of the whole call, with planning and the commit.
+
+    Examples
+    --------
+    >>> summary = ScoringSummary(rows_scored=998, rows_without_result=2, seconds=0.5)
+    >>> (summary.rows_scored + summary.rows_without_result) / summary.seconds
+    2000.0
     """
 
     rows_scored: int

@@ -19,7 +19,7 @@ from sparkml_infer.monitoring.measurements import Distribution
 from sparkml_infer.monitoring.report import ScoringReport
 from sparkml_infer.monitoring.tallies import (
     TALLY_TYPE,
-    Source,
+    CountedColumn,
     Sums,
     Tally,
     distinct,
@@ -95,15 +95,17 @@ def profile_frame(
     )
 
 
-def _input_sources(plan: ScoringPlan, columns: Columns) -> Iterable[Source]:
-    sources: dict[str, Source] = {}
+def _input_sources(plan: ScoringPlan, columns: Columns) -> Iterable[CountedColumn]:
+    sources: dict[str, CountedColumn] = {}
     for each in plan.inputs:
         is_fixed = len(each.columns) == 1 and each.pad_value is None
         whole = math.prod(size or 0 for size in each.row_shape) if is_fixed else None
         for field in (columns.get(column.name) for column in each.columns):
             if holds_numbers(field.dataType):
                 width = column_form(field, each.variable).size or whole or None
-                sources.setdefault(field.name, Source("input", field.name, field.name, width))
+                sources.setdefault(
+                    field.name, CountedColumn("input", field.name, field.name, width)
+                )
     return sources.values()
 
 

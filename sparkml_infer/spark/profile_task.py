@@ -11,8 +11,8 @@ from sparkml_infer.monitoring.histogram import Bins
 from sparkml_infer.monitoring.tallies import (
     TALLY_TYPE,
     TASK,
+    CountedColumn,
     RowCounter,
-    Source,
     Tally,
     ValueCounter,
     to_arrow,
@@ -27,7 +27,7 @@ COLUMNS = ["results", "tally"]
 class ProfileTask:
     packing: Packing
     #: Each with the names of its histograms in the report.
-    sources: Sequence[tuple[Source, Sequence[str]]]
+    sources: Sequence[tuple[CountedColumn, Sequence[str]]]
     #: Of the histograms whose edges are known.
     bins: Mapping[str, Bins]
     #: The fields that a real job would send back.

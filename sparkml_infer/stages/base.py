@@ -1,238 +1,94 @@
-"""What every stage shares: the model, its inputs, bad rows and the runtime."""
+"""The methods that every stage has, and the Params that some kinds of stage share."""
 
 import os
 import time
-from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from pyspark.ml import Model
-from pyspark.ml.param import Param
 from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import Column, DataFrame, SparkSession
 from typing_extensions import Self
 
-from sparkml_infer.engines.base import Device
-from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
-from sparkml_infer.errors import ModelError, ParamError, listing
+from sparkml_infer.errors import ParamError
 from sparkml_infer.graph.selection import tensor_name
-from sparkml_infer.inputs.base import Splitting
-from sparkml_infer.inputs.binding import OneOrEach
 from sparkml_infer.inputs.columns import Columns
-from sparkml_infer.model.bundle import ModelBundle, ModelReference, TokenizerReference
-from sparkml_infer.model.configs import Configs
-from sparkml_infer.model.limits import Limits
-from sparkml_infer.model.variables import OUTPUT_PREFIX, find_variable
+from sparkml_infer.model.bundle import ModelReference
 from sparkml_infer.monitoring.report import ScoringReport, checked_baseline
-from sparkml_infer.pyspark_internals import set_defaults
-from sparkml_infer.scoring.planner import ScoringRequest
-from sparkml_infer.sources.pinning import ModelSource, pin_model
-from sparkml_infer.sources.preprocessors import pin_image_config, pin_tokenizer
 from sparkml_infer.spark.destination import Destination
 from sparkml_infer.spark.frames import score_frame
 from sparkml_infer.spark.functions import column_function, register_function
 from sparkml_infer.spark.outcomes import ScoringSummary
 from sparkml_infer.spark.parquet.route import score_parquet, transform_parquet
 from sparkml_infer.spark.profile import ProfileRequest, profile_frame
-from sparkml_infer.spark.transports import TRANSPORTS
 from sparkml_infer.stages import converters as check
 from sparkml_infer.stages.description import Description, describe
-from sparkml_infer.stages.params import Declared, DeclaredParams, Plain, accessors, checked, declare
-from sparkml_infer.stages.persistence import StageReader, StageWriter, risky_params
+from sparkml_infer.stages.params import Plain, accessors, checked, declare
+from sparkml_infer.stages.persistence import StageReader, StageWriter
+from sparkml_infer.stages.shared_params import SharedParams
 from sparkml_infer.stages.verification import Verification, verify
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.contributions import ContributionsTask
 from sparkml_infer.tasks.raw import OutputTask
-from sparkml_infer.tasks.truncation import TruncationTask
 
-LocalPath: TypeAlias = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from pyspark.ml._typing import ParamMap
 
 MOST_BINS = 10_000
 
 
-class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
-    model: Declared[ModelReference | None, ModelSource] = declare(
-        pin_model,
-        "a path, URI, bytes, ModelProto or library's model; its content is pinned when set.",
-    )
-    getModel, setModel = accessors(model)
-    inputCol: Plain[str | None] = declare(check.name, "the column for a model with one input.")
-    getInputCol, setInputCol = accessors(inputCol)
-    inputCols: Declared[list[str] | None, Sequence[str]] = declare(
-        check.names, "columns joined in order, for a model with one input."
-    )
-    _getInputCols, setInputCols = accessors(inputCols)
-    inputs: Plain[Mapping[str, str | Sequence[str]] | None] = declare(
-        check.dict_of(check.name_or_names),
-        "{model input: column or [columns]}; other inputs are matched by name.",
-    )
-    getInputs, setInputs = accessors(inputs)
-    outputs: Plain[Mapping[str, str] | None] = declare(
-        check.dict_of(check.name), "{model output or inner tensor: column}."
-    )
-    getOutputs, setOutputs = accessors(outputs)
-    outputShapes: Plain[Mapping[str, Sequence[int | None]] | None] = declare(
-        check.dict_of(check.shape),
-        "{model output: shape of one row}, for a model that the driver cannot run.",
-    )
-    getOutputShapes, setOutputShapes = accessors(outputShapes)
-    outputFormat: Plain[str] = declare(
-        check.one_of("nested", "flat", "vector"),
-        "'nested' (one array level for each axis), 'flat' or 'vector'.",
-        default="nested",
-    )
-    getOutputFormat, setOutputFormat = accessors(outputFormat)
-    batchSize: Plain[int | None] = declare(
-        check.positive, "rows in a run; automatic if unset. A fixed batch size wins."
-    )
-    getBatchSize, setBatchSize = accessors(batchSize)
-    padValue: Plain[OneOrEach] = declare(
-        check.one_or_each,
-        "a value, or {model input: value}, to pad short rows with; if unset they are grouped.",
-    )
-    getPadValue, setPadValue = accessors(padValue)
-    fillNulls: Plain[OneOrEach] = declare(
-        check.one_or_each, "a value, or {column or model input: value}, that stands in for null."
-    )
-    getFillNulls, setFillNulls = accessors(fillNulls)
-    zeroAsMissing: Plain[bool] = declare(
-        check.flag, "whether zeros reach the model as NaN.", default=False
-    )
-    getZeroAsMissing, setZeroAsMissing = accessors(zeroAsMissing)
-    handleInvalid: Plain[str] = declare(
-        check.one_of("error", "keep", "skip"),
-        "'error', 'keep' (null results) or 'skip' (drop every row that got no result).",
-        default="error",
-    )
-    _getHandleInvalid, setHandleInvalid = accessors(handleInvalid)
-    errorCol: Plain[str | None] = declare(
-        check.name, "a column for why a row got no result; makes the default 'keep'."
-    )
-    getErrorCol, setErrorCol = accessors(errorCol)
-    device: Declared[str, str | Device] = declare(
-        check.device, "'auto', 'cpu', 'cuda' or 'cuda:N'.", default="auto"
-    )
-    getDevice, setDevice = accessors(device)
-    engine: Plain[str] = declare(
-        check.one_of("auto", "onnxruntime"),
-        "'auto', or 'onnxruntime' to keep an ONNX file's trees from the tree engine.",
-        default="auto",
-    )
-    getEngine, setEngine = accessors(engine)
-    shareModel: Plain[bool | None] = declare(
-        check.flag, "whether one process holds the model for all of an executor's workers."
-    )
-    getShareModel, setShareModel = accessors(shareModel)
-    precision: Plain[str] = declare(
-        check.one_of("model", "int8", "tf32", "fp16"),
-        "'model', or a faster and less exact one: 'int8' on a CPU, 'tf32' or 'fp16' on a GPU.",
-        default="model",
-    )
-    getPrecision, setPrecision = accessors(precision)
-    transport: Plain[str] = declare(
-        check.one_of("auto", *TRANSPORTS),
-        "how rows reach Python: 'auto', 'arrow', 'pandas' or 'map'.",
-        default="auto",
-    )
-    getTransport, setTransport = accessors(transport)
-    numThreads: Plain[int | None] = declare(
-        check.positive, "the runtime's threads; the task's CPUs if unset."
-    )
-    getNumThreads, setNumThreads = accessors(numThreads)
-    sessionOptions: Plain[Mapping[str, Any] | None] = declare(
-        check.dict_of(check.scalar),
-        "{attribute of onnxruntime.SessionOptions, or config key: value}.",
-    )
-    getSessionOptions, setSessionOptions = accessors(sessionOptions)
-    providers: Declared[list[str] | None, Sequence[str]] = declare(
-        check.names, "the runtime's execution providers, in order."
-    )
-    getProviders, setProviders = accessors(providers)
-    providerOptions: Plain[Mapping[str, Mapping[str, Any]] | None] = declare(
-        check.dict_of(check.dict_of(check.scalar)), "{provider: {option: value}}."
-    )
-    getProviderOptions, setProviderOptions = accessors(providerOptions)
-    tokenizer: Declared[TokenizerReference | None, Any] = declare(
-        pin_tokenizer, "a tokenizer.json, its folder or URI; else the model's own."
-    )
-    getTokenizer, setTokenizer = accessors(tokenizer)
-    maxLength: Plain[int | None] = declare(
-        check.positive, "the most tokens in a row; from the model's configs if unset."
-    )
-    getMaxLength, setMaxLength = accessors(maxLength)
-    prompt: Plain[str | None] = declare(
-        check.text, "text put before each text; from the model's configs if unset."
-    )
-    getPrompt, setPrompt = accessors(prompt)
-    truncatedCol: Plain[str | None] = declare(
-        check.name, "a column for whether the row's text was cut to maxLength."
-    )
-    getTruncatedCol, setTruncatedCol = accessors(truncatedCol)
-    pathRoot: Declared[str | None, LocalPath] = declare(
-        check.root, "a folder or URI; the input column then holds paths of image files within it."
-    )
-    getPathRoot, setPathRoot = accessors(pathRoot)
-    imageConfig: Declared[dict[str, Any] | None, Mapping[str, Any] | LocalPath] = declare(
-        pin_image_config, "a dict or preprocessor_config.json; else the model's own."
-    )
-    getImageConfig, setImageConfig = accessors(imageConfig)
-    limits: Plain[Mapping[str, int] | None] = declare(
-        check.limits, "{'modelBytes', 'rowElements', 'textCharacters' or 'imagePixels': the most}."
-    )
-    getLimits, setLimits = accessors(limits)
-    locale: Plain[str | None] = declare(
-        check.name, "the locale of string operators, in place of the model's."
-    )
-    getLocale, setLocale = accessors(locale)
-    logEvery: Plain[int] = declare(
-        check.count, "batches between speed lines in the executor's log; 0 is off.", default=50
-    )
-    getLogEvery, setLogEvery = accessors(logEvery)
-    customOps: Declared[list[str] | None, LocalPath | Sequence[LocalPath]] = declare(
-        check.paths, "libraries of custom operators, as paths on the workers."
-    )
-    getCustomOps, setCustomOps = accessors(customOps)
-    stagingDir: Declared[str | None, LocalPath] = declare(
-        check.folder, "a folder that driver and workers share, for the model's files."
-    )
-    getStagingDir, setStagingDir = accessors(stagingDir)
+class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
+    """The methods that every stage has. In the examples, `spark` is a running SparkSession."""
 
-    #: Loaded Params that could run code or write files, until the user sets them again.
-    _unconfirmed = frozenset[str]()
+    def transform(self, dataset: DataFrame, params: "ParamMap | None" = None) -> DataFrame:
+        """Append the model's results to a DataFrame, which may be a stream.
 
-    def setParams(self, **params: Any) -> Self:
-        """Set several Params by name. None unsets one."""
-        self._check_names(params)
-        if params.get("model") is not None:  # Its converter could not see the limits.
-            given = params.get("limits", self.getLimits())
-            limits = Limits.of(None if given is None else self.limits.typeConverter(given))
-            params["model"] = pin_model(params["model"], limits)
-        super().setParams(**params)
-        self._unconfirmed -= frozenset(params)
-        return self
+        Parameters
+        ----------
+        dataset : DataFrame
+            The rows to score. Their columns pass through unchanged.
+        params : dict, optional
+            Params that override the stage's own for this call.
 
-    def copy(self, extra: dict[Param[Any], Any] | None = None) -> Self:
-        copied = super().copy(extra)
-        copied._unconfirmed -= {param.name for param in extra or () if param.parent == self.uid}
-        return copied
+        Returns
+        -------
+        DataFrame
+            The input with the result columns. Rows are scored when an action runs.
 
-    def getInputCols(self) -> list[str] | None:
-        """Get inputCols. With no columns named, a model's MLflow signature supplies them."""
-        model, columns = self.getModel(), self._getInputCols()
-        named = columns or self.getInputCol() or self.getInputs()
-        if not named and model and model.signature and len(model.bundle.inputs) == 1:
-            return list(model.signature)
-        return None if columns is None else list(columns)
-
-    def getHandleInvalid(self) -> str:
-        """Get handleInvalid. Setting errorCol makes its default 'keep'."""
-        keeps = self.getErrorCol() is not None and not self.isSet(self.handleInvalid)
-        return "keep" if keeps else self._getHandleInvalid()
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> df = spark.createDataFrame([(1,), (2,)], "rooms int")
+        >>> stage.transform(df).collect()
+        [Row(rooms=1, prediction=100.0), Row(rooms=2, prediction=250.0)]
+        """
+        return super().transform(dataset, params)
 
     def describe(self, dataset: DataFrame | None = None) -> Description:
-        """The model's inputs and outputs, with their Spark types and columns.
+        """Show the model's inputs and outputs, with their Spark types and columns.
 
-        Given a DataFrame, it also shows which of its columns are matched by name.
+        Parameters
+        ----------
+        dataset : DataFrame, optional
+            With it, the description also shows which columns are matched by name.
+
+        Returns
+        -------
+        Description
+            It prints as text, and shows as a table in a notebook.
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> print(stage.describe())
+        Model:  <DecisionTreeRegressor>...
+        output  prediction...
         """
         request = self._request()
         return describe(
@@ -240,9 +96,57 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
         )
 
     def udf(self) -> Callable[..., Column]:
+        """Make a function of columns, for use in DataFrame expressions.
+
+        The function takes columns or their names by position: in the order of `inputCols` if that
+        is set, and otherwise in the order of the model's inputs or features. Later changes to the
+        stage do not affect it. It cannot drop rows, so ``handleInvalid="skip"`` is refused.
+
+        Returns
+        -------
+        callable
+            It returns a Column. That is the stage's one result, or a struct of its result columns
+            if there are several. Vectors come as arrays of double.
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> df = spark.createDataFrame([(1,), (2,)], "rooms int")
+        >>> df.withColumn("price", stage.udf()(df.rooms + 1)).first()
+        Row(rooms=1, price=250.0)
+        """
         return column_function(self._request())
 
     def register(self, spark: SparkSession, name: str) -> None:
+        """Register the function of `udf` for use in Spark SQL.
+
+        Before Spark 4.1, SQL scores one row at a time if the stage must tell a null number from
+        NaN. The call then logs a warning.
+
+        Parameters
+        ----------
+        spark : SparkSession
+            The session in which the function is known.
+        name : str
+            The function's name in SQL. An earlier function of that name is replaced.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> stage.register(spark, "price")
+        >>> spark.sql("SELECT price(2) AS price").first()
+        Row(price=250.0)
+        """
         register_function(spark, checked("name", check.name, name), self._request())
 
     def transformParquet(
@@ -253,22 +157,38 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
         *,
         where: str | Column | None = None,
     ) -> DataFrame:
-        """`transform(spark.read.parquet(path))`, but faster, since workers read the files.
+        """Score Parquet files into a DataFrame, with the Python workers reading the files.
+
+        The result equals ``transform(spark.read.parquet(path))``, and comes faster.
 
         Parameters
         ----------
         spark : SparkSession
+            The session that runs the job.
         path : str or path
             One file, folder or pattern.
         keepCols : list of str, optional
-            The columns that stand before the results. By default all do.
+            The input columns that stand before the results. By default all of them do.
         where : str or Column, optional
-            A Spark SQL condition on the input. One on partition columns alone prunes files, and
-            with any other, Spark reads the files.
+            A Spark SQL condition on the input. One on partition columns alone skips the other
+            files. With any other condition, Spark reads the files, which is slower.
 
         Returns
         -------
         DataFrame
+            The kept columns, and then the results.
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> import tempfile
+        >>> folder = tempfile.mkdtemp()
+        >>> spark.sql("SELECT 2 AS rooms").write.parquet(f"{folder}/houses")
+        >>> stage.transformParquet(spark, f"{folder}/houses").collect()
+        [Row(rooms=2, prediction=250.0)]
         """
         source, kept, condition = _parquet_arguments(path, keepCols, where)
         return transform_parquet(spark, source, kept, condition, self._request())
@@ -283,20 +203,42 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
         where: str | Column | None = None,
         overwrite: bool = False,
     ) -> ScoringSummary:
-        """Score Parquet files into a new folder of them, now. The workers read and write.
+        """Score Parquet files into a new folder of Parquet files, at once.
+
+        The Python workers both read and write, so this is the fastest way to score a table.
 
         Parameters
         ----------
-        spark, path, keepCols, where
-            As for `transformParquet`.
+        spark : SparkSession
+            The session that runs the job.
+        path : str or path
+            One file, folder or pattern.
         output : str or path
-            The folder for the results, which must not overlap the input.
-        overwrite : bool
-            Whether to replace an existing output. It stays until the new one is whole.
+            The folder for the results. It must not overlap the input.
+        keepCols : list of str, optional
+            The input columns that stand before the results. By default all of them do.
+        where : str or Column, optional
+            A Spark SQL condition on the input. One on partition columns alone skips the other
+            files. With any other condition, Spark reads the files, which is slower.
+        overwrite : bool, default False
+            Whether to replace an existing output. That stays until the new one is complete.
 
         Returns
         -------
         ScoringSummary
+            The numbers of rows, and the time taken.
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> import tempfile
+        >>> folder = tempfile.mkdtemp()
+        >>> spark.sql("SELECT 2 AS rooms").write.parquet(f"{folder}/houses")
+        >>> stage.scoreParquet(spark, f"{folder}/houses", f"{folder}/priced").rows_scored
+        1
         """
         start, request = time.perf_counter(), self._request()
         source, kept, condition = _parquet_arguments(path, keepCols, where)
@@ -314,11 +256,37 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
         weights: bool = False,
         bins: int = 1000,
     ) -> ScoringReport:
-        """Score every row now, and report on the rows, the time and the distributions.
+        """Score every row at once, and report on the rows, the time and the distributions.
 
-        Histograms take their edges from `baseline`, or else have `bins` over the range that a first
-        pass finds. `tensors` names inner tensors to count too. Invalid rows are counted, whatever
-        `handleInvalid` says.
+        Invalid rows are counted, whatever `handleInvalid` says.
+
+        Parameters
+        ----------
+        dataset : DataFrame
+            The rows to score. It cannot be a stream.
+        baseline : ScoringReport, optional
+            An earlier report. The histograms take its edges, so that the two can be compared.
+            Without one, a first pass over the rows finds each range.
+        tensors : list of str, optional
+            Inner tensors of an ONNX model to count as well.
+        weights : bool, default False
+            Whether to count the weights of an ONNX model.
+        bins : int, default 1000
+            The number of bins in each histogram, at most 10,000.
+
+        Returns
+        -------
+        ScoringReport
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> df = spark.createDataFrame([(1,), (2,)], "rooms int")
+        >>> stage.profile(df).rows_scored
+        2
         """
         request = self._request()
         asked = _profile_request(self._pinned_model(), baseline, tensors, weights, bins)
@@ -327,11 +295,34 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
     def verify(
         self, df: DataFrame, reference: Any, *, rows: int = 1000, tolerance: float = 1e-5
     ) -> Verification:
-        """Score the first `rows` rows now, and compare the results with those of `reference`.
+        """Score the first rows at once, and compare the results with those of a reference.
 
-        `reference` is a model of LightGBM, XGBoost, CatBoost or scikit-learn, or a function from a
-        pandas DataFrame of the input columns to the probabilities, the predictions or the first
-        output. It runs on the driver. `tolerance` is absolute up to 1, and relative above it.
+        Parameters
+        ----------
+        df : DataFrame
+            The rows to compare on.
+        reference : model or callable
+            A model of LightGBM, XGBoost, CatBoost or scikit-learn, which runs on the driver. Or a
+            function from a pandas DataFrame of the input columns to the expected probabilities,
+            predictions or first output.
+        rows : int, default 1000
+            How many rows to compare.
+        tolerance : float, default 1e-5
+            The allowed difference. It is absolute for values up to 1, and relative above that.
+
+        Returns
+        -------
+        Verification
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> df = spark.createDataFrame([(1,), (2,)], "rooms int")
+        >>> stage.verify(df, tree).ok
+        True
         """
         count, allowed = (
             checked("rows", check.positive, rows),
@@ -341,110 +332,103 @@ class OnnxStage(DeclaredParams, Model, MLWritable, MLReadable[Any]):
             raise ParamError(f"tolerance must be 0 or more, not {tolerance!r}.")
         return verify(df, self._request(), reference, count, allowed)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Save the stage with its Params and its model, so that it needs the source no more.
+
+        Parameters
+        ----------
+        path : str or path
+            A new folder, on any file system that Spark writes to.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> import tempfile
+        >>> folder = tempfile.mkdtemp()
+        >>> stage.save(f"{folder}/price")
+        >>> OnnxRegressor.load(f"{folder}/price").getInputCol()
+        'rooms'
+        """
+        self.write().save(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Load a saved stage.
+
+        Parameters
+        ----------
+        path : str or path
+            The folder that `save` wrote.
+
+        Returns
+        -------
+        The stage.
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> import tempfile
+        >>> folder = tempfile.mkdtemp()
+        >>> stage.save(f"{folder}/price")
+        >>> OnnxRegressor.load(f"{folder}/price").getInputCol()
+        'rooms'
+        """
+        stage: Self = cls.read().load(path)
+        return stage
+
     def write(self) -> StageWriter:
+        """Get a writer, which can also replace a saved stage.
+
+        Returns
+        -------
+        MLWriter
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> import tempfile
+        >>> folder = tempfile.mkdtemp()
+        >>> stage.write().overwrite().save(folder)
+        """
         return StageWriter(self)
 
     @classmethod
     def read(cls) -> StageReader:
+        """Get the reader that `load` uses, for example to give it another session.
+
+        Returns
+        -------
+        MLReader
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> import tempfile
+        >>> folder = tempfile.mkdtemp()
+        >>> stage.save(f"{folder}/price")
+        >>> OnnxRegressor.read().session(spark).load(f"{folder}/price").getInputCol()
+        'rooms'
+        """
         return StageReader(cls)
-
-    def _restore(self, saved_defaults: Mapping[str, Any], params: Mapping[str, Any]) -> None:
-        set_defaults(self, saved_defaults)
-        self.setParams(**params)
-        self._unconfirmed = risky_params({**saved_defaults, **params})
-
-    @abstractmethod
-    def _own_tasks(self, model: ModelReference) -> list[Task]:
-        """The results that this kind of stage appends, before those named in `outputs`."""
-
-    def _splitting(self) -> Splitting | None:
-        """How this kind of stage reads a text in pieces, if it does."""
-        return None
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         return score_frame(dataset, self._request())
-
-    def _pinned_model(self) -> ModelReference:
-        model = self.getModel()
-        if model is None:
-            raise ParamError("No model is set. Give model= a path, a URI, bytes or an object.")
-        return model
-
-    def _request(self) -> ScoringRequest:
-        model, column = self._pinned_model(), self.getInputCol()
-        if pending := [name for name in sorted(self._unconfirmed) if self.isDefined(name)]:
-            values = ", ".join(f"{name}={self.getOrDefault(name)!r}" for name in pending)
-            raise ParamError(
-                f"The stage was loaded with {values}. That may run a library, write files or call "
-                f"a server, so it must be set again before use: check the value, then pass it to "
-                "setParams."
-            )
-        self._require_at_most_one("inputCol", "inputCols", "inputs")
-        bundle, limits = model.bundle, Limits.of(self.getLimits())
-        limits.check_model(bundle.size, model.origin)
-        if not bundle.graph_path.exists():
-            raise ModelError(
-                f"The stage's copy of the model {model} is gone, or is on the machine that pickled "
-                "the stage. Set model again, or move the stage with save() and load()."
-            )
-        asked: list[Task] = [
-            OutputTask(_output_named(bundle, key, result), result, self.getOutputFormat())
-            for key, result in (self.getOutputs() or {}).items()
-        ]
-        if (truncated := self.getTruncatedCol()) is not None:
-            asked.append(TruncationTask(truncated))
-        return ScoringRequest(
-            stage=self.uid,
-            bundle=bundle,
-            device=Device.parse(self.getDevice()),
-            engine=self.getEngine(),
-            shares_model=bool(self.getShareModel()),
-            options=RuntimeOptions(
-                self.getNumThreads(),
-                self.getSessionOptions() or {},
-                tuple(self.getProviders() or ()),
-                self.getProviderOptions() or {},
-                tuple(self.getCustomOps() or ()),
-                self.getPrecision(),
-            ),
-            locale=self.getLocale(),
-            input_columns=[column] if column else self.getInputCols(),
-            inputs={
-                key: [columns] if isinstance(columns, str) else columns
-                for key, columns in (self.getInputs() or {}).items()
-            },
-            signature=model.signature,
-            configs=self._configs(model),
-            max_length=self.getMaxLength(),
-            prompt=self.getPrompt(),
-            splitting=self._splitting(),
-            image_config=self.getImageConfig(),
-            path_root=self.getPathRoot(),
-            limits=limits,
-            tasks=[*self._own_tasks(model), *asked],
-            output_shapes={
-                tensor_name(bundle, key): tuple(shape)
-                for key, shape in (self.getOutputShapes() or {}).items()
-            },
-            batch_size=self.getBatchSize(),
-            pad_value=self.getPadValue(),
-            fill_nulls=self.getFillNulls(),
-            zero_as_missing=self.getZeroAsMissing(),
-            handle_invalid=self.getHandleInvalid(),
-            error_column=self.getErrorCol(),
-            transport=self.getTransport(),
-            staging_dir=self.getStagingDir(),
-            log_every=self.getLogEvery(),
-        )
-
-    def _configs(self, model: ModelReference) -> Configs:
-        own, tokenizer = Configs(model.companions), self.getTokenizer()
-        return own.with_tokenizer(tokenizer.companions) if tokenizer else own
-
-    def _require_at_most_one(self, *names: str) -> None:
-        given = [name for name in names if self.isSet(name) and self.getOrDefault(name) is not None]
-        if len(given) > 1:
-            raise ParamError(f"Only one of {listing(given)} can be set. Unset the others.")
 
 
 class OnnxTaskStage(OnnxStage):
@@ -495,12 +479,6 @@ def _location(name: str, given: object) -> str:
         what = "one folder" if name == "output" else "one file, folder or pattern"
         raise ParamError(f"{name} must be {what}, not {given!r}.")
     return location
-
-
-def _output_named(bundle: ModelBundle, key: str, column: str) -> str:
-    is_reversed = find_variable(column, bundle.outputs, OUTPUT_PREFIX) is not None
-    advice = " outputs is {model output: column}, so this entry looks reversed."
-    return tensor_name(bundle, key, advice if is_reversed else "")
 
 
 def _profile_request(

@@ -13,12 +13,43 @@ from sparkml_infer.tasks.classification.task import ClassificationTask, Classifi
 
 
 class OnnxClassifier(OnnxPredictor):
-    """Appends `rawPrediction`, `probability`, `prediction` and `predictedLabel`.
+    """Predict classes.
 
-    Spark's evaluators take the first three as they are::
+    It appends `rawPrediction`, `probability`, `prediction` and `predictedLabel`. Spark's evaluators
+    take the first three as they are.
 
-        OnnxClassifier(model=booster).transform(df)
-        OnnxClassifier(model="churn.onnx", fillNulls={"age": float("nan")}).transform(df)
+    Parameters
+    ----------
+    model : str, path, bytes or model object
+        An ONNX file, a folder, a URI, or a model of LightGBM, XGBoost, CatBoost or scikit-learn.
+    inputCol, inputCols, inputs : optional
+        The input columns. By default, columns are matched to the model's inputs by name.
+    predictionCol, predictedLabelCol, probabilityCol, rawPredictionCol : str, optional
+        Other names for the results. An empty name leaves out any of the last three.
+    classes : list, optional
+        The labels in the order of the scores, in place of the model's own.
+    threshold : float, optional
+        What the second class of two, or each label of a multi-label model, must exceed.
+    topK, topKCol : optional
+        How many of the best classes to list, and the column for that list.
+    contributionsCol : str, optional
+        A column for a booster's SHAP values.
+    scoreType : str, default "auto"
+        What the scores are: "probabilities", logits for "softmax" or "sigmoid", or "margin".
+    modelOutput : str, optional
+        The output to read, if the model has several that fit.
+    **params
+        Any of the Params that every stage has. ``explainParams()`` lists them.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sparkml_infer import OnnxClassifier
+    >>> tree = DecisionTreeClassifier().fit([[20], [60]], ["leaves", "stays"])
+    >>> df = spark.createDataFrame([(65,)], "age int")
+    >>> row = OnnxClassifier(model=tree, inputCol="age").transform(df).first()
+    >>> row.predictedLabel, row.probability
+    ('stays', DenseVector([0.0, 1.0]))
     """
 
     probabilityCol: Plain[str] = declare(

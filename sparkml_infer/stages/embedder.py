@@ -11,9 +11,41 @@ from sparkml_infer.tasks.embedding import EmbeddingTask, choose_tensor
 
 
 class OnnxEmbedder(OnnxLongTextStage):
-    """Appends `embedding`: one array of floats for each text, image or row of tensors::
+    """Embed texts, pictures or tensors.
 
-    OnnxEmbedder(model="hf://Xenova/all-MiniLM-L6-v2", inputCol="text").transform(df)
+    It appends `embedding`, which is one array of floats for each row.
+
+    Parameters
+    ----------
+    model : str, path or bytes
+        An ONNX file, a model's folder, a URI or ``hf://owner/repo``.
+    inputCol : str
+        The column of strings, image files or tensors.
+    outputCol : str, default "embedding"
+        The column for the result.
+    chunksCol : str, optional
+        In place of `outputCol`, a column for the chunks of a text of any length. Each chunk has
+        `start`, `end`, `text` and `embedding`.
+    overlap : int, default 32
+        The number of tokens that two chunks share.
+    pooling : str, optional
+        "mean", "cls", "max" or "none". By default the model's config decides.
+    normalize : bool, default True
+        Whether each embedding is scaled to length 1.
+    modelOutput : str, optional
+        The output or inner tensor to read.
+    **params
+        Any of the Params that every stage has. ``explainParams()`` lists them.
+
+    Examples
+    --------
+    >>> from sparkml_infer import OnnxEmbedder
+    >>> stage = OnnxEmbedder(
+    ...     model="hf://Xenova/all-MiniLM-L6-v2", inputCol="text", pooling="mean", maxLength=256
+    ... )
+    >>> df = spark.createDataFrame([("Where is my parcel?",)], "text string")
+    >>> len(stage.transform(df).first().embedding)
+    384
     """
 
     outputCol: Plain[str] = declare(

@@ -10,11 +10,33 @@ from sparkml_infer.tasks.entities import EntityTask
 
 
 class OnnxEntityExtractor(OnnxLongTextStage):
-    """Appends `entities`: an array of `label`, `text`, `start`, `end` and `score`, in order.
+    """Find named entities in texts of any length.
 
-    A word takes the label of its first token. A text of any length is read in overlapping windows::
+    It appends `entities`, which is an array of `label`, `text`, `start`, `end` and `score` in the
+    order of the text. A word takes the label of its first token.
 
-        OnnxEntityExtractor(model="hf://dslim/bert-base-NER", inputCol="text").transform(df)
+    Parameters
+    ----------
+    model : str, path or bytes
+        An ONNX file, a model's folder, a URI or ``hf://owner/repo``.
+    inputCol : str
+        The column of strings.
+    outputCol : str, default "entities"
+        The column for the result.
+    overlap : int, default 32
+        The number of tokens that two windows of a long text share.
+    modelOutput : str, optional
+        The output to read. By default it is `logits`, or else the first.
+    **params
+        Any of the Params that every stage has. ``explainParams()`` lists them.
+
+    Examples
+    --------
+    >>> from sparkml_infer import OnnxEntityExtractor
+    >>> stage = OnnxEntityExtractor(model="hf://dslim/bert-base-NER", inputCol="text")
+    >>> df = spark.createDataFrame([("The train goes to Lisbon.",)], "text string")
+    >>> [(each.label, each.text) for each in stage.transform(df).first().entities]
+    [('LOC', 'Lisbon')]
     """
 
     outputCol: Plain[str] = declare(check.name, "the column for the entities.", default="entities")

@@ -9,11 +9,36 @@ from sparkml_infer.tasks.detection import DetectionTask
 
 
 class OnnxObjectDetector(OnnxStage):
-    """Appends `detections`: an array of `label`, `score`, `xmin`, `ymin`, `xmax` and `ymax`.
+    """Find objects in pictures.
 
-    The best comes first, and boxes are in pixels of the upright picture::
+    It appends `detections`, which is an array of `label`, `score`, `xmin`, `ymin`, `xmax` and
+    `ymax`. The best comes first, and boxes are in pixels of the upright picture.
 
-        OnnxObjectDetector(model="hf://facebook/detr-resnet-50", inputCol="content").transform(df)
+    Parameters
+    ----------
+    model : str, path or bytes
+        An ONNX file, a model's folder, a URI or ``hf://owner/repo``.
+    inputCol : str
+        The column of image files, or of their paths if `pathRoot` is set.
+    outputCol : str, default "detections"
+        The column for the result.
+    threshold : float, default 0.5
+        What a detection's score must exceed.
+    **params
+        Any of the Params that every stage has. ``explainParams()`` lists them.
+
+    Examples
+    --------
+    >>> from importlib.resources import files
+    >>> from sparkml_infer import OnnxObjectDetector
+    >>> stage = OnnxObjectDetector(
+    ...     model="hf://facebook/detr-resnet-50",
+    ...     inputCol="path",
+    ...     pathRoot=str(files("sklearn.datasets.images")),
+    ... )
+    >>> df = spark.createDataFrame([("china.jpg",)], "path string")
+    >>> "boat" in [each.label for each in stage.transform(df).first().detections]
+    True
     """
 
     outputCol: Plain[str] = declare(

@@ -7,9 +7,33 @@ from sparkml_infer.tasks.regression.task import RegressionTask
 
 
 class OnnxRegressor(OnnxPredictor):
-    """Appends `prediction`: a double, or an array of doubles for several targets::
+    """Predict numbers.
 
-    OnnxRegressor(model="price.onnx", inputCols=["rooms", "area"]).transform(df)
+    It appends `prediction`, which is a double, or an array of doubles for several targets.
+
+    Parameters
+    ----------
+    model : str, path, bytes or model object
+        An ONNX file, a folder, a URI, or a model of LightGBM, XGBoost, CatBoost or scikit-learn.
+    inputCol, inputCols, inputs : optional
+        The input columns. By default, columns are matched to the model's inputs by name.
+    predictionCol : str, default "prediction"
+        The column for the result.
+    contributionsCol : str, optional
+        A column for a booster's SHAP values.
+    modelOutput : str, optional
+        The output to read, if the model has several that fit.
+    **params
+        Any of the Params that every stage has. ``explainParams()`` lists them.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> from sparkml_infer import OnnxRegressor
+    >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+    >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+    >>> stage.transform(spark.sql("SELECT 2 AS rooms")).first()
+    Row(rooms=2, prediction=250.0)
     """
 
     def _own_tasks(self, model: ModelReference) -> list[Task]:

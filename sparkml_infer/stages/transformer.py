@@ -10,11 +10,32 @@ from sparkml_infer.tasks.raw import OutputTask
 
 
 class OnnxTransformer(OnnxStage):
-    """Appends the outputs of an ONNX model to a DataFrame.
+    """Append a model's outputs as they are, each in a column of its own.
 
-    Types, shapes and batch sizes come from the model. `explainParams()` describes each Param::
+    Parameters
+    ----------
+    model : str, path, bytes or model object
+        An ONNX file, a folder, a URI, or a model of LightGBM, XGBoost, CatBoost or scikit-learn.
+    inputCol, inputCols, inputs : optional
+        The input columns. By default, columns are matched to the model's inputs by name.
+    outputCol : str, optional
+        The column for the first output. The other outputs are then left out.
+    outputs : dict, optional
+        ``{model output or inner tensor: column}``. By default every output keeps its own name.
+    **params
+        Any of the Params that every stage has. ``explainParams()`` lists them.
 
-        OnnxTransformer(model="net.onnx", inputCol="features", outputCol="y").transform(df)
+    Examples
+    --------
+    >>> import onnx
+    >>> graph = onnx.parser.parse_model(
+    ...     '<ir_version: 8, opset_import: ["" : 17]>'
+    ...     "negate (float[N,2] x) => (float[N,2] y) { y = Neg(x) }"
+    ... )
+    >>> from sparkml_infer import OnnxTransformer
+    >>> df = spark.createDataFrame([(1, 2.5)], "a int, b double")
+    >>> OnnxTransformer(model=graph, inputCols=["a", "b"]).transform(df).first()
+    Row(a=1, b=2.5, y=[-1.0, -2.5])
     """
 
     outputCol: Plain[str | None] = declare(

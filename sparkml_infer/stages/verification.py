@@ -29,15 +29,34 @@ _PANDAS_TYPES = {"float": np.float32, "double": np.float64}
 
 @dataclass(frozen=True, repr=False)
 class Verification:
-    """What `verify` found. It prints itself."""
+    """What `verify` found. It prints a summary with the worst rows.
 
-    #: The rows that were compared, which are those that got a result.
+    Attributes
+    ----------
+    rows : int
+        The rows that were compared, which are those that got a result.
+    rows_differing : int
+        The rows with another label, or with a value that is further off than the tolerance.
+    largest_difference : float
+        It is absolute for values up to 1, and relative for larger ones.
+    examples : list of dict
+        Up to five of the rows that differ most, each with `inputs`, `stage` and `reference`.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> from sparkml_infer import OnnxRegressor
+    >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+    >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+    >>> df = spark.createDataFrame([(1,), (2,)], "rooms int")
+    >>> found = stage.verify(df, lambda rows: rows["rooms"] * 100)
+    >>> found.ok, found.rows_differing
+    (False, 1)
+    """
+
     rows: int
-    #: Those with another label, or with a value that is further off than the tolerance.
     rows_differing: int
-    #: Absolute for values up to 1, and relative for larger ones.
     largest_difference: float
-    #: The rows that differ most. Each has `inputs`, and what the `stage` and the `reference` gave.
     examples: Sequence[Mapping[str, Any]]
     _summary: str
 

@@ -19,7 +19,7 @@ from sparkml_infer.storage.uris import Uri
 
 @dataclass(frozen=True)
 class ArrowPath:
-    """Raises an Obstacle where pyarrow has no file system. It can be sent to a worker."""
+    """Raises an FastPathClosed where pyarrow has no file system. It can be sent to a worker."""
 
     #: Its path has no escapes.
     uri: Uri

@@ -17,7 +17,7 @@ from typing import Generic
 
 import pyarrow as pa
 
-from sparkml_infer.errors import Obstacle, Unseen
+from sparkml_infer.errors import FastPathClosed, UnsharedPath
 from sparkml_infer.storage.arrow import ArrowPath
 from sparkml_infer.storage.swaps import (
     SUCCESS,
@@ -180,7 +180,7 @@ def adopt_marker(attempts: ArrowPath) -> None:
 
 def _check_sees(marker: ArrowPath) -> None:
     if not marker.exists():
-        raise Unseen(
+        raise UnsharedPath(
             f"the worker on {socket.gethostname()} does not see what the driver wrote there"
         )
 
@@ -190,4 +190,4 @@ def _on_worker() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Obstacle(f"a worker cannot write there ({error})") from None
+        raise FastPathClosed(f"a worker cannot write there ({error})") from None

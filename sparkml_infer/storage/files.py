@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from pyarrow import fs
 
-from sparkml_infer.errors import Obstacle
+from sparkml_infer.errors import FastPathClosed
 from sparkml_infer.storage.uris import Uri
 
 _PYARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs", "abfss": "abfss"}
@@ -67,7 +67,7 @@ def locate(uri: str) -> tuple[fs.FileSystem, str]:
     if scheme == "dbfs":  # Databricks mounts it on every machine.
         return fs.LocalFileSystem(), path if path.startswith("/Volumes/") else f"/dbfs{path}"
     if scheme not in _PYARROW_SCHEMES:
-        raise Obstacle(f"pyarrow has no file system for {scheme}:")
+        raise FastPathClosed(f"pyarrow has no file system for {scheme}:")
     query = parsed.query or _QUERIES.get(scheme, "")
     place = replace(parsed, scheme=_PYARROW_SCHEMES[scheme], query=query)
     files, root = _connect(place.with_secrets("/"))

@@ -31,7 +31,7 @@ _ROOT = re.compile(r"([\w+.-]+:(?://[^/]*)?)?(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Logged:
+class LoggedTable:
     #: "delta", "hudi", "iceberg" or STREAM.
     format: str
     root: str
@@ -41,7 +41,7 @@ class Logged:
         return f"the {kind} {_shown(self.root)}"
 
 
-def find_table(spark: SparkSession, location: str, files: Sequence[str]) -> Logged | None:
+def find_table(spark: SparkSession, location: str, files: Sequence[str]) -> LoggedTable | None:
     """The table that `location` names as a whole, and None for plain files.
 
     `files` are the URIs that Spark lists there. It is an error if they are only a part of a table,
@@ -53,7 +53,7 @@ def find_table(spark: SparkSession, location: str, files: Sequence[str]) -> Logg
     is_pattern = literal(location) != location
     for format, log in () if is_pattern else _LOGS.items():
         if _has_match(spark, posixpath.join(location, log)):
-            return Logged(format, location)
+            return LoggedTable(format, location)
     if tables:
         raise DataError(
             f"The files at {_shown(location)} belong to {tables[0]}, whose log says "
@@ -63,7 +63,7 @@ def find_table(spark: SparkSession, location: str, files: Sequence[str]) -> Logg
     return None
 
 
-def read_table(spark: SparkSession, table: Logged, options: Mapping[str, str]) -> DataFrame:
+def read_table(spark: SparkSession, table: LoggedTable, options: Mapping[str, str]) -> DataFrame:
     try:
         frame = spark.read.options(**options).load(table.root, table.format)
         _ = frame.schema  # Spark Connect looks for the format only when it is asked.
@@ -79,7 +79,7 @@ def read_table(spark: SparkSession, table: Logged, options: Mapping[str, str]) -
         ) from None
 
 
-def _tables_around(spark: SparkSession, files: Sequence[str]) -> Iterator[Logged]:
+def _tables_around(spark: SparkSession, files: Sequence[str]) -> Iterator[LoggedTable]:
     by_root: dict[str, dict[str, list[str]]] = {}
     for file in files:
         found = _ROOT.fullmatch(file)
@@ -103,7 +103,7 @@ def _tables_around(spark: SparkSession, files: Sequence[str]) -> Iterator[Logged
 
 def _tables_in(
     spark: SparkSession, root: str, folders: Iterable[str], by_folder: Mapping[str, list[str]]
-) -> Iterator[Logged]:
+) -> Iterator[LoggedTable]:
     for folder in folders:
         for format, log in _LOGS.items():
             if _has_match(spark, posixpath.join(root + literal(folder), log)):
@@ -115,7 +115,7 @@ def _tables_in(
                     for f in each
                 )
                 if any(_may_be_data(file, format) for file in inside):
-                    yield Logged(format, root + folder)
+                    yield LoggedTable(format, root + folder)
                     return
 
 

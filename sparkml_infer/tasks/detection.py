@@ -25,7 +25,7 @@ _TYPES = {"label": STRING, "score": DOUBLE, **dict.fromkeys(("xmin", "ymin", "xm
 
 
 @dataclass(frozen=True)
-class Rule:
+class DetectionRule:
     #: A query has one label, or the last class for no object. Otherwise each label has a sigmoid.
     is_softmax: bool
     #: The most detections in a picture. None: as many as there are queries.
@@ -34,9 +34,11 @@ class Rule:
 
 #: By the family of the image processor.
 _RULES = {
-    **dict.fromkeys(("detr", "yolos"), Rule(is_softmax=True)),
-    **dict.fromkeys(("conditionaldetr", "deformabledetr"), Rule(is_softmax=False, most=100)),
-    "rtdetr": Rule(is_softmax=False),
+    **dict.fromkeys(("detr", "yolos"), DetectionRule(is_softmax=True)),
+    **dict.fromkeys(
+        ("conditionaldetr", "deformabledetr"), DetectionRule(is_softmax=False, most=100)
+    ),
+    "rtdetr": DetectionRule(is_softmax=False),
 }
 
 
@@ -46,7 +48,7 @@ class DetectionHead(RecordsHead):
 
     layouts: tuple[OutputLayout, ...]
     labels: tuple[str, ...]
-    rule: Rule
+    rule: DetectionRule
     threshold: float
 
     @property
@@ -83,7 +85,7 @@ class DetectionTask(Task):
 
     column: str
     labels: tuple[str, ...]
-    rule: Rule
+    rule: DetectionRule
     threshold: float
 
     @classmethod

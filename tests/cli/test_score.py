@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from sparkml_infer.cli import values
+from sparkml_infer.cli.common import flag_for
 from sparkml_infer.cli.flags import TASKS
-from sparkml_infer.cli.options import flag_for
 from sparkml_infer.cli.score import score
 from sparkml_infer.spark.outcomes import Outcome
 from sparkml_infer.spark.parquet import route

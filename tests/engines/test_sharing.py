@@ -323,7 +323,7 @@ def test_turns_bound_the_runs_at_once():
             seen.append(sorted(running))
             running.remove(count)
 
-    turns, running, seen = server.Turns(), [], []
+    turns, running, seen = server.RunLock(), [], []
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(run, [2, 2, 2, 2, 1] * 10))
     assert {(1,), (2, 2)} <= set(map(tuple, seen)) <= {(1,), (2,), (2, 2)}

@@ -6,8 +6,8 @@ from click.testing import CliRunner
 from pyspark.sql import functions as F
 
 from sparkml_infer import OnnxEmbedder, OnnxEntityExtractor, OnnxObjectDetector, ParamError
+from sparkml_infer.cli.common import flag_for
 from sparkml_infer.cli.main import main
-from sparkml_infer.cli.options import flag_for
 from tests.support import texts
 from tests.support.pictures import encoded, noise, save_detector
 from tests.support.sessions import restoring_settings

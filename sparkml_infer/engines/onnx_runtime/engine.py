@@ -76,7 +76,26 @@ def plan_runtime(bundle: ModelBundle, device: Device, options: RuntimeOptions) -
 
 
 class LoadedModel:
-    """What `load_model` returns. `device` is where it runs, so never "auto"."""
+    """An ONNX model that is ready to run. Get one from `load_model`.
+
+    Attributes
+    ----------
+    inputs, outputs : list of Variable
+        As the graph declares them.
+    device : Device
+        Where the model runs. It is never "auto".
+
+    Examples
+    --------
+    >>> import onnx
+    >>> graph = onnx.parser.parse_model(
+    ...     '<ir_version: 8, opset_import: ["" : 17]>'
+    ...     "negate (float[N,2] x) => (float[N,2] y) { y = Neg(x) }"
+    ... )
+    >>> from sparkml_infer import load_model
+    >>> [variable.name for variable in load_model(graph).outputs]
+    ['y']
+    """
 
     def __init__(
         self,
@@ -102,10 +121,31 @@ class LoadedModel:
         return list(self._bundle.outputs)
 
     def run(self, batch: DataBatch, outputs: Sequence[str] | None = None) -> dict[str, Any]:
-        """Score a batch, giving `{output name: array}` without the filler rows.
+        """Score one batch. A batch that is short of the model's fixed batch size is padded.
 
-        Arrays go to the inputs that their descriptors name, or else to the inputs in order. A batch
-        short of the model's fixed batch size is padded. `outputs` picks some of the outputs.
+        Parameters
+        ----------
+        batch : DataBatch
+            Its arrays go to the inputs that their descriptors name, or else to the inputs in order.
+        outputs : list of str, optional
+            The outputs to compute. By default all are.
+
+        Returns
+        -------
+        dict
+            ``{output name: array}``, without the filler rows.
+
+        Examples
+        --------
+        >>> import onnx
+        >>> graph = onnx.parser.parse_model(
+        ...     '<ir_version: 8, opset_import: ["" : 17]>'
+        ...     "negate (float[N,2] x) => (float[N,2] y) { y = Neg(x) }"
+        ... )
+        >>> import numpy as np
+        >>> from sparkml_infer import DataBatch, load_model
+        >>> load_model(graph).run(DataBatch(np.array([[1, 2]])))["y"].tolist()
+        [[-1.0, -2.0]]
         """
         inputs = self._inputs_fed_by(batch)
         wanted = self.outputs if outputs is None else list(map(self._output, outputs))

@@ -21,7 +21,7 @@ from sparkml_infer.engines.base import CPU, Device, Engine, EngineSpec, Placemen
 from sparkml_infer.engines.shared import server
 from sparkml_infer.engines.shared.executor import Executor, connect, this_workers_executor
 from sparkml_infer.engines.shared.wire import Channel
-from sparkml_infer.errors import Obstacle
+from sparkml_infer.errors import FastPathClosed
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class SharedEngine:
             self._executor = spec.find_executor()
             self._meeting = self._executor.scratch / _process_name(spec, placement)
             self._ask(lambda channel, is_retry: None)
-        except (Obstacle, OSError) as reason:
+        except (FastPathClosed, OSError) as reason:
             _warn_of_own_copy(reason)
         if self._channel is None:
             self._open_own()
@@ -81,7 +81,7 @@ class SharedEngine:
         try:
             outputs: Mapping[str, Any] = self._ask(partial(_run, batch))
             return outputs
-        except Obstacle as reason:
+        except FastPathClosed as reason:
             _warn_of_own_copy(reason)
         return self._open_own().run(batch)
 
@@ -95,7 +95,7 @@ class SharedEngine:
         """Try again with a new process for as long as one is lost."""
         for attempt in range(_ATTEMPTS):
             if reason := _given_up.get(self._meeting):
-                raise Obstacle(reason)
+                raise FastPathClosed(reason)
             try:
                 self._channel = self._channel or self._connect()
                 return exchange(self._channel, attempt > 0)
@@ -106,7 +106,7 @@ class SharedEngine:
             f"The shared process cannot be started, or keeps ending ({failure}). The executor's "
             "log may say why."
         )
-        raise Obstacle(_given_up[self._meeting])
+        raise FastPathClosed(_given_up[self._meeting])
 
     def _connect(self) -> Channel:
         channel = Channel.offered(connect(self._meeting, self._start))
@@ -146,7 +146,9 @@ def _run(batch: DataBatch, channel: Channel, is_retry: bool) -> Any:
     try:
         return _answer(channel)
     except ConnectionError:
-        raise Obstacle("The shared process ended while it ran only this task's batch.") from None
+        raise FastPathClosed(
+            "The shared process ended while it ran only this task's batch."
+        ) from None
 
 
 def _answer(channel: Channel) -> Any:

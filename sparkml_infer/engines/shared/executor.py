@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sparkml_infer.errors import Obstacle
+from sparkml_infer.errors import FastPathClosed
 
 #: An executor's own scratch folders, which Spark removes when the application stops.
 SCRATCH_VARIABLE = "SPARK_LOCAL_DIRS"
@@ -42,13 +42,15 @@ class Executor:
 
 def this_workers_executor() -> Executor:
     if sys.platform != "linux":
-        raise Obstacle("It needs Linux.")
+        raise FastPathClosed("It needs Linux.")
     pid = os.getppid()
     while pid and (status := _status(pid)).name != "java":
         pid = status.parent
     scratch = os.environ.get(SCRATCH_VARIABLE, "").split(",")[0]
     if not (pid and scratch):
-        raise Obstacle("The worker cannot see its executor, so it could not tell when that ends.")
+        raise FastPathClosed(
+            "The worker cannot see its executor, so it could not tell when that ends."
+        )
     return Executor(Process.of(pid), Path(scratch).absolute())
 
 
@@ -87,7 +89,7 @@ def _locked(folder: Path) -> Iterator[str]:
     try:
         status = os.fstat(file)
         if status.st_uid != os.geteuid() or status.st_mode & 0o077:
-            raise Obstacle(f"The folder {folder} is open to other users.")
+            raise FastPathClosed(f"The folder {folder} is open to other users.")
         fcntl.flock(file, fcntl.LOCK_EX)
         yield f"/proc/self/fd/{file}/{SOCKET}"
     finally:

@@ -16,7 +16,7 @@ from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.engines.base import Engine, release
 from sparkml_infer.engines.shared.executor import SOCKET, Process, withdraw
 from sparkml_infer.engines.shared.wire import Channel
-from sparkml_infer.errors import DeviceError, Obstacle, OutOfMemoryError, SparkMLInferError
+from sparkml_infer.errors import DeviceError, FastPathClosed, OutOfMemoryError, SparkMLInferError
 
 logger = logging.getLogger("sparkml_infer")
 
@@ -28,7 +28,7 @@ _RUNS_AT_ONCE = {"cpu": 1 << 16, "cuda": 2}
 _ALL_TURNS = max(_RUNS_AT_ONCE.values())
 
 
-class Turns:
+class RunLock:
     """Lets several runs go at once, or one alone. Those that wait are not overtaken."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Turns:
 class Server:
     def __init__(self, listener: socket.socket, folder: Path, executor: Process) -> None:
         self._listener, self._folder, self._executor = listener, folder, executor
-        self._turns = Turns()
+        self._turns = RunLock()
 
     def serve(self, idle_seconds: float) -> NoReturn:
         self._listener.settimeout(_WATCH_SECONDS)
@@ -123,7 +123,7 @@ def _sending_errors(channel: Channel) -> Iterator[None]:
     except SparkMLInferError as error:
         channel.send({"error": type(error).__name__, "text": str(error)})
     except Exception as error:
-        channel.send({"error": Obstacle.__name__, "text": f"It failed with {error!r}."})
+        channel.send({"error": FastPathClosed.__name__, "text": f"It failed with {error!r}."})
 
 
 def main(listener: str, folder: str, pid: str, started: str, idle_seconds: str) -> NoReturn:

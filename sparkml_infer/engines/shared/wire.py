@@ -21,7 +21,7 @@ from sparkml_infer.engines.native.engine import NativeSpec
 from sparkml_infer.engines.onnx_runtime.engine import OnnxRuntimeSpec
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.engines.trees.onnx_trees import OnnxTreesSpec
-from sparkml_infer.errors import Obstacle
+from sparkml_infer.errors import FastPathClosed
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import Variable
 
@@ -114,7 +114,7 @@ class _Packing:
         if _RECORDS.get(kind) is type(value):
             fields = dataclasses.fields(value)
             return [kind, {field.name: self.pack(getattr(value, field.name)) for field in fields}]
-        raise Obstacle(f"A {kind} cannot be sent to another process.")
+        raise FastPathClosed(f"A {kind} cannot be sent to another process.")
 
     def _place(self, array: Array) -> list[Any]:
         # The tree engine is given columns, which are quickest to copy as they lie.

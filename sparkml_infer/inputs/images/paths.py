@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from sparkml_infer.errors import DataError, InvalidRowError, Obstacle
+from sparkml_infer.errors import DataError, FastPathClosed, InvalidRowError
 from sparkml_infer.model.limits import Limits
 from sparkml_infer.storage.files import locate
 from sparkml_infer.storage.uris import Uri
@@ -28,7 +28,7 @@ class PathRoot:
         try:
             self._files, self._root = self._locate(self._uri.path)
             is_folder = self._files.get_file_info(self._root).type == fs.FileType.Directory
-        except (Obstacle, OSError, pa.ArrowException) as error:
+        except (FastPathClosed, OSError, pa.ArrowException) as error:
             raise self._failure(str(error)) from None
         if not is_folder:
             raise self._failure("it is no folder here. Every worker must see it at that path")

@@ -18,9 +18,9 @@ from sparkml_infer.sources.exporting.originals import (
     IDS,
     MASK,
     PIXELS,
-    Original,
-    Refusal,
+    ExportRefused,
     Tensors,
+    TorchOriginal,
     load_original,
     save_configs,
 )
@@ -44,7 +44,7 @@ def export(source: Path, target: Path, origin: str) -> None:
             batches = [_made_up(original, number) for number in range(len(_BATCHES))]
             _convert(original, batches[0], target / "model.onnx")
             _check(original, batches, target / "model.onnx")
-    except Refusal as refusal:
+    except ExportRefused as refusal:
         raise ModelError(f"The model {origin} cannot be exported: {refusal}.") from None
     except (SparkMLInferError, MemoryError):
         raise
@@ -60,7 +60,7 @@ def export(source: Path, target: Path, origin: str) -> None:
 
 
 class _Traced(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, original: Original, names: list[str]) -> None:
+    def __init__(self, original: TorchOriginal, names: list[str]) -> None:
         super().__init__()
         self.model, self._run, self._names = original.module, original.run, names
 
@@ -68,7 +68,7 @@ class _Traced(torch.nn.Module):  # type: ignore[misc]
         return tuple(self._run(dict(zip(self._names, tensors, strict=True))).values())
 
 
-def _convert(original: Original, example: Tensors, path: Path) -> None:
+def _convert(original: TorchOriginal, example: Tensors, path: Path) -> None:
     open_axes: dict[str, dict[int, Any]] = {name: {0: "rows", 1: "tokens"} for name in example}
     if PIXELS in example:
         sides = {2: "height", 3: "width"} if len(original.picture_shapes) > 1 else {}
@@ -89,7 +89,7 @@ def _convert(original: Original, example: Tensors, path: Path) -> None:
     program.save(path, external_data=True)
 
 
-def _made_up(original: Original, number: int) -> Tensors:
+def _made_up(original: TorchOriginal, number: int) -> Tensors:
     """Rows after the first are shorter, and padded."""
     rng, (rows, length) = np.random.default_rng(number), _BATCHES[number]
     arrays: dict[str, Any] = {}
@@ -119,7 +119,7 @@ def _made_up(original: Original, number: int) -> Tensors:
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-def _check(original: Original, batches: list[Tensors], path: Path) -> None:
+def _check(original: TorchOriginal, batches: list[Tensors], path: Path) -> None:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
@@ -137,7 +137,7 @@ def _check(original: Original, batches: list[Tensors], path: Path) -> None:
             gap = np.abs(got - expected).max() if got.shape == expected.shape else np.inf
             if not gap <= _TOLERANCE * np.abs(expected).max():
                 shapes = [list(each.shape) for each in feed.values()]
-                raise Refusal(
+                raise ExportRefused(
                     f"the export's {name!r} differs from the original's by {gap:.3g} for an input "
                     f"of shape {shapes[0]}. Export it to ONNX yourself, and give that file"
                 )

@@ -38,12 +38,12 @@ _PICTURES = ((640, 480), (300, 450), (520, 200))
 _USUAL_SIDE = 224
 
 
-class Refusal(Exception):
+class ExportRefused(Exception):
     """Why a model is not exported."""
 
 
 @dataclass
-class Original:
+class TorchOriginal:
     #: It holds the weights.
     module: torch.nn.Module
     #: The outputs that are exported, from the inputs.
@@ -61,7 +61,7 @@ class Original:
     inner: str = ""
 
 
-def load_original(folder: Path) -> Original:
+def load_original(folder: Path) -> TorchOriginal:
     files = configs.Configs({n: folder / n for n in configs.NAMES if (folder / n).exists()})
     config, modules = files.read(configs.MODEL), files.sentence_modules()
     kind = files.read(configs.SENTENCE_SETTINGS).get("model_type", "SentenceTransformer")
@@ -72,7 +72,7 @@ def load_original(folder: Path) -> Original:
     return _of_transformers(folder, config, has_processor=files.image_settings() is not None)
 
 
-def save_configs(original: Original, source: Path, target: Path) -> None:
+def save_configs(original: TorchOriginal, source: Path, target: Path) -> None:
     """The tokenizer is written by its library, since many repositories lack a tokenizer.json."""
     unwanted = shutil.ignore_patterns("*.safetensors", "*.index.json")
     for folder in dict.fromkeys([source, source / original.inner]):
@@ -83,29 +83,33 @@ def save_configs(original: Original, source: Path, target: Path) -> None:
     (target / configs.MODEL).write_text(json.dumps(config | original.notes))
 
 
-def _of_transformers(folder: Path, config: Mapping[str, Any], *, has_processor: bool) -> Original:
+def _of_transformers(
+    folder: Path, config: Mapping[str, Any], *, has_processor: bool
+) -> TorchOriginal:
     architecture = str((config.get("architectures") or [""])[0])
     outputs = next((names for end, names in _HEADS.items() if architecture.endswith(end)), None)
     kind = architecture if outputs or architecture.endswith("EncoderModel") else "AutoModel"
     if not hasattr(transformers, kind):
-        raise Refusal(f"transformers {transformers.__version__} has no {architecture}")
+        raise ExportRefused(f"transformers {transformers.__version__} has no {architecture}")
     model, has_pooler = _load(getattr(transformers, kind), folder)
     takes = inspect.signature(model.forward).parameters
     if outputs is None:
         if "decoder_input_ids" in takes:
-            raise Refusal("it generates text, and generation models are not supported")
+            raise ExportRefused("it generates text, and generation models are not supported")
         is_dual = IDS in takes and PIXELS in takes
         features = ("last_hidden_state", _POOLED) if has_pooler else ("last_hidden_state",)
         outputs = ("text_embeds", "image_embeds") if is_dual else features
     if IDS not in takes and PIXELS not in takes:
-        raise Refusal(f"it takes {model.main_input_name}, and only texts and images are supported")
+        raise ExportRefused(
+            f"it takes {model.main_input_name}, and only texts and images are supported"
+        )
 
     def run(inputs: Tensors) -> Tensors:
         results = model(**inputs, return_dict=True)
         given = {name: results[name] for name in outputs if results.get(name) is not None}
         return {name: t.flatten(1) if name == _POOLED else t for name, t in given.items()}
 
-    original = Original(model, run)
+    original = TorchOriginal(model, run)
     if IDS in takes:
         original.tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, trust_remote_code=False
@@ -128,16 +132,16 @@ def _load(kind: Any, folder: Path) -> tuple[Any, bool]:
     missing = sorted(n for n in report["missing_keys"] if not n.endswith("mask_token"))
     unused = ("pooler.",) if model.base_model is model else ()  # A head may read the pooler.
     if needed := [name for name in missing if not name.startswith(unused)]:
-        raise Refusal(f"its files lack the weights {listing(needed[:5])}")
+        raise ExportRefused(f"its files lack the weights {listing(needed[:5])}")
     model.config.use_cache = False
     return model.eval(), not missing
 
 
 def _text_inputs(tokenizer: Any, model: Any) -> tuple[str, ...]:
     if not hasattr(tokenizer, "backend_tokenizer"):
-        raise Refusal(f"its {type(tokenizer).__name__} has no form as a {configs.TOKENIZER}")
+        raise ExportRefused(f"its {type(tokenizer).__name__} has no form as a {configs.TOKENIZER}")
     if not set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens):
-        raise Refusal("no tokenizer lies beside it. Save that into the same folder")
+        raise ExportRefused("no tokenizer lies beside it. Save that into the same folder")
     takes = inspect.signature(model.forward).parameters
     given = (IDS, *(n for n in (MASK, "token_type_ids") if n in tokenizer.model_input_names))
     return tuple(name for name in given if name in takes)
@@ -158,13 +162,15 @@ def _picture_shapes(folder: Path, config: Any, has_processor: bool) -> tuple[tup
     return shapes
 
 
-def _of_sentence_transformers(folder: Path, kind: str, modules: list[tuple[str, str]]) -> Original:
+def _of_sentence_transformers(
+    folder: Path, kind: str, modules: list[tuple[str, str]]
+) -> TorchOriginal:
     import sentence_transformers
 
     if kind not in ("SentenceTransformer", "CrossEncoder"):
-        raise Refusal(f"it is a {kind} of sentence-transformers, which is not supported")
+        raise ExportRefused(f"it is a {kind} of sentence-transformers, which is not supported")
     if modules[0][0] != "Transformer" or "Router" in dict(modules) or "Asym" in dict(modules):
-        raise Refusal(
+        raise ExportRefused(
             f"its modules are {listing(name for name, _ in modules)}, and only a Transformer with "
             "steps after it is supported"
         )
@@ -197,7 +203,9 @@ def _of_sentence_transformers(folder: Path, kind: str, modules: list[tuple[str, 
         features = model(features)
         return {name: features[key] for name, key in outputs.items()}
 
-    return Original(model, run, model.tokenizer, inputs, reference=reference, inner=modules[0][1])
+    return TorchOriginal(
+        model, run, model.tokenizer, inputs, reference=reference, inner=modules[0][1]
+    )
 
 
 def _refuse_own_code(folder: Path) -> None:
@@ -209,16 +217,16 @@ def _refuse_own_code(folder: Path) -> None:
             config = configs.read_json(folder / step["path"] / configs.MODEL, configs.MODEL, dict)
             named = config.get("activation_function", named)
         if not named.startswith(("sentence_transformers.", "torch.nn.")):
-            raise Refusal(f"it names the code {named!r}, which is never run")
+            raise ExportRefused(f"it names the code {named!r}, which is never run")
 
 
-def _of_timm(folder: Path, config: Mapping[str, Any]) -> Original:
+def _of_timm(folder: Path, config: Mapping[str, Any]) -> TorchOriginal:
     import timm
     from safetensors.torch import load_file
 
     name = str(config.get("architecture"))
     if not timm.is_model(name) or ":" in name:
-        raise Refusal(f"timm {timm.__version__} has no architecture {name!r}")
+        raise ExportRefused(f"timm {timm.__version__} has no architecture {name!r}")
     described = transformers.TimmWrapperConfig.from_pretrained(folder)
     # Not its pretrained weights, which timm would take from wherever the config says.
     model = timm.create_model(f"local-dir:{folder}", pretrained=False, exportable=True)
@@ -238,4 +246,4 @@ def _of_timm(folder: Path, config: Mapping[str, Any]) -> Original:
     if model.num_classes and len(described.id2label) == model.num_classes:
         notes["id2label"] = described.id2label
     shape = tuple(timm.data.resolve_data_config(config[configs.TIMM_SETTINGS])["input_size"])
-    return Original(model, run, picture_shapes=(shape,), notes=notes, reference=reference)
+    return TorchOriginal(model, run, picture_shapes=(shape,), notes=notes, reference=reference)

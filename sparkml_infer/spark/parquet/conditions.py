@@ -5,7 +5,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from sparkml_infer.errors import Obstacle, ParamError, shortened
+from sparkml_infer.errors import FastPathClosed, ParamError, shortened
 from sparkml_infer.inputs.columns import column
 from sparkml_infer.pyspark_internals import unlogged_errors
 
@@ -23,7 +23,7 @@ def filtered(frame: DataFrame, where: str | Column | None) -> DataFrame:
 
 
 def check_decides_by_file(frame: DataFrame, where: str | Column, partitions: StructType) -> None:
-    """Raise an Obstacle unless the condition has one value for all the rows of a file.
+    """Raise an FastPathClosed unless the condition has one value for all the rows of a file.
 
     Spark's analyser tells, on a join that never runs. There each stored column exists twice, so
     its name is ambiguous, and a random or otherwise changing value is not allowed. Leaving those
@@ -37,4 +37,4 @@ def check_decides_by_file(frame: DataFrame, where: str | Column, partitions: Str
         with unlogged_errors():
             _ = once.join(twice, F.expr(where) if isinstance(where, str) else where).schema
     except PySparkException:
-        raise Obstacle("where depends on more than the partition columns") from None
+        raise FastPathClosed("where depends on more than the partition columns") from None

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import types as T
 
-from sparkml_infer.errors import Obstacle
+from sparkml_infer.errors import FastPathClosed
 from sparkml_infer.storage.files import locate
 
 #: For each column. Without a buffer, its whole part of a row group would be read at once.
@@ -48,7 +48,7 @@ _TICKS_IN_A_DAY = {None: 1, "milliseconds": 86_400_000, "microseconds": 86_400_0
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedColumns:
     """The columns to read, in the types that Spark gives them."""
 
     stored: pa.Schema
@@ -63,7 +63,7 @@ class Wanted:
 class DataFile:
     uri: str
     size: int
-    #: Its values of `Wanted.partitions`, as a serialised Arrow batch of one row.
+    #: Its values of `WantedColumns.partitions`, as a serialised Arrow batch of one row.
     partition: bytes
     #: For each row group, its rows and the uncompressed bytes of the wanted columns.
     group_rows: tuple[int, ...]
@@ -82,7 +82,9 @@ def open_parquet(uri: str, size: int) -> pq.ParquetFile:
     files, path = locate(uri)
     source = files.open_input_file(path)
     if source.size() != size:
-        raise Obstacle(f"it has {source.size():,} bytes for a worker and had {size:,} for Spark")
+        raise FastPathClosed(
+            f"it has {source.size():,} bytes for a worker and had {size:,} for Spark"
+        )
     return pq.ParquetFile(
         source,
         buffer_size=_BUFFER_BYTES,
@@ -93,7 +95,7 @@ def open_parquet(uri: str, size: int) -> pq.ParquetFile:
 
 
 def checked_row_groups(
-    file: pq.ParquetFile, wanted: Wanted
+    file: pq.ParquetFile, wanted: WantedColumns
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The rows of each row group, and the uncompressed bytes of its wanted columns."""
     types = _checked_types(file.schema_arrow, wanted.stored)
@@ -106,13 +108,15 @@ def checked_row_groups(
             continue
         chunks = [group.column(leaf) for group in groups]
         if may_hold_legacy_dates(footer.schema.column(leaf), chunks, notes, wanted):
-            raise Obstacle(f"{name!r} may hold dates before 1900 in the legacy calendar")
+            raise FastPathClosed(f"{name!r} may hold dates before 1900 in the legacy calendar")
         if any(chunk.compression == "LZO" for chunk in chunks):
-            raise Obstacle(f"{name!r} is compressed with LZO")
+            raise FastPathClosed(f"{name!r} is compressed with LZO")
         if any(_may_hold_unreadable_page(chunk, footer.created_by) for chunk in chunks):
-            raise Obstacle(f"pyarrow before 20 cannot read version 2 pages of nulls in {name!r}")
+            raise FastPathClosed(
+                f"pyarrow before 20 cannot read version 2 pages of nulls in {name!r}"
+            )
         if "fixed_size_list" in types[name] and any(map(_may_hold_null, chunks)):
-            raise Obstacle(f"pyarrow cannot read nulls in the fixed-size lists of {name!r}")
+            raise FastPathClosed(f"pyarrow cannot read nulls in the fixed-size lists of {name!r}")
         sizes = [n + _decoded_bytes(chunk) for n, chunk in zip(sizes, chunks, strict=True)]
     return tuple(group.num_rows for group in groups), tuple(sizes)
 
@@ -141,10 +145,12 @@ def _checked_types(found: pa.Schema, wanted: pa.Schema) -> dict[str, str]:
     for field in wanted:
         candidates = alike.get(field.name.lower(), [])
         if [each.name for each in candidates] != [field.name]:
-            raise Obstacle(f"the schemas differ, and it has no one column named {field.name!r}")
+            raise FastPathClosed(
+                f"the schemas differ, and it has no one column named {field.name!r}"
+            )
         own = candidates[0].type
         if not reads_alike(own, field.type):
-            raise Obstacle(
+            raise FastPathClosed(
                 f"the schemas differ: {field.name!r} is {own}, and {field.type} for Spark"
             )
         if own != field.type:
@@ -167,7 +173,7 @@ def _may_hold_null(chunk: pq.ColumnChunkMetaData) -> bool:
 
 def arrow_field(field: T.StructField) -> pa.Field:
     if "char(" in (field.metadata or {}).get(_PADDED_ON_READING, "").replace("varchar", ""):
-        raise Obstacle(f"Spark pads the values of the char column {field.name!r}")
+        raise FastPathClosed(f"Spark pads the values of the char column {field.name!r}")
     return pa.field(field.name, _arrow_type(field.dataType, field.name))
 
 
@@ -186,7 +192,7 @@ def _arrow_type(data_type: T.DataType, name: str) -> pa.DataType:
         case T.DecimalType():
             return pa.decimal128(data_type.precision, data_type.scale)
     if data_type not in _PLAIN:
-        raise Obstacle(f"only Spark reads the {data_type.simpleString()} in {name!r}")
+        raise FastPathClosed(f"only Spark reads the {data_type.simpleString()} in {name!r}")
     return _PLAIN[data_type]
 
 
@@ -221,7 +227,7 @@ def may_hold_legacy_dates(
     column: pq.ColumnSchema,
     chunks: Iterable[pq.ColumnChunkMetaData],
     notes: Mapping[bytes, bytes],
-    wanted: Wanted,
+    wanted: WantedColumns,
 ) -> bool:
     if column.physical_type == "INT96":  # It has no statistics.
         return not _is_gregorian(notes, b"legacyINT96", b"3.1.0", wanted.trusts_int96)

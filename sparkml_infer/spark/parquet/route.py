@@ -12,7 +12,7 @@ from pyspark.sql.types import StructField
 
 from sparkml_infer import sessions
 from sparkml_infer.errors import (
-    Obstacle,
+    FastPathClosed,
     ParamError,
     SchemaError,
     listing,
@@ -27,8 +27,8 @@ from sparkml_infer.spark.frames import ScoredBatches, as_frame, prepare_job, sco
 from sparkml_infer.spark.job import Job
 from sparkml_infer.spark.outcomes import Outcome, marking
 from sparkml_infer.spark.parquet.conditions import check_decides_by_file, filtered
-from sparkml_infer.spark.parquet.footers import DataFile, Piece, Wanted, arrow_field
-from sparkml_infer.spark.parquet.reader import ReadTask
+from sparkml_infer.spark.parquet.footers import DataFile, Piece, WantedColumns, arrow_field
+from sparkml_infer.spark.parquet.read_task import ReadTask
 from sparkml_infer.spark.parquet.source import ParquetSource, open_parquet_source
 from sparkml_infer.spark.parquet.survey import (
     Listing,
@@ -117,12 +117,12 @@ def score_source(
     needed = {field.name: field for field in [*kept, *map(columns.get, job.plan.top_columns)]}
     try:
         if source.table:
-            raise Obstacle(f"the log of {source.table} says which files count")
+            raise FastPathClosed(f"the log of {source.table} says which files count")
         check_settings(spark)
         slots = sessions.slots(spark)
         wanted, surveyed = _survey(source, where, list(needed.values()), job, slots)
     except Exception as error:  # Whatever is wrong with the data, Spark's reader will say.
-        why = str(error) if isinstance(error, Obstacle) else shortened(error)
+        why = str(error) if isinstance(error, FastPathClosed) else shortened(error)
         logger.warning("%s takes the ordinary, slower route: %s.", caller, why.rstrip("."))
         scored = score_frame(frame, request)
         names = [field.name for field in kept] + scored.columns[len(columns.fields) :]
@@ -145,7 +145,7 @@ def _survey(
     fields: Sequence[StructField],
     job: Job,
     slots: int,
-) -> tuple[Wanted, list[DataFile]]:
+) -> tuple[WantedColumns, list[DataFile]]:
     spark = source.frame.sparkSession
     if where is None and (few := few_local_files(source.frame)):
         wanted = _wanted(spark, fields, [])
@@ -158,9 +158,11 @@ def _survey(
     return wanted, survey(files, wanted, job.shipment, slots)
 
 
-def _wanted(spark: SparkSession, fields: Iterable[StructField], partitions: list[str]) -> Wanted:
+def _wanted(
+    spark: SparkSession, fields: Iterable[StructField], partitions: list[str]
+) -> WantedColumns:
     converted = list(map(arrow_field, fields))
-    return Wanted(
+    return WantedColumns(
         stored=pa.schema([field for field in converted if field.name not in partitions]),
         partitions=pa.schema([field for field in converted if field.name in partitions]),
         trusts_dates=trusts_other_writers(spark, "datetime"),
@@ -172,7 +174,7 @@ def _read_and_score(
     spark: SparkSession,
     files: Sequence[DataFile],
     tasks: Sequence[Sequence[Piece]],
-    wanted: Wanted,
+    wanted: WantedColumns,
     kept: Sequence[str],
 ) -> tuple[DataFrame, ReadTask]:
     """A row for each task, and what a worker does with those."""
@@ -189,7 +191,7 @@ def _read_and_score(
 def check_settings(spark: SparkSession) -> None:
     for key in _CHANGE_WHAT_IS_READ:
         if str(setting(spark, key)).lower() == "true":
-            raise Obstacle(f"{key} is set")
+            raise FastPathClosed(f"{key} is set")
 
 
 def trusts_other_writers(spark: SparkSession, kind: str) -> bool:

@@ -16,7 +16,7 @@ from pyspark.sql import types as T
 from sparkml_infer.errors import SchemaError, listing
 from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
 from sparkml_infer.storage.paths import list_files, spark_path
-from sparkml_infer.storage.table_logs import STREAM, Logged, read_table
+from sparkml_infer.storage.table_logs import STREAM, LoggedTable, read_table
 
 _UNKNOWN_TYPE = re.compile(
     "PARQUET_TYPE_|Illegal Parquet type|Parquet type not|Unknown logical type"
@@ -29,7 +29,7 @@ class ParquetSource:
     path: str
     frame: DataFrame
     #: The table that the path names, if it is no folder of plain files.
-    table: Logged | None = None
+    table: LoggedTable | None = None
     #: {column: its type}, for those that Spark cannot read. The frame lacks them.
     unreadable: Mapping[str, str] = field(default_factory=dict)
 
@@ -51,7 +51,7 @@ class ParquetSource:
 
 
 def open_parquet_source(
-    spark: SparkSession, path: str, table: Logged | None, options: Mapping[str, str]
+    spark: SparkSession, path: str, table: LoggedTable | None, options: Mapping[str, str]
 ) -> ParquetSource:
     if table and table.format != STREAM:  # Spark's own reader follows a stream's log.
         return ParquetSource(path, read_table(spark, table, options), table)

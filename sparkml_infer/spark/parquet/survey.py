@@ -16,13 +16,13 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from sparkml_infer.errors import Obstacle
+from sparkml_infer.errors import FastPathClosed
 from sparkml_infer.inputs.columns import quoted
 from sparkml_infer.sessions import is_local
 from sparkml_infer.spark.parquet.footers import (
     DataFile,
     Piece,
-    Wanted,
+    WantedColumns,
     checked_row_groups,
     open_parquet,
 )
@@ -92,14 +92,16 @@ def few_local_files(frame: DataFrame) -> list[str] | None:
     return sorted(uris) if are_plain and 0 < len(uris) <= _FEW_FILES else None
 
 
-def survey_on_driver(uris: Sequence[str], wanted: Wanted) -> list[DataFile]:
+def survey_on_driver(uris: Sequence[str], wanted: WantedColumns) -> list[DataFile]:
     sizes = [Path(locate(uri)[1]).stat().st_size for uri in uris]
     listed = pa.record_batch([uris, sizes], ["uri", "size"])
     (findings,) = _examine(wanted, Path(), [listed.filter(np.array(sizes) > 0)])  # As Spark does.
     return _files(findings.to_pylist())
 
 
-def survey(listing: Listing, wanted: Wanted, shipment: Shipment, tasks: int) -> list[DataFile]:
+def survey(
+    listing: Listing, wanted: WantedColumns, shipment: Shipment, tasks: int
+) -> list[DataFile]:
     examine = shipment.carry(partial(_examine, wanted))
 
     def survey_parquet(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -114,9 +116,9 @@ def _files(findings: list[dict[str, Any]]) -> list[DataFile]:
     findings.sort(key=lambda found: found["uri"])
     for found in findings:
         if found["why"] is not None:
-            raise Obstacle(f"for the file {found['uri'].rpartition('/')[2]}, {found['why']}")
+            raise FastPathClosed(f"for the file {found['uri'].rpartition('/')[2]}, {found['why']}")
     if len(findings) > MOST_FILES:
-        raise Obstacle(f"there are more than {MOST_FILES:,} files")
+        raise FastPathClosed(f"there are more than {MOST_FILES:,} files")
     return [
         DataFile(f["uri"], f["size"], bytes(f["partition"]), tuple(f["rows"]), tuple(f["bytes"]))
         for f in findings
@@ -124,7 +126,7 @@ def _files(findings: list[dict[str, Any]]) -> list[DataFile]:
 
 
 def _examine(
-    wanted: Wanted, _: Path, batches: Iterable[pa.RecordBatch]
+    wanted: WantedColumns, _: Path, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     why = None
     for batch in batches:
@@ -136,11 +138,13 @@ def _examine(
             finding = {"uri": uri, "size": size}
             try:
                 if hidden := _HIDDEN_PARTITION.search(uri):
-                    raise Obstacle(f"a partition is named {hidden[1]!r}, as a file's property is")
+                    raise FastPathClosed(
+                        f"a partition is named {hidden[1]!r}, as a file's property is"
+                    )
                 with open_parquet(uri, size) as file:
                     finding["rows"], finding["bytes"] = checked_row_groups(file, wanted)
                 finding["partition"] = _serialised(batch.columns[2:], row, wanted.partitions)
-            except Obstacle as obstacle:
+            except FastPathClosed as obstacle:
                 why = str(obstacle)
             except (OSError, pa.ArrowException) as error:
                 why = f"pyarrow failed: {error}"

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql.types import StringType, StructField, StructType
 
-from sparkml_infer.errors import Obstacle, raising_worker_errors
+from sparkml_infer.errors import FastPathClosed, raising_worker_errors
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.pyspark_internals import from_arrow_schema as from_arrow_schema
 from sparkml_infer.scoring.planner import ScoringRequest
@@ -17,7 +17,7 @@ from sparkml_infer.spark.destination import Destination
 from sparkml_infer.spark.frames import ScoredBatches, as_frame
 from sparkml_infer.spark.outcomes import Outcome, measures, unmarked
 from sparkml_infer.spark.parquet.footers import arrow_field
-from sparkml_infer.spark.parquet.writer import RECEIPT, UNFINISHED, WriteTask, leaf_types
+from sparkml_infer.spark.parquet.write_task import RECEIPT, UNFINISHED, WriteTask, leaf_types
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def write_parquet(
     if isinstance(scored, ScoredBatches):
         try:
             return _write_by_workers(scored, asked, destination)
-        except Obstacle as found:
+        except FastPathClosed as found:
             obstacle = found
             logger.warning("Spark writes the output, on the ordinary, slower route: %s.", found)
     return write_by_spark(
@@ -57,7 +57,7 @@ def write_by_spark(
     asked: ScoringRequest,
     destination: Destination,
     save: Callable[[DataFrame, str], None],
-    obstacle: Obstacle | None = None,
+    obstacle: FastPathClosed | None = None,
 ) -> Outcome:
     observation = Observation()
     frame = unmarked(as_frame(scored).observe(observation, *measures()), asked)
@@ -88,7 +88,7 @@ def _write_by_workers(
         # Spark keeps the output of only one attempt of each task, so a retry doubles no row.
         receipts = scored.source.mapInArrow(score_and_write, from_arrow_schema(RECEIPT)).collect()
     if not receipts:
-        raise Obstacle("there is no input")
+        raise FastPathClosed("there is no input")
     # An empty output still needs a file for its schema.
     accepted = [receipt for receipt in receipts if receipt.written] or receipts[:1]
     destination.accept({name: name + UNFINISHED for each in accepted for name in each.files})
@@ -110,7 +110,7 @@ def _schema(spark: SparkSession, fields: list[StructField]) -> pa.Schema:
     schema = pa.schema(map(arrow_field, fields), notes)
     for field in schema:
         if any(pa.types.is_null(t) or pa.types.is_struct(t) for t in leaf_types(field.type)):
-            raise Obstacle(f"the column {field.name!r} has a type that holds no values")
+            raise FastPathClosed(f"the column {field.name!r} has a type that holds no values")
     return schema
 
 
@@ -119,11 +119,11 @@ def _check_settings(spark: SparkSession, schema: pa.Schema) -> None:
     pattern = f"{_OF_FILES}|{_OF_TIMES}" if has_times else _OF_FILES
     for key, value in sorted(matching_settings(spark, pattern).items()):
         if value.strip().lower() not in _ASK_FOR_NOTHING:
-            raise Obstacle(f"{key} is set")
+            raise FastPathClosed(f"{key} is set")
 
 
 def _codec(spark: SparkSession) -> str:
     codec = (setting(spark, "spark.sql.parquet.compression.codec") or "snappy").lower()
     if codec not in _CODECS:
-        raise Obstacle(f"the compression is {codec}")
+        raise FastPathClosed(f"the compression is {codec}")
     return _CODECS[codec]

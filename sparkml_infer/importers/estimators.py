@@ -15,8 +15,15 @@ from sparkml_infer.errors import require
 from sparkml_infer.graph.loading import bundle_graph
 from sparkml_infer.graph.repairs import repaired
 from sparkml_infer.graph.selection import select
-from sparkml_infer.importers.base import Answers, Inexact, Reader, Way, dense, estimator_answers
-from sparkml_infer.importers.landmarks import parts_of, rows_near, thresholds_of
+from sparkml_infer.importers.base import (
+    Answers,
+    Candidate,
+    Inexact,
+    Reader,
+    dense,
+    estimator_answers,
+)
+from sparkml_infer.importers.trial_rows import parts_of, rows_near, thresholds_of
 from sparkml_infer.importers.values import Values
 from sparkml_infer.model.native import Predictor
 
@@ -76,7 +83,7 @@ class EstimatorReader(Reader):
     def rows(self, width: int, count: int) -> Array:
         return rows_near(self.model, width, count, self.model.predict if self.classes else None)
 
-    def ways(self) -> Iterator[Way]:
+    def ways(self) -> Iterator[Candidate]:
         known = self.answers(np.ones((1, self.width)))
         scores = known.prediction if self.classes is None else known.margin
         plain = Predictor(
@@ -107,9 +114,9 @@ class EstimatorReader(Reader):
             for sign in (0,) if known.margin is None else (1, -1, 0):
                 title = f"skl2onnx's conversion in {np.dtype(dtype)}"
                 title += " without margins" if known.margin is not None and not sign else ""
-                yield Way(title, partial(make, dtype, sign))
+                yield Candidate(title, partial(make, dtype, sign))
 
-    def _linear_ways(self, plain: Predictor) -> Iterator[Way]:
+    def _linear_ways(self, plain: Predictor) -> Iterator[Candidate]:
         """skl2onnx has several linear models only in float32, and gets the links of some wrong."""
         weights = np.atleast_2d(dense(self.model.coef_)).astype(np.float64)
         bias = np.broadcast_to(getattr(self.model, "intercept_", 0.0), len(weights))
@@ -121,7 +128,7 @@ class EstimatorReader(Reader):
             own = replace(own, rule="flags" if self.is_multi_label else "margin")
             links = ["sigmoid", "softmax", "shares"] if own.has_probabilities else ["identity"]
         for link in links:
-            yield Way("its coefficients", partial(_just, replace(own, link=link)))
+            yield Candidate("its coefficients", partial(_just, replace(own, link=link)))
 
 
 class KernelReader(EstimatorReader):
@@ -145,10 +152,10 @@ class KernelReader(EstimatorReader):
     def rows(self, width: int, count: int) -> Array:
         return np.zeros((count, width))  # The features are drawn from their samples.
 
-    def ways(self) -> Iterator[Way]:
+    def ways(self) -> Iterator[Candidate]:
         weights = np.append(dense(self.model.dual_coef_), self.model.intercept_)[:, np.newaxis]
         own = Predictor(1, rule="margin", has_probabilities=False, weights=weights.tolist())
-        yield Way("its support vectors", partial(_just, own))
+        yield Candidate("its support vectors", partial(_just, own))
 
 
 def _just(predictor: Predictor) -> tuple[Predictor, None]:
@@ -167,5 +174,5 @@ class LastStepReader(Reader):
     def answers(self, data: Any) -> Answers:
         return Answers(prediction=dense(data))
 
-    def ways(self) -> Iterator[Way]:
-        yield Way("its steps", partial(_just, Predictor(self.width)))
+    def ways(self) -> Iterator[Candidate]:
+        yield Candidate("its steps", partial(_just, Predictor(self.width)))

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkml_infer import OnnxTransformer, ParamError, SchemaError
-from sparkml_infer.spark.parquet import writer
-from sparkml_infer.spark.parquet.writer import WriteTask
+from sparkml_infer.spark.parquet import write_task
+from sparkml_infer.spark.parquet.write_task import WriteTask
 from sparkml_infer.storage.arrow import ArrowPath
 from tests.support import models
 from tests.support.parquet import compare_routes, compare_written, copier, write
@@ -89,7 +89,7 @@ def test_unfit_arguments(spark, tmp_path, arguments, error, message):
 
 
 def test_large_output_is_cut_into_row_groups_and_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "FILE_BYTES", 20 << 20)
+    monkeypatch.setattr(write_task, "FILE_BYTES", 20 << 20)
     monkeypatch.setattr(WriteTask, "_finished", lambda _, plan, batch, receipt: batch)
     values = np.random.default_rng(0).random(8 << 20)
     table = pa.table({"v": values, "kind": pa.array(["a"]).take(np.zeros(len(values), int))})

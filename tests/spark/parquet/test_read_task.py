@@ -8,17 +8,17 @@ from sparkml_infer import SparkMLInferError
 from sparkml_infer.spark.parquet.footers import (
     DataFile,
     Piece,
-    Wanted,
+    WantedColumns,
     checked_row_groups,
     open_parquet,
 )
-from sparkml_infer.spark.parquet.reader import BATCH_BYTES, PieceReader
+from sparkml_infer.spark.parquet.read_task import BATCH_BYTES, PieceReader
 from sparkml_infer.storage.files import locate
 from tests.support.parquet import write
 
 
 def batches_of(uri, size, types, rows=None):
-    wanted = Wanted(pa.schema(types), pa.schema([]), trusts_dates=True, trusts_int96=True)
+    wanted = WantedColumns(pa.schema(types), pa.schema([]), trusts_dates=True, trusts_int96=True)
     with open_parquet(uri, size) as file:
         groups = checked_row_groups(file, wanted)
     data = DataFile(uri, size, bytes(pa.record_batch([], []).serialize()), *groups)

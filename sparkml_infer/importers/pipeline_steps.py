@@ -13,8 +13,8 @@ import pandas as pd
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native import steps
 from sparkml_infer.importers.base import Inexact, dense, differences
-from sparkml_infer.importers.conversion import converted
-from sparkml_infer.importers.landmarks import rows_near
+from sparkml_infer.importers.estimators import converted
+from sparkml_infer.importers.trial_rows import rows_near
 from sparkml_infer.importers.values import Value, Values
 from sparkml_infer.model.native import Step
 from sparkml_infer.storage import store

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparkml_infer.batching.streams import made_ahead
-from sparkml_infer.errors import Obstacle, SparkMLInferError
+from sparkml_infer.errors import FastPathClosed, SparkMLInferError
 from sparkml_infer.spark.job import TaskScorer
 from sparkml_infer.spark.parquet.footers import (
     Piece,
-    Wanted,
+    WantedColumns,
     checked_row_groups,
     columns_with_values,
     open_parquet,
@@ -30,7 +30,7 @@ _ROWS_OF_UNSEEN_SIZE = 512
 
 @dataclass(frozen=True)
 class ReadTask:
-    wanted: Wanted
+    wanted: WantedColumns
     #: The pieces of each task, pickled apart, so that it builds the objects of only its own.
     pieces: Sequence[bytes]
     #: A task is sent its number times this.
@@ -53,7 +53,7 @@ class ReadTask:
 class PieceReader:
     """A footer does not show how large dictionary-encoded values are, so batches start small."""
 
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: WantedColumns) -> None:
         self._wanted = wanted
         self._rows = _FIRST_ROWS
 
@@ -61,7 +61,7 @@ class PieceReader:
         for piece in pieces:
             try:
                 yield from self._read(piece)
-            except (Obstacle, OSError, pa.ArrowException) as error:
+            except (FastPathClosed, OSError, pa.ArrowException) as error:
                 raise SparkMLInferError(
                     f"Cannot read {piece.file.uri}: {error}. If the file has changed since "
                     "transformParquet or scoreParquet was called, call it again. Otherwise it may "
@@ -74,7 +74,7 @@ class PieceReader:
         names = [*wanted.stored.names, *wanted.partitions.names]
         with open_parquet(data.uri, data.size) as file:
             if checked_row_groups(file, wanted) != (data.group_rows, data.group_bytes):
-                raise Obstacle("its row groups are not those that were planned for")
+                raise FastPathClosed("its row groups are not those that were planned for")
             for batch in self._batches(file, piece):
                 stored = [_as_type(batch.column(field.name), field.type) for field in wanted.stored]
                 constants = partition.take(np.zeros(len(batch), np.int32)).columns
@@ -105,7 +105,7 @@ class PieceReader:
             position += len(batch)
             if position >= wanted.stop:
                 return
-        raise Obstacle("it holds fewer rows than its footer says")
+        raise FastPathClosed("it holds fewer rows than its footer says")
 
 
 def _is_blank(array: pa.Array) -> bool:
