@@ -22,7 +22,7 @@ export PYSPARK_UDS_MODE = true
 demo bench: PYSPARK_UDS_MODE = false
 
 .PHONY: demo environments test test-cluster test-connect test-floor test-tokenizers test-install
-.PHONY: test-launchers lint bench constraints
+.PHONY: test-launchers lint docs bench constraints
 
 demo: $(VENV)/.installed
 	@$(RUN) $(VENV)/bin/sparkml-infer demo
@@ -75,6 +75,10 @@ lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-logo
+
+# A link to a missing page or heading is a warning, and any warning fails the build.
+docs: $(VENV)/.installed-dev
+	$(VENV)/bin/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
 
 bench: $(VENV)/.installed-dev $(DAFT)/.installed
 	$(RUN) $(VENV)/bin/python -m benchmarks $(ARGS)

@@ -11,6 +11,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
+import sparkml_infer
 from sparkml_infer import OnnxTransformer
 from sparkml_infer.cli.common import flag_for
 from sparkml_infer.cli.flags import TASKS
@@ -21,7 +22,9 @@ from tests.support import models, pictures, texts
 from tests.support.sessions import restoring_settings
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
+#: A reader follows these from an empty folder, so their examples are given no files or variables.
+GUIDES = ["README.md", *sorted(f"docs/guides/{p.name}" for p in ROOT.glob("docs/guides/*.md"))]
+PAGES = sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))
 ROW = {"id": 1, "age": 30.0, "income": 2.0, "rooms": 3.0, "area": 80.0, "text": "a b", "query": "c"}
 PRICE = models.row_sum(shape="[N,2]")
 
@@ -31,20 +34,44 @@ def read(page):
 
 
 def examples(page):
-    """Its Python blocks and its commands, in order."""
+    """Its Python blocks, their printed text and its commands, in order."""
     for language, block in re.findall(r"```(\w*)\n(.*?)```", read(page), re.DOTALL):
-        if language in ("python", "yaml"):
+        if language in ("python", "yaml", "text"):
             yield language, block
         for line in block.replace("\\\n", "").splitlines() if language == "sh" else ():
             if line.startswith("sparkml-infer"):
                 yield language, line
 
 
+def with_marks(pages):
+    return [
+        pytest.param(page, marks=[pytest.mark.hub] * any("hf://" in e for _, e in examples(page)))
+        for page in pages
+        if any(examples(page))
+    ]
+
+
+def run_command(line):
+    result = CliRunner().invoke(main, shlex.split(line, comments=True)[1:])
+    assert result.exit_code == 0, f"{line}\n{result.output}"
+
+
 @pytest.fixture
-def workspace(spark, tmp_path, monkeypatch):
-    """The files and variables that examples name, with tiny models."""
+def empty_folder(spark, tmp_path, monkeypatch):
+    """The working folder of Python, and of the JVM, which started in another."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYSPARK_GATEWAY_PORT", "0")
+    files = spark._jvm.org.apache.hadoop.fs.FileSystem.get(spark._jsc.hadoopConfiguration())
+    before = files.getWorkingDirectory()
+    files.setWorkingDirectory(spark._jvm.org.apache.hadoop.fs.Path(str(tmp_path)))
+    with restoring_settings(spark):
+        yield
+    files.setWorkingDirectory(before)
+
+
+@pytest.fixture
+def workspace(spark, empty_folder, tmp_path):
+    """The files and variables that the manual's examples name, with tiny models."""
     (tmp_path / "sparkml_infer").symlink_to(ROOT / "sparkml_infer")
     churn = models.model("(float[N] age, float[N] income) => (float[N] y)", "y = Sub(age, income)")
     for name, model in {"churn": churn, "price": PRICE, "net": models.scale()}.items():
@@ -62,13 +89,7 @@ def workspace(spark, tmp_path, monkeypatch):
     frame = spark.createDataFrame([ROW | {"features": [1.0, 2.0]}])
     for name in ("events", "march", "april"):
         frame.write.parquet(str(tmp_path / name))
-    # The JVM started in another folder.
-    files = spark._jvm.org.apache.hadoop.fs.FileSystem.get(spark._jsc.hadoopConfiguration())
-    before = files.getWorkingDirectory()
-    files.setWorkingDirectory(spark._jvm.org.apache.hadoop.fs.Path(str(tmp_path)))
-    with restoring_settings(spark):
-        yield {"spark": spark, "df": frame, "root": tmp_path.as_uri()}
-    files.setWorkingDirectory(before)
+    return {"spark": spark, "df": frame, "root": tmp_path.as_uri()}
 
 
 def register_price(monkeypatch):
@@ -82,24 +103,33 @@ def register_price(monkeypatch):
     client.set_registered_model_alias("price", "champion", "1")
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=[pytest.mark.hub] * any("hf://" in e for _, e in examples(page)))
-        for page in PAGES
-        if any(examples(page))
-    ],
-)
+@pytest.mark.parametrize("page", with_marks(GUIDES))
+def test_guides_run_and_print_what_they_show(empty_folder, page, capsys):
+    if "'.[export]'" in read(page):
+        pytest.importorskip("torch")
+    names, printed = {}, ""
+    for language, example in examples(page):
+        if language == "sh":
+            run_command(example)
+        elif language == "python":
+            capsys.readouterr()
+            exec(example, names)
+            printed = capsys.readouterr().out
+        else:
+            shown = ".*".join(map(re.escape, example.strip().split("...")))
+            assert re.fullmatch(shown, printed.strip()), printed
+
+
+@pytest.mark.parametrize("page", with_marks(PAGES))
 def test_examples_run(workspace, page, monkeypatch):
     for language, example in examples(page):
         if "models:/" in example:
             register_price(monkeypatch)
         if language == "sh":
-            result = CliRunner().invoke(main, shlex.split(example, comments=True)[1:])
-            assert result.exit_code == 0, f"{example}\n{result.output}"
+            run_command(example)
         elif language == "yaml":
             Path(example.split()[1]).write_text(example)
-        else:
+        elif language == "python":
             # Without an action, a line that only transforms would score nothing.
             exec(
                 re.sub(r"(?m)^Onnx.*\.transform\(\w+\)$", r"assert \g<0>.collect()", example),
@@ -159,12 +189,5 @@ def test_quoted_messages_are_the_codes():
     assert [message for message in quoted if message not in joined] == []
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", read(page)):
-        target = (ROOT / page).parent / path if path else ROOT / page
-        headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
-        assert anchor in [
-            "",
-            *(re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings),
-        ]
+def test_api_reference_has_every_public_name():
+    assert set(sparkml_infer.__all__) <= set(re.findall(r"\w+", read("docs/api.rst")))

@@ -1,6 +1,7 @@
 """A model that is called as a function, on a worker: choosing the plan that fits the arguments."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from sparkml_infer.scoring.plan import REASON_FIELD
 from sparkml_infer.spark.job import TaskScorer, TaskSetup
 from sparkml_infer.spark.transports import arguments
 
+_MOST_TYPES_KEPT = 1024
 #: How Spark stores a Vector.
 VECTOR_TYPE = pa.struct(
     {
@@ -38,8 +40,6 @@ class Overload:
     setup: TaskSetup
 
     def takes(self, types: Sequence[T.DataType]) -> bool:
-        if len(types) != len(self.arguments):
-            return False
         given = {a.name: kind for a, kind in zip(self.arguments, types, strict=True)}
         # The result of an input without a declared rank has the rank of the column.
         ranked = (each for each in self.setup.plan.inputs if row_shape(each.variable) is None)
@@ -68,16 +68,15 @@ class Overload:
 class FunctionScorer:
     def __init__(self, overloads: Sequence[Overload], result: pa.DataType, folder: Path) -> None:
         self._overloads, self._result, self._folder = overloads, result, folder
-        self._chosen: dict[tuple[pa.DataType, ...], tuple[Overload, TaskScorer]] = {}
+        self._scorers: dict[Hashable, TaskScorer] = {}
+        # Row by row, the types change with every null.
+        self._choose = functools.lru_cache(_MOST_TYPES_KEPT)(self._choose_anew)
 
     def score(self, arrays: Sequence[pa.Array]) -> Iterator[pa.Array]:
         """The function's values for these arguments, in pieces."""
-        types = tuple(array.type for array in arrays)
-        if types not in self._chosen:
-            self._chosen[types] = self._choose(arrays)
-        overload, scorer = self._chosen[types]
+        overload, scorer = self._choose(*(array.type for array in arrays))
         pairs = zip(overload.arguments, arrays, strict=True)
-        given = {argument.name: _with_depth(array, argument) for argument, array in pairs}
+        given = {argument.name: _typed(array, argument) for argument, array in pairs}
         for packed in scorer.score([given[name] for name in scorer.columns]):
             fields = dict(zip((f.name for f in packed.type), packed.flatten(), strict=True))
             results = [array for _, array in scorer.plan.result_arrays(fields)]
@@ -88,14 +87,17 @@ class FunctionScorer:
                 typed = [_as_type(a, f.type) for a, f in zip(results, self._result, strict=True)]
                 yield pa.StructArray.from_arrays(typed, fields=list(self._result))
 
-    def _choose(self, arrays: Sequence[pa.Array]) -> tuple[Overload, TaskScorer]:
-        for overload in self._overloads:
-            if len(overload.arguments) == len(arrays):
-                given = map(_with_depth, arrays, overload.arguments)
-                types = [_spark_type(array.type) for array in given]
-                if overload.takes(types):
-                    return overload, TaskScorer(overload.setup_for(types), self._folder)
-        came = ", ".join(_spark_type(array.type).simpleString() for array in arrays)
+    def _choose_anew(self, *kinds: pa.DataType) -> tuple[Overload, TaskScorer]:
+        for at, overload in enumerate(self._overloads):
+            if len(overload.arguments) != len(kinds):
+                continue
+            pairs = zip(kinds, overload.arguments, strict=True)
+            types = [a.planned_type if _lost_type(k, a) else _spark_type(k) for k, a in pairs]
+            if overload.takes(types):
+                setup = overload.setup_for(types)
+                key = at, getattr(setup.plan.engine, "float32_features", None)
+                return overload, self._scorers.setdefault(key, TaskScorer(setup, self._folder))
+        came = ", ".join(_spark_type(kind).simpleString() for kind in kinds)
         raise SchemaError(
             f"The function takes {signatures_text([each.arguments for each in self._overloads])}, "
             f"but was given ({came}). Cast the arguments, or name the stage's columns with "
@@ -155,12 +157,16 @@ def _spark_type(kind: pa.DataType) -> T.DataType:
     return from_arrow_type(kind)
 
 
-def _with_depth(array: pa.Array, argument: Argument) -> pa.Array:
-    """Nulls and empty arrays that came through Python have lost their type."""
-    kind, depth = array.type, 0
+def _lost_type(kind: pa.DataType, argument: Argument) -> bool:
+    """Nulls and empty arrays that came through Python have none."""
+    depth = 0
     while pa.types.is_list(kind):
         kind, depth = kind.value_type, depth + 1
-    if pa.types.is_null(kind) and depth <= argument.depth:
+    return pa.types.is_null(kind) and depth <= argument.depth
+
+
+def _typed(array: pa.Array, argument: Argument) -> pa.Array:
+    if _lost_type(array.type, argument):
         return pa.array(array.to_pylist(), to_arrow_type(argument.planned_type))
     return array
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 #: The types whose nulls pandas turns into NaN.
 _PLAIN_NUMBERS = r"^(array<)*(tinyint|smallint|int|bigint|float|double)>*$"
+
+_silencing = threading.Lock()
 
 
 def column_function(request: ScoringRequest) -> Callable[..., Column]:
@@ -168,12 +171,13 @@ def _plan_each(spark: SparkSession, fitting: Sequence[Signature]) -> list[tuple[
 def _without_warnings() -> Iterator[None]:
     """Each further plan would repeat those of the first."""
     package = logging.getLogger("sparkml_infer")
-    level = package.level
-    package.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        package.setLevel(level)
+    with _silencing:
+        level = package.level
+        package.setLevel(logging.ERROR)
+        try:
+            yield
+        finally:
+            package.setLevel(level)
 
 
 def _result_fields(job: Job, request: ScoringRequest) -> list[T.StructField]:

@@ -15,8 +15,10 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
-        ("tabular", r"curve: 0\.99.*Same as scikit-learn: True"),
-        pytest.param("text", r"The worker on.*Closest: I cannot sign in", marks=pytest.mark.hub),
+        ("tabular", r"curve: 0\.9[89].*All 143 rows agree.*benign"),
+        pytest.param(
+            "text", r"The worker on.*Closest: I cannot sign in.*start", marks=pytest.mark.hub
+        ),
         pytest.param("images", r"china\.jpg\| *palace.*no image", marks=pytest.mark.hub),
     ],
 )

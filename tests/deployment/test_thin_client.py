@@ -48,7 +48,7 @@ def client(tmp_path_factory):
         "PIP_CONSTRAINT": (folder / "pins.txt").as_uri(),
         "PIP_NO_COMPILE": "0",  # Through a variable, pip reads this flag the other way round.
     }
-    manual = (ROOT / "docs/deployment.md").read_text("utf-8")
+    manual = (ROOT / "docs/installation.md").read_text("utf-8")
     (line,) = re.findall(r"(?m)^pip install pyspark-client .*", manual)
     subprocess.run(["bash", "-c", line], cwd=ROOT, env=environment, check=True)
     return folder

@@ -12,6 +12,8 @@ from pathlib import Path
 import pyspark
 from pyspark.sql import SparkSession
 
+from sparkml_infer.spark.frames import MAX_RECORDS
+from sparkml_infer.spark.transports import COLUMNAR_INPUT
 from tests.support.machines import TREE_PACKAGES, WORKER_PACKAGES, pretend_gpus, python_with
 
 CONF = Path(__file__).parents[2] / "conf"
@@ -126,8 +128,8 @@ def with_settings(spark, changed):
 
 
 def restoring_settings(spark):
-    """Those that a command sets in the session that it takes for its own."""
-    return with_settings(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": None})
+    """Those that a command or a function sets in the session."""
+    return with_settings(spark, {MAX_RECORDS: None, COLUMNAR_INPUT: None})
 
 
 def in_new_process(code, *arguments):
