@@ -308,3 +308,27 @@ def test_setting_for_columnar_input_is_changed_only_where_the_user_left_it(spark
         with with_settings(spark, {COLUMNAR_INPUT: before}):
             OnnxTransformer(model=models.scale()).register(spark, "scaled")
             assert spark.conf.get(COLUMNAR_INPUT) == after
+
+
+def test_sql_functions_nest_group_and_join(spark, route):
+    params = {"device": "cpu", "transport": route, "fillNulls": NAN}
+    OnnxTransformer(model=models.scale(), **params).register(spark, "doubled")
+    OnnxRegressor(model=models.row_sum(shape="[N,2]"), **params).register(spark, "total")
+    query = """select total(doubled(id % 2, 1)) as key, count(*) from range(5)
+        join (select 1 as limit_) on total(id, 0) >= limit_ group by 1 order by 1"""
+    assert spark.sql(query).collect() == [(2.0, 2), (4.0, 2)]
+
+
+def test_pipeline_may_be_called_without_the_columns_that_it_drops(call):
+    compose = pytest.importorskip("sklearn.compose")
+    from sklearn.linear_model import LinearRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    train = customers.TRAIN[["income", "city", "plan"]].dropna()
+    steps = compose.make_column_transformer((OneHotEncoder(), ["city"]), ("passthrough", ["plan"]))
+    model = make_pipeline(steps, LinearRegression()).fit(train, train["income"])
+    rows = dict(reversed(customers.columns_of(train[:3]).items()))
+    values = call(OnnxRegressor(model=model), **rows)
+    customers.assert_close(values, model.predict(train[:3]))
+    assert call(OnnxRegressor(model=model), city=rows["city"], plan=rows["plan"]) == values
