@@ -64,6 +64,7 @@ def column_function(request: ScoringRequest) -> Callable[..., Column]:
 def register_function(spark: SparkSession, name: str, request: ScoringRequest) -> None:
     """SQL hands the arguments over as they are, so no text can go beside them through pandas."""
     _check_keeps_rows(request)
+    _check_is_not_built_in(spark, name)
     function = _prepare(spark, request, None)
     if _has_arrow(spark, request):
         udf = function.arrow_udf()
@@ -211,6 +212,12 @@ def _check_keeps_rows(request: ScoringRequest) -> None:
             "A function cannot drop rows, so handleInvalid='skip' does not work with it. Use "
             "'keep', and filter out the null results."
         )
+
+
+def _check_is_not_built_in(spark: SparkSession, name: str) -> None:
+    """Newer Sparks would go on calling their own function, and older ones would lose it."""
+    if name.lower() in {row[0] for row in spark.sql("SHOW SYSTEM FUNCTIONS").collect()}:
+        raise ParamError(f"Spark has a built-in function named {name!r}. Choose another name.")
 
 
 def _has_arrow(spark: SparkSession, request: ScoringRequest) -> bool:

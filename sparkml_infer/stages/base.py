@@ -131,7 +131,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         spark : SparkSession
             The session in which the function is known.
         name : str
-            The function's name in SQL. An earlier function of that name is replaced.
+            The function's name in SQL. It replaces an earlier function of that name, but cannot be
+            that of a built-in one.
 
         Returns
         -------

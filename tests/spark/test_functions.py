@@ -293,6 +293,17 @@ def test_skip_is_refused(spark):
             make()
 
 
+def test_name_of_a_built_in_function_is_refused(spark):
+    with pytest.raises(ParamError, match="built-in function named 'Hash'"):
+        OnnxTransformer(model=models.scale()).register(spark, "Hash")
+
+
+def test_registering_a_name_again_replaces_the_function(spark):
+    for factor in (2.0, 3.0):
+        OnnxTransformer(model=models.scale(factor), device="cpu").register(spark, "again")
+        assert spark.sql("select again(1, 1)").first()[0] == [factor, factor]
+
+
 def test_only_old_sparks_score_sql_row_by_row(spark, caplog):
     OnnxTransformer(model=models.scale()).register(spark, "scaled")
     assert ("one row at a time" in caplog.text) == (not HAS_ARROW_UDF)
