@@ -25,6 +25,12 @@ def table(spark):
     spark.sql(f"DROP DATABASE {name} CASCADE")
 
 
+def tables_beside(spark, table):
+    """Spark also lists the session's temporary views, which other tests may have made."""
+    listed = spark.catalog.listTables(table.partition(".")[0])
+    return sorted(each.name for each in listed if not each.isTemporary)
+
+
 def test_json_lines(job):
     lines = '\ufeff{"zip": "00501", "A": 3, "b": "1"}\r\n\r\n{"zip": null, "A": NaN, "b": 1}\r\n'
     job.write("in.jsonl.gz", gzip.compress(lines.encode()))
@@ -96,7 +102,7 @@ def test_tables(job, spark, table):
     assert "Rows scored: 1" in job.run(f"{flags} --overwrite --output-col z").output
     assert spark.table(table).toPandas().to_dict("records") == [{"a": 3, "b": 1, "z": 2}]
     assert "overlaps" in job.refusal(f"{flags}_IN --overwrite", code=2)
-    assert len(spark.catalog.listTables(table.partition(".")[0])) == 2
+    assert tables_beside(spark, table) == ["scores", "scores_in"]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +114,7 @@ def test_failure_leaves_the_earlier_table(job, spark, table, content, flags):
     job.write("in.csv", content)
     job.refusal(f"--input @in.csv --write-format table --output {table} --overwrite {flags}")
     assert spark.table(table).collect() == [(7,)]
-    assert len(spark.catalog.listTables(table.partition(".")[0])) == 1
+    assert tables_beside(spark, table) == ["scores"]
 
 
 def test_other_formats_pass_through_by_name(job):
