@@ -22,7 +22,7 @@ export PYSPARK_UDS_MODE = true
 demo bench: PYSPARK_UDS_MODE = false
 
 .PHONY: demo environments test test-cluster test-connect test-floor test-tokenizers test-install
-.PHONY: test-launchers lint docs bench constraints
+.PHONY: test-connectors test-launchers lint docs bench constraints
 
 demo: $(VENV)/.installed
 	@$(RUN) $(VENV)/bin/sparkml-infer demo
@@ -55,11 +55,22 @@ test-connect: $(VENV)/.installed-dev
 		tests/stages tests/tasks tests/inputs/text tests/inputs/images tests/spark/parquet \
 		tests/spark/test_functions.py tests/inputs/test_struct_fields.py \
 		tests/monitoring tests/sources/test_locations.py \
-		tests/cli/test_formats.py tests/cli/test_nothing_lost.py $(ARGS)
+		tests/cli/test_formats.py tests/cli/test_nothing_lost.py tests/cli/test_secrets.py $(ARGS)
 
 # The same tests on the oldest supported versions.
 test-floor: $(FLOOR)/.installed
 	$(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/pytest $(IN_PARALLEL) $(ARGS)
+
+# Against Delta, Iceberg and Spark's S3A connector, on the oldest Spark, since Delta has no release
+# for the newest. The mock of S3 comes from the main environment.
+test-connectors: $(FLOOR)/connectors/.fetched $(VENV)/.installed-dev
+	MOTO_SERVER=$(VENV)/bin/moto_server $(FLOOR)/bin/python scripts/with_java.py \
+		$(FLOOR)/bin/pytest --spark=connectors tests/connectors $(ARGS)
+
+$(FLOOR)/connectors/.fetched: tests/connectors/packages.txt | $(FLOOR)/.installed
+	rm -rf $(@D)/jars
+	$(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/python scripts/fetch_jars.py $< $(@D)
+	@touch $@
 
 # transformers holds the main environment to tokenizers 0.x, so 1.x is put in front of it.
 test-tokenizers: $(VENV)/.installed-dev

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sparkml_infer.diagnosis.doctor import doctor as doctor
     from sparkml_infer.engines.base import Device as Device
     from sparkml_infer.engines.onnx_runtime.engine import LoadedModel as LoadedModel
+    from sparkml_infer.errors import DataError as DataError
     from sparkml_infer.errors import DeviceError as DeviceError
     from sparkml_infer.errors import InvalidRowError as InvalidRowError
     from sparkml_infer.errors import ModelError as ModelError
@@ -55,6 +56,7 @@ _NAMES_BY_MODULE = {
     "engines.base": ["Device"],
     "engines.onnx_runtime.engine": ["LoadedModel"],
     "errors": [
+        "DataError",
         "DeviceError",
         "InvalidRowError",
         "ModelError",

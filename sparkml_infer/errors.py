@@ -3,10 +3,12 @@
 import contextlib
 import importlib
 import re
+import traceback
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 from sparkml_infer import errors
+from sparkml_infer.redaction import without_secrets
 
 _MOST_NAMES_LISTED = 40
 
@@ -39,6 +41,9 @@ class SparkMLInferError(Exception):
     batchSize must be ..., not 0.
     """
 
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_secrets(message))
+
 
 class ParamError(SparkMLInferError, ValueError):
     """A Param or argument has a value that cannot be used."""
@@ -69,7 +74,7 @@ class InvalidRowError(SparkMLInferError):
 
 
 class DataError(SparkMLInferError):
-    """A job cannot read its input or write its output."""
+    """A job cannot read its input or write its output, or has no rows to replace an output with."""
 
 
 class PersistenceError(SparkMLInferError):
@@ -126,11 +131,25 @@ def raising_worker_errors() -> Iterator[None]:
         raise
 
 
+@contextlib.contextmanager
+def hiding_secrets() -> Iterator[None]:
+    """Raise an error without its causes if one of them quotes a URI's credentials."""
+    try:
+        yield
+    except Exception as failure:
+        trace = "".join(traceback.format_exception(failure))
+        if without_secrets(trace) == trace:
+            raise
+        if isinstance(failure, SparkMLInferError):
+            raise failure from None
+        raise DataError(shortened(failure)) from None
+
+
 def shortened(failure: BaseException) -> str:
     """Spark wraps the real cause in several layers, each with a trace."""
     if error := worker_error(failure):
         return str(error)
-    text = str(failure)
+    text = without_secrets(str(failure))
     if raised := re.findall(r"^[\w.]+Error: (.*)$", text, re.MULTILINE):
         return str(raised[-1])
     if causes := re.findall(r"^Caused by: \S+ (.*)$", text, re.MULTILINE):

@@ -1,13 +1,16 @@
 """Flags that several commands share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import click
 
+from sparkml_infer.redaction import secret_values
+
 Decorator: TypeAlias = Callable[[Any], Any]
 
+SECRETS = "sparkml_infer.secrets"
 VERBOSE = "sparkml_infer.verbose"
 verbose_option = click.option(
     "--verbose",
@@ -35,14 +38,23 @@ def together(*options: Decorator) -> Decorator:
 
 
 def pairs_option(flag: str, name: str, text: str) -> Decorator:
-    def as_dict(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    def as_dict(ctx: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
         if any("=" not in pair for pair in pairs):
             raise click.BadParameter("It takes KEY=VALUE.")
+        remember_secrets(ctx, pairs)
         return dict(pair.split("=", 1) for pair in pairs)
 
     return click.option(
         flag, name, multiple=True, metavar="KEY=VALUE", callback=as_dict, help=f"{text} Repeatable."
     )
+
+
+def remember_secrets(ctx: click.Context, words: Iterable[str]) -> None:
+    """Note the credentials among KEY=VALUE words, so that no message shows them."""
+    for word in words:
+        key, _, value = word.partition("=")
+        if not key.startswith("--"):
+            ctx.meta.setdefault(SECRETS, []).extend(secret_values({key: value}))
 
 
 def is_verbose() -> bool:

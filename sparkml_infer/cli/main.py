@@ -8,7 +8,13 @@ from typing import Any
 
 import click
 
-from sparkml_infer.cli.common import INTERRUPTED_EXIT_CODE, VERBOSE, flag_for
+from sparkml_infer.cli.common import (
+    INTERRUPTED_EXIT_CODE,
+    SECRETS,
+    VERBOSE,
+    flag_for,
+    remember_secrets,
+)
 from sparkml_infer.cli.session import interrupted
 from sparkml_infer.errors import (
     ParamError,
@@ -17,6 +23,7 @@ from sparkml_infer.errors import (
     shortened,
     worker_error,
 )
+from sparkml_infer.redaction import scrubbed
 
 _COMMANDS = ["demo", "doctor", "inspect", "profile", "score"]
 
@@ -26,7 +33,7 @@ _QUOTED_OR_PARAM = re.compile(
 )
 #: {what Spark says: what to do}
 _FIXES = {
-    "not a Parquet file": "If it is in another format, give --read-format.",
+    "not a Parquet file": "It is cut off or damaged, or else it needs a --read-format.",
     "DATA_SOURCE_NOT_FOUND": "Give Spark that format's package: --conf spark.jars.packages=...",
     "UNABLE_TO_INFER_SCHEMA": (
         "Spark reads no file whose name starts with _ or a dot, and inner folders only with "
@@ -52,8 +59,12 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        remember_secrets(ctx, ctx.args)
+        secrets = ctx.meta.setdefault(SECRETS, [])
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:  # It may quote what was typed.
+            raise click.UsageError(scrubbed(error.format_message(), secrets), error.ctx) from None
         except (click.ClickException, click.Abort, click.exceptions.Exit):
             raise
         except (Exception, KeyboardInterrupt) as failure:  # Spark's errors share no base class.
@@ -61,9 +72,10 @@ class _Commands(click.Group):
                 click.echo("Interrupted.", err=True)
                 raise SystemExit(INTERRUPTED_EXIT_CODE) from None
             if ctx.meta.get(VERBOSE):
-                traceback.print_exc()
+                click.echo(scrubbed(traceback.format_exc(), secrets), err=True)
             command = self.get_command(ctx, ctx.invoked_subcommand or "") or self
-            raise _explained(failure, {each.opts[0] for each in command.params}) from failure
+            flags = {option.opts[0] for option in command.params}
+            raise _explained(failure, flags, secrets) from None
 
 
 @click.group(cls=_Commands)
@@ -72,7 +84,9 @@ def main() -> None:
     """Score files and tables through Spark, with boosters, scikit-learn and ONNX models."""
 
 
-def _explained(failure: Exception, flags: Container[str]) -> click.ClickException:
+def _explained(
+    failure: Exception, flags: Container[str], secrets: list[str]
+) -> click.ClickException:
     """`flags` are those of the command, which stand in for the Params that a message names."""
 
     def as_flag(found: re.Match[str]) -> str:
@@ -80,12 +94,14 @@ def _explained(failure: Exception, flags: Container[str]) -> click.ClickExceptio
 
     ours = failure if isinstance(failure, SparkMLInferError) else worker_error(failure)
     kind = click.UsageError if isinstance(ours, ParamError) else click.ClickException
-    return kind(_QUOTED_OR_PARAM.sub(as_flag, str(ours)) if ours else _of_another(failure))
+    if ours is None:
+        return kind(_of_another(failure, secrets))
+    return kind(_QUOTED_OR_PARAM.sub(as_flag, scrubbed(str(ours), secrets)))
 
 
-def _of_another(failure: Exception) -> str:
+def _of_another(failure: Exception, secrets: list[str]) -> str:
     is_sparks = type(failure).__module__.startswith(("pyspark", "py4j"))
-    text = shortened(failure) if is_sparks else repr(failure)
+    text = scrubbed(shortened(failure) if is_sparks else repr(failure), secrets)
     cause = "\n".join(text.strip().splitlines()[:_MOST_LINES])[:_MOST_CHARACTERS]
     whole = "".join(map(str, [failure, getattr(failure, "getStackTrace", str)()]))
     fixes = [advice_on_files(whole), *(fix for sign, fix in _FIXES.items() if sign in whole)]

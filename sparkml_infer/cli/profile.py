@@ -15,7 +15,7 @@ from sparkml_infer.datasets.formats import open_input
 from sparkml_infer.datasets.reading import Reading
 from sparkml_infer.datasets.scoring import adding_hint, with_numbers
 from sparkml_infer.errors import DataError
-from sparkml_infer.monitoring.report import ScoringReport, save_bytes
+from sparkml_infer.monitoring.report import ScoringReport, check_may_replace, save_bytes
 
 _MOST_SHOWN = 10
 _WRITERS: dict[str, Callable[[ScoringReport, Path], None]] = {
@@ -35,7 +35,7 @@ _WRITERS: dict[str, Callable[[ScoringReport, Path], None]] = {
     type=click.Path(dir_okay=False, path_type=Path),
     help="A .json, .html or .sbe file on this machine. Repeat it for several.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
+@click.option("--overwrite", is_flag=True, help="Replace earlier reports.")
 @click.option("--baseline", help="The JSON report to take the edges from, and to compare with.")
 @click.option(
     "--max-drift",
@@ -74,6 +74,9 @@ def profile(
             report = stage.profile(frame, earlier, tensors=tensors, weights=weights)
     click.echo(report)
     for target in targets:
+        if not report.rows and target.expanduser().exists():
+            raise DataError(f"The input has no rows, so the earlier report {target} stays.")
+    for target in targets:
         _WRITERS[target.suffix.lower()](report, target)
         click.echo(f"Wrote {target}")
     if earlier is not None:
@@ -90,6 +93,7 @@ def _check_target(target: Path, overwrite: bool) -> None:
         raise click.UsageError(f"--output {target} is not in a folder of this machine.")
     if target.expanduser().exists() and not overwrite:
         raise click.UsageError(f"--output {target} already exists. Add --overwrite to replace it.")
+    check_may_replace(target)
 
 
 def _judge_drift(indices: Mapping[str, float], limit: float | None) -> None:

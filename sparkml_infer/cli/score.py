@@ -13,7 +13,7 @@ from sparkml_infer.cli.values import config_option
 from sparkml_infer.datasets.checkpoints import open_checkpoint, write_resumably
 from sparkml_infer.datasets.flattening import with_write_options
 from sparkml_infer.datasets.formats import open_input
-from sparkml_infer.datasets.outputs import check_apart, check_spares_model, check_writable, write
+from sparkml_infer.datasets.outputs import check_apart, check_writable, with_format_of_table, write
 from sparkml_infer.datasets.places import Place, output_place
 from sparkml_infer.datasets.reading import Reading
 from sparkml_infer.datasets.scoring import Scoring
@@ -46,7 +46,9 @@ _DECIDING_CONF = re.compile(
     metavar="A,B",
     help="The input's columns to write before the results. Default: all.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace an output once the new one is whole.")
+@click.option(
+    "--overwrite", is_flag=True, help="Replace an earlier output once the new one is whole."
+)
 @click.option("--checkpoint", help="A folder that lets the same command resume after a kill.")
 @common.conf_option
 @common.verbose_option
@@ -64,21 +66,24 @@ def score(
 ) -> None:
     """Score a data set, and write it with the results appended."""
     source, chosen = InputFlags.given(flags), StageFlags.given(task, flags)
-    output = with_write_options(output_place(target, write_format, write_options))
+    output = output_place(target, write_format, write_options)
     keep = None if keep_cols is None else _column_names(keep_cols)
     spark = start_spark(conf, [source.format, output.format])
+    staging_dir = chosen.params.get("stagingDir")
+    if overwrite and write_format is None and checkpoint is None:
+        output = with_format_of_table(spark, output)
+    output = with_write_options(output)
 
     check_apart(spark, source.named, output, checkpoint, ())
-    check_spares_model(spark, output, str(chosen.params["model"]))
-    resumed = None if checkpoint is None else open_checkpoint(spark, checkpoint, output)
-    if resumed is None:
-        check_writable(spark, output, overwrite, chosen.params.get("stagingDir"))
+    resumed = None
+    if checkpoint is None:
+        check_writable(spark, output, overwrite, str(chosen.params["model"]), staging_dir)
+    else:
+        resumed = open_checkpoint(spark, checkpoint, source.named, output)
 
     if shows_progress():
         click.echo("Reading the input and the model", err=True)
-    with Reading(
-        spark, chosen.params.get("stagingDir"), bool(resumed), source.skip_lines
-    ) as reading:
+    with Reading(spark, staging_dir, bool(resumed), source.skip_lines) as reading:
         place = source.place(spark)
         data = open_input(reading, place)
         check_apart(spark, place, output, checkpoint, data.raw.inputFiles())

@@ -36,6 +36,10 @@ def document(text: str | bytes) -> Any:
     """Raises a ValueError with the place of a mistake."""
     try:
         return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.
+        mark = error.problem_mark
+        where = f" in line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise ValueError(f"{error.problem}{where}") from None
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from None
 

@@ -1,9 +1,5 @@
-"""Writing results in commits, as a stream that ends, so that a killed job can go on.
+"""Writing results in commits, as a stream that ends, so that a killed job can go on."""
 
-The records in a checkpoint keep another job from resuming it. docs/command-line.md describes them.
-"""
-
-import json
 import logging
 import posixpath
 import re
@@ -13,25 +9,23 @@ from typing import Any
 from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 
+from sparkml_infer.datasets.checkpoint_records import Checkpoint
 from sparkml_infer.datasets.flattening import fitted
-from sparkml_infer.datasets.outputs import exists
+from sparkml_infer.datasets.input_versions import InputVersions
+from sparkml_infer.datasets.outputs import check_path, exists
 from sparkml_infer.datasets.places import IMAGES, TABLE, Place, is_plain_files
 from sparkml_infer.datasets.scoring import Scoring
 from sparkml_infer.datasets.tables import find_table
-from sparkml_infer.errors import ParamError, PersistenceError, listing
+from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.redaction import without_secrets
 from sparkml_infer.sessions import observed
 from sparkml_infer.spark.outcomes import Outcome, measures
+from sparkml_infer.storage.overwriting import STREAM_LOG
 from sparkml_infer.storage.paths import list_files, literal, spark_path
-from sparkml_infer.storage.table_logs import STREAM_LOG
 
 logger = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
-_JOB, _NOTES = "job", "notes"
-_SPARKS_OWN = ("commits", "metadata", "offsets", "sources")
 
 _MEASURES = "sparkml_infer"
 _POLL_SECONDS = 1
@@ -40,95 +34,7 @@ _SET_ASIDE = "_uncommitted"
 _NAME_OF_A_PART = re.compile(r"part-\d+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}.c\d{3}.*")
 
 
-class Checkpoint:
-    def __init__(self, spark: SparkSession, location: str) -> None:
-        self._spark, self.location = spark, location
-        self._path = spark_path(spark, location)
-        self.uri = self._path.qualified()
-        self._existed = self._path.exists()
-        records = self._read(_JOB) if self._existed else []
-        if not records and self._existed and self._path.names() not in ([], [_JOB]):
-            raise ParamError(f"{self.location} exists, and is no checkpoint of this command.")
-        #: None for a new checkpoint.
-        self._job = self._job_of(records[0]) if records else None
-        #: What runs have noted since. Notes are only added, so a kill cannot lose one.
-        self.notes = (
-            {k: v for each in self._read(_NOTES) for k, v in each.items()} if records else {}
-        )
-
-    @property
-    def resumes(self) -> bool:
-        return self._job is not None
-
-    def last_batch(self, log: str) -> int:
-        """The last in Spark's log of "offsets" (started) or "commits" (finished), or else -1."""
-        names = (self._path / log).names() or []
-        return max((int(name) for name in names if name.isdigit()), default=-1)
-
-    def check_is_for(self, job: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
-        """A flag that an earlier run did not note may have any value."""
-        if self._job is None:
-            return
-        # As JSON, since NaN is not equal to itself.
-        changed = [k for k in {**self._job, **job} if _json(self._job.get(k)) != _json(job.get(k))]
-        changed += [k for k, v in flags.items() if _json(self.notes.get(k, v)) != _json(v)]
-        if changed:
-            raise ParamError(
-                f"The checkpoint {self.location} is that of a job with another {listing(changed)}. "
-                "Repeat the first command, or choose a new checkpoint and output."
-            )
-
-    def start(self, job: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
-        if self._job is None:
-            self._append(_JOB, {"formatVersion": FORMAT_VERSION, "job": job})
-        self.note(flags)
-
-    def note(self, notes: Mapping[str, Any]) -> None:
-        if new := {key: value for key, value in notes.items() if key not in self.notes}:
-            self._append(_NOTES, new)
-            self.notes |= new
-
-    def remove(self) -> None:
-        """For one that this run began. Whatever else lay in its folder stays."""
-        entries = (self._path / name for name in (_JOB, _NOTES, *_SPARKS_OWN))
-        for path in entries if self._existed else [self._path]:
-            path.delete()
-
-    def _append(self, folder: str, record: Mapping[str, Any]) -> None:
-        frame = self._spark.range(0, 1, 1, 1).select(F.lit(_json(record)))
-        frame.write.mode("append").text(f"{self.uri}/{folder}", compression="none")
-
-    def _read(self, folder: str) -> list[dict[str, Any]]:
-        pattern = literal(f"{self.uri}/{folder}")
-        if not list_files(self._spark, pattern):
-            return []
-        try:
-            lines = (row[0] for row in self._spark.read.text(pattern, wholetext=True).collect())
-            return [dict(json.loads(line)) for line in lines] or [{}]
-        except (ValueError, TypeError) as error:
-            raise self._damaged(error) from None
-
-    def _job_of(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            version, job = record["formatVersion"], dict(record["job"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise self._damaged(error) from None
-        if version != FORMAT_VERSION:
-            raise PersistenceError(
-                f"The checkpoint {self.location} has format version {version}, and this release "
-                f"reads {FORMAT_VERSION}. Upgrade sparkml_infer."
-            )
-        return job
-
-    def _damaged(self, error: Exception) -> PersistenceError:
-        return PersistenceError(f"The checkpoint {self.location} is damaged ({error!r}).")
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, sort_keys=True)
-
-
-def open_checkpoint(spark: SparkSession, location: str, output: Place) -> Checkpoint:
+def open_checkpoint(spark: SparkSession, location: str, source: Place, output: Place) -> Checkpoint:
     """Refuses what shows without a look at the input."""
     whole_name = _whole_name(spark, output)
     if output.format != TABLE and literal(whole_name) != whole_name:
@@ -136,6 +42,16 @@ def open_checkpoint(spark: SparkSession, location: str, output: Place) -> Checkp
         raise ParamError(f"With a checkpoint, the path {whole_name} cannot hold any of []{{}}*?\\.")
     checkpoint = Checkpoint(spark, location)
     _check_is_new_or_resumed(spark, checkpoint, output)
+    if checkpoint.resumes:
+        return checkpoint
+    for path in (source.location, output.location, location):
+        if without_secrets(path) != path:
+            raise ParamError(
+                f"Spark would store the credentials in the path {path} in the checkpoint. Give "
+                "them in Spark's settings."
+            )
+    if output.format != TABLE:
+        check_path(spark, output)
     return checkpoint
 
 
@@ -180,7 +96,10 @@ def write_resumably(
     if before:
         before.check_belongs_to(checkpoint, output)
     was_stopped = checkpoint.last_batch("offsets") > finished
+    versions = InputVersions(checkpoint, scoring.data)
+    versions.check_unchanged()
     checkpoint.start(job, flags)
+    versions.record()
 
     writer = frame.writeStream.options(**output.options, checkpointLocation=checkpoint.uri)
     writer = writer.trigger(availableNow=True)

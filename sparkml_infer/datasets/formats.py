@@ -1,30 +1,24 @@
 """Opening an input with the reader for its format."""
 
-import logging
+import posixpath
 from collections.abc import Callable
 from dataclasses import replace
 from urllib.parse import unquote
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-
 from sparkml_infer.datasets.csv_files import read_csv
+from sparkml_infer.datasets.image_files import read_images
 from sparkml_infer.datasets.json_files import read_json
-from sparkml_infer.datasets.places import IMAGE_SUFFIXES, IMAGES, TABLE, Place
+from sparkml_infer.datasets.places import IMAGES, TABLE, Place, format_named
 from sparkml_infer.datasets.reading import Input, Reading
-from sparkml_infer.errors import DataError, ParamError, listing
-from sparkml_infer.spark.frames import bound_batches
+from sparkml_infer.errors import DataError, ParamError
 from sparkml_infer.spark.parquet.source import open_parquet_source
-from sparkml_infer.storage.paths import spark_path
-from sparkml_infer.storage.table_logs import STREAM, read_table
+from sparkml_infer.storage.overwriting import STREAM
+from sparkml_infer.storage.table_logs import read_table
 
-logger = logging.getLogger(__name__)
-
+_CHOOSE_NAMES = ("pathglobfilter", "ignoredpathsegmentregex")
 _CHOOSE_FILES = ("recursivefilelookup", "pathglobfilter", "modifiedbefore", "modifiedafter")
 #: Without merging, Spark takes one file's schema and drops columns that only others have.
 _MERGED = {"mergeschema": "true"}
-
-_ENDINGS = tuple(f".{suffix}" for suffix in IMAGE_SUFFIXES)
 
 
 def open_input(reading: Reading, place: Place) -> Input:
@@ -32,12 +26,30 @@ def open_input(reading: Reading, place: Place) -> Input:
         raise ParamError(f"--skip-lines is for CSV, and the input is {place.format}. Remove it.")
     if place.table and place.table.format != STREAM:
         return Input(place, read_table(reading.spark, place.table, place.options))
+    if place.format != IMAGES and place.options.keys().isdisjoint(_CHOOSE_NAMES):
+        _check_hides_no_data(place)
     opened = _READERS.get(place.format, _read_by_name)(reading, place)
     if not opened.raw.columns:
         raise DataError(f"The input {place} is empty.")
     if place.format in _READERS and place.options.keys().isdisjoint(_CHOOSE_FILES):
         _check_reads_every_file(opened)
     return opened
+
+
+def _check_hides_no_data(place: Place) -> None:
+    """Refuse files like the input's own that Spark would pass over for their names."""
+    suffixes = {posixpath.splitext(uri)[1].lower() for uri in place.files} - {""}
+    hidden = [
+        uri
+        for uri in place.underscored
+        if format_named(uri) == place.format or posixpath.splitext(uri)[1].lower() in suffixes
+    ]
+    if hidden:
+        raise DataError(
+            f"Spark would pass over {len(hidden):,} file(s), such as {hidden[0]}, because a name "
+            "starts with _. Rename them, or add --read-option 'pathGlobFilter=[^_]*' to leave "
+            "them out."
+        )
 
 
 def _check_reads_every_file(opened: Input) -> None:
@@ -67,30 +79,6 @@ def _read_parquet(reading: Reading, place: Place) -> Input:
     options = _MERGED | dict(place.options)
     source = open_parquet_source(reading.spark, place.location, place.table, options)
     return Input(place, source.frame, hint=source.hint, parquet=source)
-
-
-def read_images(reading: Reading, place: Place) -> Input:
-    spark = reading.spark
-    place = replace(
-        place, format="binaryFile", options={"recursivefilelookup": "true", **place.options}
-    )
-    raw = spark.read.options(**place.options).load(place.location, place.format)
-    listed, found = len(raw.inputFiles()), _only_images(raw).count()
-    if listed and not found:
-        raise DataError(f"No file in {place} has a name that ends in {listing(_ENDINGS)}.")
-    if found < listed:
-        logger.warning(
-            "%d file(s) are empty or not named as images, and are left out.", listed - found
-        )
-    names = spark_path(spark, place.location).names() or []
-    if hidden := [n for n in names if n.startswith("_") and n.lower().endswith(_ENDINGS)]:
-        raise DataError(f"Spark reads no file whose name starts with _. Rename {listing(hidden)}.")
-    bound_batches(spark)
-    return Input(place, raw, _only_images, content_column="content")
-
-
-def _only_images(files: DataFrame) -> DataFrame:
-    return files.where(F.lower(F.substring_index("path", ".", -1)).isin(*IMAGE_SUFFIXES))
 
 
 _READERS: dict[str, Callable[[Reading, Place], Input]] = {

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pyspark.sql import SparkSession
 
 from sparkml_infer.errors import DataError, ParamError, listing
-from sparkml_infer.storage.paths import list_files
-from sparkml_infer.storage.table_logs import STREAM, LoggedTable, find_table
+from sparkml_infer.storage.hidden_files import underscored_files
+from sparkml_infer.storage.overwriting import STREAM
+from sparkml_infer.storage.table_logs import LoggedTable, list_input
 from sparkml_infer.storage.uris import Uri
 
 TABLE, IMAGES = "table", "images"
@@ -37,6 +38,8 @@ class Place:
     options: Mapping[str, str]
     #: For an input of files, the URI of each at or below it.
     files: Sequence[str] = ()
+    #: The files there that Spark passes over because a name starts with _, without escapes.
+    underscored: Sequence[str] = ()
     #: The table that an input's path names, if it is no folder of plain files.
     table: LoggedTable | None = None
 
@@ -50,14 +53,16 @@ def input_place(
     given = named_place(location, format or "parquet", options)
     if not (is_plain_files(given.format) or given.format in (IMAGES, "binaryfile")):
         return given
-    files = list_files(spark, location)
+    table, files = list_input(spark, location)
     if files is None:
         raise DataError(f"The input {given} does not exist. For a table, add --read-format table.")
-    table = find_table(spark, location, files)
     if table and table.format != STREAM:
-        format = table.format
-    place = named_place(location, format or _format_found(location, files), options)
-    return replace(place, files=files, table=table)
+        return replace(named_place(location, table.format, options), table=table)
+    underscored = underscored_files(spark, location, files)
+    images = [uri for uri in underscored if format_named(uri) == IMAGES]
+    format = format or _format_found(location, [*files, *images] or underscored)
+    place = named_place(location, format, options)
+    return replace(place, files=files, underscored=underscored, table=table)
 
 
 def is_plain_files(format: str) -> bool:
@@ -66,7 +71,7 @@ def is_plain_files(format: str) -> bool:
 
 
 def output_place(location: str, format: str | None, options: Mapping[str, str]) -> Place:
-    place = named_place(location, format or _format_named(location) or "parquet", options)
+    place = named_place(location, format or format_named(location) or "parquet", options)
     if place.format == IMAGES:
         raise ParamError("Results cannot be written as images. Choose another --output.")
     return place
@@ -83,7 +88,7 @@ def named_place(location: str, format: str, options: Mapping[str, str]) -> Place
     return Place(location, _OTHER_NAMES.get(name, name), implied | given)
 
 
-def _format_named(path: str) -> str | None:
+def format_named(path: str) -> str | None:
     found = _SUFFIX.search(path.lower())
     suffix = found[1] if found else None
     return IMAGES if suffix in IMAGE_SUFFIXES else suffix if suffix in _SUFFIXES else None
@@ -91,7 +96,7 @@ def _format_named(path: str) -> str | None:
 
 def _format_found(location: str, files: Sequence[str]) -> str:
     """The files' names come before their folder's."""
-    formats = Counter(filter(None, map(_format_named, files)))
+    formats = Counter(filter(None, map(format_named, files)))
     if formats[IMAGES] * 2 > formats.total():  # A list of labels often lies among them.
         return IMAGES
     if len(formats) > 1:
@@ -99,6 +104,6 @@ def _format_found(location: str, files: Sequence[str]) -> str:
             f"The input holds files of the formats {listing(sorted(formats))}. Choose some with a "
             "pattern, such as 'folder/*.csv'."
         )
-    found, named = next(iter(formats), None), _format_named(location)
+    found, named = next(iter(formats), None), format_named(location)
     is_tsv = (found, named) == ("csv", "tsv")  # Spark names its parts .csv whatever they hold.
     return "tsv" if is_tsv else found or named or "parquet"

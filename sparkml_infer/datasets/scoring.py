@@ -12,7 +12,7 @@ from sparkml_infer.errors import SchemaError
 from sparkml_infer.inputs.columns import Columns, quoted
 from sparkml_infer.scoring.planner import ScoringRequest
 from sparkml_infer.spark.frames import ScoredBatches, as_frame, score_frame
-from sparkml_infer.spark.outcomes import marking, unmarked
+from sparkml_infer.spark.outcomes import DEVICE, REASON, marking, unmarked
 from sparkml_infer.spark.parquet.route import kept_fields, score_source
 
 
@@ -48,6 +48,15 @@ class Scoring:
             scored = score_frame(frame, request)
         names = [*(field.name for field in kept), *scored.columns[len(columns.fields) :]]
         return scored.selectExpr(*map(quoted, names))
+
+    def result_columns(self, marked: DataFrame) -> list[str]:
+        """Return the names of the columns that the model adds."""
+        others = {
+            *(field.name for field in _columns(self.data, self.data.batch()).fields),
+            REASON,
+            DEVICE,
+        }
+        return [name for name in marked.columns if name not in others]
 
     def count_rows(self) -> int:
         text = self.data.text

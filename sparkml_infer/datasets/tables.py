@@ -1,10 +1,12 @@
 """Catalog tables as outputs."""
 
+import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from sparkml_infer.datasets.places import TRANSACTIONAL
 from sparkml_infer.errors import DataError, shortened
@@ -22,7 +24,7 @@ class Table:
     @property
     def name(self) -> str:
         """Quoted for SQL."""
-        return ".".join(map(quoted, self.parts))
+        return ".".join(map(quoted, filter(None, self.parts)))
 
     def sibling(self, role: str) -> "Table":
         return Table((*self.parts[:-1], f"sparkml_infer_{role}_{uuid.uuid4().hex}"))
@@ -45,19 +47,40 @@ def table_location(spark: SparkSession, name: str) -> str | None:
     return table.location if table else None
 
 
-def write_table(frame: DataFrame, name: str, options: Mapping[str, str], overwrite: bool) -> None:
+def locations_under_view(spark: SparkSession, name: str) -> list[str]:
+    """Return the folders of those tables of a view that show no input files, such as Iceberg's."""
+    view = find_table(spark, name)
+    if view is None or not view.is_view:
+        return []
+    (plan,) = spark.sql(f"EXPLAIN EXTENDED TABLE {view.name}").collect()
+    names = set(re.findall(r"RelationV2\[.*\] (\w+(?:\.\w+)+)", plan[0]))
+    return list(filter(None, (table_location(spark, name) for name in names)))
+
+
+def write_table(
+    frame: DataFrame,
+    name: str,
+    options: Mapping[str, str],
+    overwrite: bool,
+    check_earlier: Callable[[], None],
+) -> None:
+    """Write a new table, or replace one. `check_earlier` is called just before it gives way."""
     spark, writer = frame.sparkSession, frame.write.options(**options)
     earlier = find_table(spark, name) if overwrite else None
     if earlier is None:
         writer.saveAsTable(name)
         return
     if str(earlier.provider).lower() in TRANSACTIONAL:
-        writer.option("overwriteSchema", "true").saveAsTable(name, earlier.provider, "overwrite")
+        if set(frame.dtypes) == set(spark.table(name).dtypes):  # It then keeps its partitioning.
+            frame.writeTo(name).options(**options).overwrite(F.lit(True))
+        else:
+            writer.saveAsTable(name, earlier.provider, "overwrite", overwriteSchema="true")
         return
     # Spark's own overwrite drops the table first.
     incoming, outgoing = earlier.sibling("incoming"), earlier.sibling("outgoing")
     try:
         writer.saveAsTable(incoming.name, earlier.provider)
+        check_earlier()
         _rename(spark, earlier, outgoing)
         _rename(spark, incoming, earlier)
     except BaseException as failure:

@@ -11,8 +11,9 @@ from onnx import helper
 
 from sparkml_infer.engines.onnx_runtime.internals import reason
 from sparkml_infer.errors import ModelError
-from sparkml_infer.graph.nodes import all_nodes, all_tensors, fed_inputs, to_variable
+from sparkml_infer.graph.nodes import all_nodes, all_tensors, class_labels, fed_inputs, to_variable
 from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.limits import MOST_FEATURES
 from sparkml_infer.storage import store
 
 _EXPORT = "Export the model to ONNX, such as with torch.onnx.export, skl2onnx or onnxmltools."
@@ -55,8 +56,26 @@ def parse_model(data: bytes, origin: str) -> onnx.ModelProto:
     # A file cut between two fields still parses. The opsets are written after the graph.
     if not (model.ir_version and model.graph.output and model.opset_import):
         raise damaged
+    if not all(map(_has_sound_indices, all_nodes(model))):
+        raise damaged
     _check_versions(model, origin)
     return model
+
+
+def _has_sound_indices(node: onnx.NodeProto) -> bool:
+    """Check what older runtimes trust in a tree ensemble. All of them check its children."""
+    if not node.op_type.startswith("TreeEnsemble"):
+        return True
+    numbers = {attribute.name: attribute for attribute in node.attribute}
+    outputs = numbers["n_targets"].i if "n_targets" in numbers else MOST_FEATURES
+    if "classlabels_int64s" in numbers or "classlabels_strings" in numbers:
+        outputs = max(len(class_labels(node)), 1)
+    ends = dict.fromkeys(("class_ids", "leaf_targetids", "target_ids"), outputs)
+    ends["nodes_featureids"] = MOST_FEATURES
+    listed = ((numbers[name].ints, end) for name, end in ends.items() if name in numbers)
+    return outputs <= MOST_FEATURES and all(
+        min(indices, default=0) >= 0 and max(indices, default=0) < end for indices, end in listed
+    )
 
 
 def _check_versions(model: onnx.ModelProto, origin: str) -> None:

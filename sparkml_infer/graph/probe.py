@@ -29,7 +29,7 @@ from sparkml_infer.graph.trials import (
     run_trials,
     sample_shape,
 )
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout, RowCost
+from sparkml_infer.model.behaviour import Behaviour, GoodBatch, OutputLayout, RowCost
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import (
     RowShape,
@@ -139,7 +139,17 @@ def probe(
         rounded_for_trees=rounded,
         samples=_by_row(positive, layouts),
         signed_samples=_by_row(signed, layouts),
+        good_batch=_good_batch(bundle.inputs, samples, trials),
     )
+
+
+def _good_batch(
+    inputs: Sequence[Variable], row_shapes: Sequence[tuple[int, ...]], trials: Trials
+) -> GoodBatch | None:
+    if not trials.by_rows:
+        return None
+    shapes = tuple((min(trials.by_rows), *shape) for shape in row_shapes)
+    return GoodBatch(shapes, tuple(map(tensor_dtype, inputs)), trials.is_varied)
 
 
 def _load(bundle: ModelBundle, loading: Loading) -> LoadedModel | None:

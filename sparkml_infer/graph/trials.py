@@ -14,8 +14,9 @@ from sparkml_infer.engines.base import CPU
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import SparkMLInferError
+from sparkml_infer.model.behaviour import made_up
 from sparkml_infer.model.bundle import ModelBundle
-from sparkml_infer.model.variables import STRING, DType, RowShape, Variable, tensor_dtype
+from sparkml_infer.model.variables import STRING, RowShape, Variable, tensor_dtype
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ class Trials:
 
     length: int = LENGTHS[0]
     by_rows: Mapping[int, Run] = field(default_factory=dict)
+    #: Whether their values differed, or were all ones.
+    is_varied: bool = True
     #: The largest of those runs again, with each dynamic axis at `stretched_length`.
     stretched: Run | None = None
     #: The largest of those runs again, with every row changed but the one at this position.
@@ -125,16 +128,16 @@ def run_trials(
         ]
 
     dynamic = any(None in shape for shape in row_shapes)
-    best, best_varied = Trials(), True
+    best = Trials()
     for length in LENGTHS if dynamic else LENGTHS[:1]:
         for varied in (True, False):
             if len(best.by_rows) < len(row_counts):
                 runs = {rows: _attempt(model, batch(rows, length, varied)) for rows in row_counts}
                 worked = {rows: run for rows, run in runs.items() if run is not None}
                 if len(worked) > len(best.by_rows):
-                    best, best_varied = Trials(length, worked), varied
+                    best = Trials(length, worked, varied)
         if best.by_rows:
-            largest = max(best.by_rows), length, best_varied
+            largest = max(best.by_rows), length, best.is_varied
             return replace(
                 best,
                 stretched=_attempt(model, batch(*largest, longer=True)) if stretch else None,
@@ -183,21 +186,6 @@ def _attempt(model: LoadedModel, data: Sequence[Array]) -> Run | None:
     except SparkMLInferError as error:
         logger.debug("The model refused %d made-up row(s): %s", len(data[0]), error)
         return None
-
-
-def made_up(shape: tuple[int, ...], dtype: DType, varied: bool) -> Array:
-    """Rows that differ, to show whose values are whose, or else ones.
-
-    Never zeros: an integer division by zero kills older runtimes.
-    """
-    if dtype == STRING:
-        return np.full(shape, "1", STRING)
-    if not varied:
-        return np.ones(shape, dtype)
-    rows, width = shape[0], math.prod(shape[1:])
-    steps = (3 * np.arange(rows)[:, np.newaxis] + np.arange(width)).reshape(shape)
-    values: Array = 1 + steps % 7 / 8 if dtype.kind == "f" else 1 + steps % 2
-    return values.astype(dtype)
 
 
 def _random_rows(

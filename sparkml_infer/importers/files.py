@@ -14,8 +14,13 @@ from sparkml_infer.engines.native.boosters import import_library
 from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.graph.loading import LOAD_IT
 from sparkml_infer.importers.from_catboost import LINKS_OF_CLASSES, loss_of
-from sparkml_infer.importers.importing import quietly
 from sparkml_infer.importers.pipeline_steps import first_line
+from sparkml_infer.importers.quiet import quietly
+from sparkml_infer.importers.soundness.catboost_files import check_catboost
+from sparkml_infer.importers.soundness.lightgbm_text import check_lightgbm
+from sparkml_infer.importers.soundness.skops_archive import check_skops
+from sparkml_infer.importers.soundness.xgboost_json import check_xgboost
+from sparkml_infer.model.limits import Limits
 
 #: Beside skops' own list, the types that the supported models hold. A file's own word is not taken.
 _TRUSTED = re.compile(
@@ -28,12 +33,15 @@ _TRUSTED = re.compile(
 )
 
 
-def load_native(data: bytes, origin: str) -> Any:
+def load_native(data: bytes, origin: str, limits: Limits) -> Any:
     """The library's object, or None if these are not the bytes of one."""
-    load = _loader(data)
-    if load is None:
-        return None
     try:
+        load = _loader(data)
+        if load is None:
+            return None
+        if load is _skops:  # The archive's reader stops at the size that each entry declares.
+            entries = zipfile.ZipFile(BytesIO(data)).infolist()
+            limits.check_model(sum(entry.file_size for entry in entries), origin)
         with quietly():
             return load(data.removeprefix(codecs.BOM_UTF8))
     except ModelError:
@@ -63,16 +71,14 @@ def _lightgbm(data: bytes) -> Any:
     last_line = text.rstrip().rpartition("\n")[2]
     if not last_line.startswith(("end of parameters", "pandas_categorical:")):
         raise ValueError("it ends too early")
+    check_lightgbm(text)
     # With these sizes LightGBM reads the trees in threads, where an error ends the process.
     text = re.sub(r"(?m)^tree_sizes=.*\n", "", text, count=1)
     return import_library("lightgbm").Booster(model_str=text.rstrip() + "\n")
 
 
 def _xgboost(data: bytes) -> Any:
-    # XGBoost reads past the end of UBJSON that is cut off, and may crash. The version comes last.
-    is_text = re.match(rb'\s*{\s*"', data[:256])
-    if not (is_text or re.search(rb"(?s)version\[.{6,32}}\Z", data[-64:])):
-        raise ValueError("it ends too early")
+    check_xgboost(data)
     library = import_library("xgboost")
     booster = library.Booster(model_file=bytearray(data))
     # A wrapper notes itself in the file. It then stops at the best iteration, as it did before.
@@ -85,6 +91,7 @@ def _xgboost(data: bytes) -> Any:
 
 
 def _catboost(data: bytes) -> Any:
+    check_catboost(data)
     library, format = import_library("catboost"), "cbm" if data.startswith(b"CBM1") else "json"
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "model")
@@ -99,6 +106,7 @@ def _skops(data: bytes) -> Any:
     import_library("skops.io")
     from skops import io
 
+    check_skops(zipfile.ZipFile(BytesIO(data)))
     types = io.get_untrusted_types(data=data)
     if unknown := [name for name in types if not _TRUSTED.fullmatch(name)]:
         raise ModelError(

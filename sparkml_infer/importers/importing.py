@@ -1,10 +1,8 @@
 """Importing a library's object: the first way to score it that gives the library's answers."""
 
-import contextlib
 import functools
 import logging
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +18,7 @@ from sparkml_infer.importers.from_catboost import CatBoostReader
 from sparkml_infer.importers.from_lightgbm import LightGbmReader
 from sparkml_infer.importers.from_xgboost import XgBoostReader
 from sparkml_infer.importers.pipeline_steps import add_steps, first_line, refusals, transformers_of
+from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.importers.scikit_learn import estimator_reader
 from sparkml_infer.importers.trees import TREE_ENGINE
 from sparkml_infer.importers.values import Values
@@ -126,14 +125,6 @@ def import_model(model: Any, origin: str, names: Sequence[str] | None = None) ->
     if imported.predictor.booster and not imported.predictor.forest:
         logger.warning("The model %s is scored by %s", origin, imported.note)
     return imported
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """The libraries warn of made-up rows, which are not the user's."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        yield
 
 
 def _parts(model: Any) -> tuple[list[Any], Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sparkml_infer.batching.arrays import Array, Indices
 from sparkml_infer.errors import ModelError
-from sparkml_infer.model.variables import DType, Label, RowShape, shape_text
+from sparkml_infer.model.variables import STRING, DType, Label, RowShape, shape_text
 
 #: In `follows`, the tokens of a text model of fixed length, which are no dynamic axis.
 FIXED_TOKENS = -1
@@ -97,6 +97,35 @@ class RowCost:
         return scaled
 
 
+def made_up(shape: tuple[int, ...], dtype: DType, varied: bool) -> Array:
+    """Rows that differ, to show whose values are whose, or else ones.
+
+    Never zeros: an integer division by zero kills older runtimes.
+    """
+    if dtype == STRING:
+        return np.full(shape, "1", STRING)
+    if not varied:
+        return np.ones(shape, dtype)
+    rows, width = shape[0], math.prod(shape[1:])
+    steps = (3 * np.arange(rows)[:, np.newaxis] + np.arange(width)).reshape(shape)
+    values: Array = 1 + steps % 7 / 8 if dtype.kind == "f" else 1 + steps % 2
+    return values.astype(dtype)
+
+
+@dataclass(frozen=True)
+class GoodBatch:
+    """Made-up rows that the model scored on the driver. An error they get is no row's fault."""
+
+    #: For each input, with the batch axis.
+    shapes: tuple[tuple[int, ...], ...]
+    dtypes: tuple[DType, ...]
+    is_varied: bool
+
+    def tensors(self) -> list[Array]:
+        inputs = zip(self.shapes, self.dtypes, strict=True)
+        return [made_up(shape, dtype, self.is_varied) for shape, dtype in inputs]
+
+
 @dataclass(frozen=True)
 class Behaviour:
     outputs: Mapping[str, OutputLayout]
@@ -112,6 +141,8 @@ class Behaviour:
     samples: Mapping[str, Array] = field(default_factory=dict)
     #: The same for numbers of both signs, which some models are not meant for.
     signed_samples: Mapping[str, Array] = field(default_factory=dict)
+    #: None if the driver could not run the model.
+    good_batch: GoodBatch | None = None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ LIMIT_FIELDS = {
     "textCharacters": "text_characters",
     "imagePixels": "image_pixels",
 }
+#: The most features or outputs of trees, where nothing else in a file confirms their number.
+MOST_FEATURES = 1_000_000
 _PROTOBUF_BYTES = 2**31 - 1
 
 

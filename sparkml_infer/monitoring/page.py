@@ -25,6 +25,7 @@ from sparkml_infer.monitoring.measurements import (
 NOT_MATHS = "tex2jax_ignore mathjax_ignore"
 
 _TITLE = "Scoring report"
+TITLE_TAG = f"<title>{_TITLE}</title>"
 _HEADINGS = {"output": "Outputs", "input": "Inputs", "tensor": "Inner tensors", "weight": "Weights"}
 _MOST_PARTITIONS, _MOST_SHIFTS = 20, 10
 

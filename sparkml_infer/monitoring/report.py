@@ -22,10 +22,12 @@ from sparkml_infer.monitoring.measurements import (
     Reason,
     stability_indices,
 )
-from sparkml_infer.monitoring.sbe import encode_histograms
-from sparkml_infer.storage.store import replacing
+from sparkml_infer.monitoring.sbe import decode_histograms, encode_histograms
+from sparkml_infer.storage.store import copy_permissions, replacing
 
 FORMAT, FORMAT_VERSION = "sparkml_infer.ScoringReport", 1
+#: A saved report names its kind within so many bytes of its start.
+_RECOGNISED_BYTES = 1024
 
 _PLAIN_TYPES: dict[object, tuple[type, ...]] = {str: (str,), int: (int,), float: (int, float)}
 
@@ -173,7 +175,7 @@ class ScoringReport(Measurements):
             raise PersistenceError(f"Cannot read the report: {error}") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the report to a JSON file. An existing file is replaced in one step.
+        """Write the report to a JSON file. An earlier report is replaced in one step.
 
         Parameters
         ----------
@@ -246,9 +248,32 @@ def checked_baseline(baseline: object) -> ScoringReport:
     return baseline
 
 
-def save_bytes(path: str | os.PathLike[str], content: bytes) -> None:
+def check_may_replace(path: str | os.PathLike[str]) -> None:
+    """Refuse to save a report over a file that is not empty and not a report."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        return
+    with file.open("rb") as opened:
+        start = opened.read(_RECOGNISED_BYTES)
+    if not start or FORMAT.encode() in start or page.TITLE_TAG.encode() in start:
+        return
     try:
-        with replacing(Path(path).expanduser()) as partial:
+        decode_histograms(file.read_bytes())
+    except PersistenceError:
+        raise PersistenceError(
+            f"Cannot save the report to {path}: that file is not an earlier report. Nothing was "
+            "changed. Choose another name, or remove the file yourself."
+        ) from None
+
+
+def save_bytes(path: str | os.PathLike[str], content: bytes) -> None:
+    target = Path(path).expanduser().resolve()
+    try:
+        check_may_replace(path)
+        with replacing(target) as partial:
+            partial.touch()
+            if target.is_file():
+                copy_permissions(target, partial)
             partial.write_bytes(content)
     except OSError as error:
         raise PersistenceError(f"Cannot save the report to {path}: {_cause(error)}") from None

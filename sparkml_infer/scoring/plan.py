@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from sparkml_infer.engines.base import EngineSpec
 from sparkml_infer.inputs.base import Encoder, InputPlan, Splitter
-from sparkml_infer.model.behaviour import RowCost
+from sparkml_infer.model.behaviour import GoodBatch, RowCost
 from sparkml_infer.scoring.rounding import Rounding
 from sparkml_infer.tasks.base import Field, Head, ResultColumn
 
@@ -46,6 +46,7 @@ class ScoringPlan:
     #: A batch with fewer rows is padded to this many.
     fewest_rows: int
     cost: RowCost
+    good_batch: GoodBatch | None
     raises_on_invalid: bool
     #: Whether the results have REASON_FIELD: why a row got none, else null.
     gives_reasons: bool

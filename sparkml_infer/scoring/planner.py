@@ -21,9 +21,9 @@ from sparkml_infer.inputs.base import InputPlan
 from sparkml_infer.inputs.binding import Binding, InputRequest
 from sparkml_infer.inputs.columns import Columns, may_be_rounded
 from sparkml_infer.inputs.registry import bind_inputs
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
+from sparkml_infer.model.behaviour import Behaviour, GoodBatch, OutputLayout
 from sparkml_infer.model.bundle import ModelBundle
-from sparkml_infer.model.variables import RowShape
+from sparkml_infer.model.variables import RowShape, tensor_dtype
 from sparkml_infer.scoring import native
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.scoring.rounding import Rounding
@@ -110,12 +110,20 @@ def make_plan(request: ScoringRequest, columns: Columns, *, has_gpus: bool = Fal
         batch_size=batch_size,
         fewest_rows=behaviour.fixed_batch_size or (2 if behaviour.fails_on_one_row else 1),
         cost=behaviour.cost,
+        good_batch=_good_batch(behaviour.good_batch, bundle),
         raises_on_invalid=request.handle_invalid == "error",
         gives_reasons=request.handle_invalid == "skip" or request.error_column is not None,
         gives_device=request.device_column is not None,
         log_every=request.log_every,
         rounding=Rounding(_rounded_columns(binding, behaviour, columns), request.stage),
     )
+
+
+def _good_batch(probed: GoodBatch | None, bundle: ModelBundle) -> GoodBatch | None:
+    """Return the probe's batch for the graph that is run, which may take its images as bytes."""
+    if probed is None:
+        return None
+    return replace(probed, dtypes=tuple(map(tensor_dtype, bundle.inputs)))
 
 
 def select_for(request: ScoringRequest) -> Selection:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -14,7 +15,7 @@ from sparkml_infer.batching.arrays import Array, Indices, bounds_of
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.batching.streams import BatchStream
 from sparkml_infer.engines.base import CONVERTED, Placement, release
-from sparkml_infer.errors import InvalidRowError, OutOfMemoryError, listing
+from sparkml_infer.errors import DeviceError, InvalidRowError, OutOfMemoryError, listing
 from sparkml_infer.inputs.base import RowFaults
 from sparkml_infer.scoring.feed import Feed, buckets, load_feeds, load_pieces
 from sparkml_infer.scoring.plan import DEVICE_FIELD, ON_CPU, REASON_FIELD, ScoringPlan, wire_name
@@ -45,6 +46,8 @@ class Scorer:
         self._budget = min(encoder.batch_bytes(self.device) for encoder in plan.encoders)
         #: The most input values in a run, once a larger one has run out of memory.
         self._most_values = math.inf
+        #: The kinds of error that good rows were seen not to get.
+        self._row_errors: set[str] = set()
 
     def score(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """The results for `batch`, a row for each row and in order, in one piece or several."""
@@ -139,6 +142,7 @@ class Scorer:
                 results = self._run(batch, Run(partial(feed.padding, rows), extras))
         except InvalidRowError as error:
             if len(rows) == 1:
+                self._check_is_rows_fault(error)
                 reason = f"{error} (from column {listing(self._plan.columns)})"
                 feed.faults.mark_invalid(rows, lambda _: reason)
         except OutOfMemoryError:
@@ -159,6 +163,23 @@ class Scorer:
         else:
             for half in filter(len, np.array_split(rows, 2)):
                 yield from self._run_or_halve(feed, feed.make_batch(half))
+
+    def _check_is_rows_fault(self, error: InvalidRowError) -> None:
+        """Raise a DeviceError if rows that are known to be good get the same error."""
+        kind = _without_numbers(error)
+        if self._plan.good_batch is None or kind in self._row_errors:
+            return
+        try:
+            self._engine.run(DataBatch(self._plan.good_batch.tensors()))
+        except InvalidRowError as other:
+            if _without_numbers(other) == kind:
+                raise DeviceError(
+                    f"The device {self.device} fails even on rows that the model scored on the "
+                    f"driver, so no row is at fault. Check its libraries with doctor(). {error}"
+                ) from None
+        except OutOfMemoryError:  # The made-up rows may be larger than the real ones.
+            return
+        self._row_errors.add(kind)
 
     def _run(self, batch: DataBatch, run: Run) -> dict[str, Nested]:
         self._check_finite(batch.data, "input")
@@ -197,6 +218,10 @@ class Scorer:
                     f"{faults.reasons[faults.invalid.argmax()]} Correct the row, or set "
                     "errorCol or handleInvalid='keep' or 'skip' to go on without it."
                 )
+
+
+def _without_numbers(error: Exception) -> str:
+    return re.sub(r"0x[0-9a-f]+|\d+", "", str(error))
 
 
 def _in_order(columns: dict[str, pa.Array], scored: Indices, count: int) -> dict[str, pa.Array]:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path, PurePath, PurePosixPath
 from urllib.parse import unquote
 
-from sparkml_infer.errors import ModelError, require
+from sparkml_infer.errors import ModelError, require, shortened
 from sparkml_infer.model import configs
 
 logger = logging.getLogger(__name__)
@@ -69,7 +69,9 @@ class HubFiles:
         try:
             names = self._hub.list_repo_files(self.repo, revision=self._snapshot.name)
         except Exception as error:
-            logger.info("The hub is out of reach, so only its cache is read (%s).", error)
+            logger.info(
+                "The hub is out of reach, so only its cache is read (%s).", shortened(error)
+            )
             self.is_offline = True
             cached = filter(Path.is_file, self._snapshot.rglob("*"))
             names = [path.relative_to(self._snapshot).as_posix() for path in cached]

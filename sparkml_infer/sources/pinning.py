@@ -160,7 +160,7 @@ def _pin_bytes(data: bytes, origin: str, limits: Limits) -> ModelReference:
         )
 
     limits.check_graph(len(data), origin)
-    if (native := load_native(data, origin)) is not None:
+    if (native := load_native(data, origin, limits)) is not None:
         return _pin_native(native, origin, limits)
     return make_reference(origin, bundle_file(data, origin, no_weights))
 
@@ -179,7 +179,7 @@ def _pin_path(files: Files, path: PurePath, origin: str, limits: Limits) -> Mode
     sizes = [graph.stat().st_size]
     limits.check_graph(sizes[0], origin)
     data = graph.read_bytes()
-    if (native := load_native(data, origin)) is not None:
+    if (native := load_native(data, origin, limits)) is not None:
         return _pin_native(native, origin, limits, signature)
 
     def fetch_weights(location: str) -> Path:

@@ -9,9 +9,11 @@
 """
 
 import contextlib
+import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pyspark.errors import PySparkException
@@ -26,13 +28,15 @@ from sparkml_infer.errors import (
     advice_on_files,
 )
 from sparkml_infer.pyspark_internals import is_connect
+from sparkml_infer.spark.outcomes import Outcome, no_rows_error
 from sparkml_infer.spark.worker_calls import run_in_tasks
 from sparkml_infer.storage.arrow import ArrowPath
 from sparkml_infer.storage.commits import Commit, adopt_marker, try_writing
 from sparkml_infer.storage.connect import ConnectPath
-from sparkml_infer.storage.paths import spark_path
+from sparkml_infer.storage.overwriting import NotReplaceable, check_outside_tables, part_files
+from sparkml_infer.storage.paths import literal, spark_path
 from sparkml_infer.storage.swaps import SUCCESS, discard
-from sparkml_infer.storage.uris import Uri, overlaps
+from sparkml_infer.storage.uris import Uri, check_query_is_public, overlaps
 
 Result = TypeVar("Result")
 
@@ -57,7 +61,10 @@ class Destination:
             if given and not self._has_connector:
                 self._for_workers = ArrowPath.normalised(given)
             else:
+                check_query_is_public(location)
                 self._for_workers = ArrowPath.of_qualified(path.resolved())
+            if self._is_local:  # A link stays, and what it leads to is replaced.
+                self._for_workers = self._run(self._for_workers.link_target)
         by_hadoop = self._has_connector and not (is_connect(spark) or self._is_local)
         target = path if by_hadoop else self._for_workers
         self._commit: Commit[Any] = Commit(target, uuid.uuid4().hex, overwrite)
@@ -72,12 +79,32 @@ class Destination:
                 "Choose another."
             )
 
+    def check_spares_model(self, origin: str) -> None:
+        """Refuse an output that holds the model, which may itself be saved as a part file."""
+        model = Uri.parse(origin)
+        if model is None and Path(origin).expanduser().exists():
+            model = Uri("file", None, str(Path(origin).expanduser().absolute()), "", "")
+        if model and overlaps(self._for_workers.qualified(), [str(model)], inside=False):
+            raise ParamError(f"The output {self._shown} holds the model. Choose another.")
+
     def check_is_free(self) -> None:
+        """Refuse a place that the output may not take, before any row is scored."""
         with self._explaining():
-            if not self._has_connector:
+            if not (is_connect(self._spark) and self._has_connector):
                 self._run(self._commit.check_is_free)
             elif not self._commit.overwrite and self._path.exists():
-                raise FileExistsError
+                raise FileExistsError  # A worker checks the rest when the commit starts.
+            self._check_outside_warehouse_tables()
+
+    def check_loses_no_rows(
+        self, outcome: Outcome, format: str, options: Mapping[str, str]
+    ) -> None:
+        """Refuse to replace rows by an output without results. The options are the writer's."""
+        if outcome.scored or self._unreachable:
+            return
+        names = self._run(partial(part_files, self._commit.target))
+        if names and not self._is_empty(names, format, options):
+            raise no_rows_error(self._shown, outcome)
 
     @contextlib.contextmanager
     def committing(self) -> Iterator[None]:
@@ -124,6 +151,36 @@ class Destination:
             raise OSError("Spark's writer sees another place at that path")
         self.accept({name: f"{_BY_SPARK}/{name}" for name in names if SUCCESS not in name})
 
+    def _check_outside_warehouse_tables(self) -> None:
+        """Refuse the folder of a managed table, which holds nothing but Spark's part files."""
+        warehouse = sessions.setting(self._spark, "spark.sql.warehouse.dir")
+        place = self._for_workers.qualified()
+        if not (warehouse and overlaps(warehouse, [place], inside=False)):
+            return
+        parts = place.split("/")
+        database = "default"
+        for name in parts[parts.index(warehouse.rstrip("/").rpartition("/")[2]) + 1 :]:
+            if name.endswith(".db"):
+                database = name.removesuffix(".db")
+            elif re.fullmatch(r"\w+", database + name) and self._spark.catalog.tableExists(
+                f"`{database}`.`{name}`"
+            ):
+                raise NotReplaceable(
+                    f"belongs to the table {database}.{name}. Choose a place outside it."
+                )
+
+    def _is_empty(self, names: Sequence[str], format: str, options: Mapping[str, str]) -> bool:
+        """Return whether the earlier output is known to hold no rows."""
+        if not (self._has_connector and all(f".{format}" in name for name in names)):
+            return False
+        reader = self._spark.read.options(**options)
+        if format == "json":  # Spark cannot infer a schema from no rows.
+            format = "text"
+        try:
+            return reader.load(literal(self._path.qualified()), format).isEmpty()
+        except Exception:  # Which kind it is differs between Sparks.
+            return False
+
     def _start(self) -> None:
         try:
             if is_connect(self._spark) and self._has_connector:
@@ -143,7 +200,7 @@ class Destination:
             self._unreachable = obstacle
             discard(ConnectPath(self._spark, self._commit.folder.qualified()))
         else:  # Spark's readers do not show an output that holds only hidden files.
-            self._run(self._commit.check_is_free)
+            self._run(self._commit.prepare)
 
     def _abort(self) -> None:
         if self._has_written_in_place:
@@ -166,6 +223,7 @@ class Destination:
                 f"The output {self._shown} cannot be replaced safely: {also}{self._unreachable}. "
                 "Write to a new folder, or to a table."
             )
+        check_outside_tables(self._path)
         self._has_written_in_place = True
         try:
             save(self._path.qualified())
@@ -214,6 +272,8 @@ class Destination:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
+        except NotReplaceable as error:
+            raise ParamError(f"The output {self._shown} {error}") from None
         except FileExistsError:
             raise ParamError(
                 f"The output {self._shown} already exists. To replace it, pass overwrite=True, or "

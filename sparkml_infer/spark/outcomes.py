@@ -98,6 +98,17 @@ class Outcome:
         return self
 
 
+def no_rows_error(output: object, outcome: Outcome) -> DataError:
+    """Return the error for a run without results, whose output would replace rows."""
+    cause = "The input has no rows to score."
+    if outcome.unscored:
+        cause = f"None of the {outcome.unscored:,} rows got a result. {outcome.reason}"
+    return DataError(
+        f"{cause} The earlier output {output} has rows, so it stays as it was. Check the input "
+        "and any condition on it."
+    )
+
+
 def device_text(seen: set[int | None]) -> str:
     indices = {index for index in seen if index is not None}
     gpus = indices - {ON_CPU}

@@ -222,7 +222,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
             A Spark SQL condition on the input. One on partition columns alone skips the other
             files. With any other condition, Spark reads the files, which is slower.
         overwrite : bool, default False
-            Whether to replace an existing output. That stays until the new one is complete.
+            Whether to replace an earlier output, which stays until the new one is complete.
+            Nothing else is replaced, and a run without results never replaces rows.
 
         Returns
         -------
@@ -245,7 +246,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         source, kept, condition = _parquet_arguments(path, keepCols, where)
         target, replaces = _location("output", output), checked("overwrite", check.flag, overwrite)
         destination = Destination(spark, target, replaces, request.staging_dir)
-        outcome = score_parquet(spark, source, destination, kept, condition, request)
+        origin = self._pinned_model().origin
+        outcome = score_parquet(spark, source, destination, kept, condition, request, origin)
         return ScoringSummary(outcome.scored, outcome.unscored, time.perf_counter() - start)
 
     def profile(

@@ -57,7 +57,7 @@ def root(value: object) -> str:
         return folder(value)
     if uri is None or uri.scheme not in WORKER_SCHEMES:
         raise Expected(f"a folder, or a URI with one of the schemes {listing(WORKER_SCHEMES)}")
-    if uri.credentials:  # Not Expected, whose message would quote them.
+    if uri.has_secrets:
         raise ParamError(
             "pathRoot is saved with the stage, so it cannot hold credentials. Give them to the "
             "workers through their environment."

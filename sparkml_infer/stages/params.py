@@ -17,6 +17,7 @@ from typing_extensions import Self, dataclass_transform
 
 from sparkml_infer.errors import ParamError, listing
 from sparkml_infer.pyspark_internals import own_param, set_defaults, set_value, unowned
+from sparkml_infer.redaction import redacted
 from sparkml_infer.stages.converters import Converter, Expected
 
 Got = TypeVar("Got", covariant=True)
@@ -120,4 +121,6 @@ def checked(name: str, convert: Converter, value: object) -> Any:
     try:
         return convert(value)
     except Expected as expected:
-        raise ParamError(f"{name} must be {expected}, not {reprlib.repr(value)}.") from None
+        raise ParamError(
+            f"{name} must be {expected}, not {reprlib.repr(redacted(value))}."
+        ) from None

@@ -28,9 +28,11 @@ from sparkml_infer.model.bundle import (
 )
 from sparkml_infer.model.native import NativeModel
 from sparkml_infer.pyspark_internals import default_values, given_values, reset_uid
+from sparkml_infer.redaction import redacted
 from sparkml_infer.storage import store
+from sparkml_infer.storage.overwriting import SAVED_STAGE, NotReplaceable, check_may_write
 from sparkml_infer.storage.paths import SparkPath, spark_path
-from sparkml_infer.storage.uris import Uri
+from sparkml_infer.storage.uris import Uri, check_query_is_public
 
 FORMAT_VERSION = 2
 #: A stage that sets none of these, and holds an ONNX file, is still saved as version 1.
@@ -57,6 +59,8 @@ _PIECES_IN_A_PART = 4
 _SCHEMA = pa.schema([("file", pa.string()), ("offset", pa.int64()), ("bytes", pa.binary())])
 _STORED_NAME = re.compile(r"[0-9a-f]{64}\.[a-z]+")
 
+#: Their keys are the runtime's, and some of those take a credential.
+_FREE_OPTIONS = ("providerOptions", "sessionOptions")
 _RISKY_KEY = re.compile(
     r"path|file|dir|folder|lib|prefix|profil|dump|cache|context|external|stream"
 )
@@ -79,19 +83,26 @@ class StageWriter(MLWriter):
         """Unlike Spark's writers, this keeps what it overwrites until it has succeeded."""
         path = os.fspath(path)
         try:
+            check_query_is_public(path)
             target = spark_path(self.sparkSession, path)
-            if target.exists() and not self.shouldOverwrite:
-                raise OSError("it already exists. Use write().overwrite().save(path).")
+            check_may_write(target, SAVED_STAGE, self.shouldOverwrite)
             with tempfile.TemporaryDirectory() as scratch:
                 self._write_locally(Path(scratch))
-                target.replace_with(Path(scratch))
+                target.replace_with(Path(scratch), self.shouldOverwrite)
+            return
+        except NotReplaceable as error:
+            reason = f"it {error}"
+        except FileExistsError:
+            reason = "it already exists. Use write().overwrite().save(path)."
         except OSError as error:
-            raise _failure("Cannot save the stage to", path, str(error)) from None
+            reason = str(error)
+        raise _failure("Cannot save the stage to", path, reason)
 
     def _write_locally(self, folder: Path) -> None:
         stage = self._stage
         params = given_values(stage)
         model, tokenizer = params.pop("model", None), params.pop("tokenizer", None)
+        params |= {name: redacted(params[name]) for name in _FREE_OPTIONS if name in params}
         (folder / "model").mkdir()
         entries = write_files(model, tokenizer, folder / "model")
         defaults, version = default_values(stage), FORMAT_VERSION

@@ -19,6 +19,7 @@ from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.limits import Limits
 from sparkml_infer.model.variables import OUTPUT_PREFIX, find_variable
 from sparkml_infer.pyspark_internals import set_defaults
+from sparkml_infer.redaction import redacted
 from sparkml_infer.scoring.planner import ScoringRequest
 from sparkml_infer.sources.pinning import ModelSource, pin_model
 from sparkml_infer.sources.preprocessors import pin_image_config, pin_tokenizer
@@ -248,7 +249,8 @@ class SharedParams(DeclaredParams):
 
     def _restore(self, saved_defaults: Mapping[str, Any], params: Mapping[str, Any]) -> None:
         set_defaults(self, saved_defaults)
-        self.setParams(**params)
+        # The release that saved the stage may have allowed credentials in pathRoot.
+        self.setParams(**{**params, "pathRoot": redacted(params.get("pathRoot"))})
         self._unconfirmed = risky_params({**saved_defaults, **params})
 
     @abstractmethod
@@ -268,7 +270,7 @@ class SharedParams(DeclaredParams):
     def _request(self) -> ScoringRequest:
         model, column = self._pinned_model(), self.getInputCol()
         if pending := [name for name in sorted(self._unconfirmed) if self.isDefined(name)]:
-            values = ", ".join(f"{name}={self.getOrDefault(name)!r}" for name in pending)
+            values = ", ".join(f"{name}={redacted(self.getOrDefault(name))!r}" for name in pending)
             raise ParamError(
                 f"The stage was loaded with {values}. That may run a library, write files or call "
                 f"a server, so it must be set again before use: check the value, then pass it to "

@@ -13,7 +13,8 @@ from pyspark.sql import types as T
 from sparkml_infer.batching.arrays import Array, Mask
 from sparkml_infer.errors import ParamError, listing, raising_worker_errors
 from sparkml_infer.importers.base import Answers, Inexact, differences
-from sparkml_infer.importers.importing import Original, library_of, quietly
+from sparkml_infer.importers.importing import Original, library_of
+from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.importers.values import Source
 from sparkml_infer.inputs.binding import candidates_among
 from sparkml_infer.inputs.columns import Columns, quoted, scratch_name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from sparkml_infer.storage.files import locate
+from sparkml_infer.storage.store import copy_permissions
 from sparkml_infer.storage.swaps import RENAME_AT_ONCE, move_each
 from sparkml_infer.storage.uris import Uri
 
@@ -63,10 +65,34 @@ class ArrowPath:
             return bool(files.get_file_info(path).type != fs.FileType.NotFound)
 
     def names(self) -> list[str] | None:
+        entries = self.entries()
+        return None if entries is None else sorted(entries)
+
+    def entries(self) -> dict[str, bool] | None:
         with self._located() as (files, path):
             if files.get_file_info(path).type != fs.FileType.Directory:
                 return None
-            return sorted(info.base_name for info in files.get_file_info(fs.FileSelector(path)))
+            listed = files.get_file_info(fs.FileSelector(path))
+        return {info.base_name: info.type == fs.FileType.Directory for info in listed}
+
+    def real(self) -> ArrowPath:
+        if self.uri.scheme != "file":
+            return self
+        return ArrowPath(replace(self.uri, path=os.path.realpath(self.uri.path)))
+
+    def link_target(self) -> ArrowPath:
+        """Return where this path leads if it is itself a link, and otherwise the path."""
+        return self.real() if Path(self.uri.path).is_symlink() else self
+
+    def make_folder_like(self, earlier: ArrowPath) -> None:
+        if self.uri.scheme == "file" and earlier.exists():
+            Path(self.uri.path).mkdir(parents=True, exist_ok=True)
+            copy_permissions(Path(earlier.uri.path), Path(self.uri.path))
+
+    def read(self) -> tuple[bytes, int]:
+        """Return the file's content, and the time of its last change in nanoseconds."""
+        with self._located() as (files, path), files.open_input_file(path) as file:
+            return file.read(), files.get_file_info(path).mtime_ns
 
     def touch(self) -> None:
         self._make_parent()

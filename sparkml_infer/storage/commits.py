@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from sparkml_infer.errors import FastPathClosed, UnsharedPath
 from sparkml_infer.storage.arrow import ArrowPath
+from sparkml_infer.storage.overwriting import RESULTS, check_may_write
 from sparkml_infer.storage.swaps import (
     SUCCESS,
     AnyPath,
@@ -56,11 +57,15 @@ class Commit(Generic[AnyPath]):
         return self.folder / ATTEMPTS
 
     def check_is_free(self) -> None:
-        if not self.overwrite and self.target.exists():
-            raise FileExistsError
+        check_may_write(self.target, RESULTS, self.overwrite)
+
+    def prepare(self) -> None:
+        """Check the output, and close the run's folder to those who may not read the output."""
+        self.check_is_free()
+        self.folder.make_folder_like(self.target)
 
     def start(self) -> None:
-        self.check_is_free()
+        self.prepare()
         (self.attempts / MARKER).touch()
 
     def finish(self, files: Mapping[str, str]) -> None:
@@ -78,9 +83,10 @@ class Commit(Generic[AnyPath]):
 
         with self._turn():
             if files.keys().isdisjoint(target.names() or ()):
-                self.check_is_free()
                 if target.renames_at_once:
+                    ready.make_folder_like(target)
                     self._fill(ready, files)
+                self.check_is_free()
                 swap(target, self.run, move_in, [*files, SUCCESS])
             else:
                 self._fill(target, files)

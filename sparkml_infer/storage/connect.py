@@ -15,10 +15,12 @@ from pyspark.sql import functions as F
 
 from sparkml_infer.pyspark_internals import delete_over_connect
 from sparkml_infer.pyspark_internals import from_arrow_schema as from_arrow_schema
+from sparkml_infer.storage.overwriting import SAVED_STAGE, check_may_write
 from sparkml_infer.storage.paths import SparkPath, list_files, literal, whole_files
 
 # More at once could pass gRPC's limit, or fill a small server's heap.
 _CHUNK_BYTES = 32 << 20
+_ROOT = re.compile(r"^[\w+.-]+:(//[^/]*)?(?=/|$)")
 _NO_CONNECTOR = re.compile(r"ClassNotFoundException|No FileSystem for scheme")
 
 
@@ -40,6 +42,18 @@ class ConnectPath:
 
     def __truediv__(self, name: str) -> "ConnectPath":
         return ConnectPath(self._spark, posixpath.join(self._uri, name))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(_ROOT.sub("", self._uri).rstrip("/"))
+
+    @property
+    def parent(self) -> "ConnectPath":
+        return ConnectPath(self._spark, self._uri.rstrip("/").removesuffix(self.name))
+
+    def real(self) -> "ConnectPath":
+        """Return the whole path. Only the server's own machine could follow its links."""
+        return ConnectPath(self._spark, self.resolved())
 
     def qualified(self) -> str:
         return self._uri
@@ -84,15 +98,20 @@ class ConnectPath:
         writer.partitionBy("part").text(self._uri)
 
     def names(self) -> list[str] | None:
+        entries = self.entries()
+        return None if entries is None else sorted(entries)
+
+    def entries(self) -> dict[str, bool] | None:
         files = self._files()
         if files is None:
             return None
         # The server answers with whole URIs, and this path may be relative to its own folder.
-        own = posixpath.normpath(re.sub(r"^[\w+.-]+:(//[^/]*)?(?=/|$)", "", self._uri) or "/")
+        own = posixpath.normpath(_ROOT.sub("", self._uri) or "/")
         split = str.partition if own.startswith("/") else str.rpartition
         prefix = re.sub(r"^(\.\./)*/*", "/", f"{own}/")
-        names = {split(f"{file}/", prefix)[2].partition("/")[0] for file in files}
-        return None if "" in names else sorted(names)
+        relative = (split(f"{file}/", prefix)[2].partition("/") for file in files)
+        entries = {name: bool(below) for name, _, below in relative}
+        return None if "" in entries else entries
 
     @_as_os_error()
     def download(self, target: Path) -> None:
@@ -115,20 +134,10 @@ class ConnectPath:
     def delete(self) -> None:
         delete_over_connect(self._spark, self._uri)
 
-    def replace_with(self, folder: Path) -> None:
+    def replace_with(self, folder: Path, overwrite: bool) -> None:
         """Connect cannot rename. New pieces join the old ones, and the metadata then names them."""
+        check_may_write(self, SAVED_STAGE, overwrite)
         pieces, had_earlier = self / "model", self.exists()
-        if had_earlier and self.names() is None:
-            # The file must give way first, so the upload is seen to work beside it.
-            beside = ConnectPath(self._spark, f"{self._uri}.incoming-{uuid.uuid4().hex}")
-            beside.replace_with(folder)
-            try:
-                self.delete()
-                self.replace_with(folder)
-            except OSError as error:
-                raise OSError(f"{error} The whole stage lies in {beside._uri}.") from None
-            beside.delete()
-            return
         metadata = self / "metadata"
         earlier, earlier_metadata = pieces.names() or [], metadata.names() or []
         try:
@@ -142,9 +151,8 @@ class ConnectPath:
             raise
         for name in earlier_metadata:
             (metadata / name).delete()
-        others = set(self.names() or []) - {"model", "metadata"}
-        for path in [*(pieces / name for name in earlier), *(self / name for name in others)]:
-            path.delete()
+        for name in earlier:
+            (pieces / name).delete()
 
     @_as_os_error()
     def _append(self, parquet: Path) -> None:

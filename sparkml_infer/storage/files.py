@@ -14,8 +14,9 @@ from sparkml_infer.storage.uris import Uri
 
 _PYARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "hdfs": "hdfs", "abfss": "abfss"}
 WORKER_SCHEMES = ("file", "dbfs", *_PYARROW_SCHEMES)
-#: pyarrow would try to reach Google's storage for 15 minutes.
-_QUERIES = {"gs": "retry_limit_seconds=15"}
+#: Without these, pyarrow would try to reach Google's storage for 15 minutes, and would write three
+#: replicas to HDFS. With 0, Hadoop takes the cluster's own dfs.replication.
+_DEFAULT_OPTIONS = {"gs": "retry_limit_seconds=15", "hdfs": "replication=0"}
 
 
 class Files(Protocol):
@@ -68,7 +69,9 @@ def locate(uri: str) -> tuple[fs.FileSystem, str]:
         return fs.LocalFileSystem(), path if path.startswith("/Volumes/") else f"/dbfs{path}"
     if scheme not in _PYARROW_SCHEMES:
         raise FastPathClosed(f"pyarrow has no file system for {scheme}:")
-    query = parsed.query or _QUERIES.get(scheme, "")
+    query, default = parsed.query, _DEFAULT_OPTIONS.get(scheme, "")
+    if default.partition("=")[0] not in query:
+        query = f"{query}&{default}".lstrip("&")
     place = replace(parsed, scheme=_PYARROW_SCHEMES[scheme], query=query)
     files, root = _connect(place.with_secrets("/"))
     return files, root.rstrip("/") + path

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import os
 import re
 import uuid
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from sparkml_infer.pyspark_internals import hadoop_settings, jvm_of
+from sparkml_infer.storage.overwriting import SAVED_STAGE, check_may_write
 from sparkml_infer.storage.paths import SparkPath, literal
 from sparkml_infer.storage.swaps import RENAME_AT_ONCE, discard, hidden_name, swap
 
@@ -52,6 +54,15 @@ class HadoopPath:
     def __truediv__(self, name: str) -> "HadoopPath":
         return self._at(f"{self.qualified().removesuffix('/')}/{name}")
 
+    @property
+    def parent(self) -> "HadoopPath":
+        return HadoopPath(self._spark, self.qualified().removesuffix(self.name))
+
+    def real(self) -> "HadoopPath":
+        if not self.qualified().startswith("file:"):
+            return self
+        return self._at("file:" + os.path.realpath(self.qualified().removeprefix("file:")))
+
     def sibling(self, name: str) -> "HadoopPath":
         if not self.name:
             raise OSError("it is the root of its file system. Name a folder in it")
@@ -89,6 +100,14 @@ class HadoopPath:
         return found is not None and len(found) > 0
 
     @_as_os_error()
+    def matches(self) -> list["HadoopPath"]:
+        """Return what this path matches as a pattern, even if it is hidden."""
+        if literal(self.qualified()) == self.qualified():
+            return [self]
+        statuses = self._files.globStatus(self._path) or ()
+        return [self._at(status.getPath().toString()) for status in statuses]
+
+    @_as_os_error()
     def move_to(self, target: SparkPath) -> None:
         assert isinstance(target, HadoopPath)
         self._files.mkdirs(target._path.getParent())
@@ -106,6 +125,25 @@ class HadoopPath:
         return sorted(status.getPath().getName() for status in self._files.listStatus(self._path))
 
     @_as_os_error()
+    def entries(self) -> dict[str, bool] | None:
+        if not self._files.isDirectory(self._path):
+            return None
+        listed = self._files.listStatus(self._path)
+        return {status.getPath().getName(): status.isDirectory() for status in listed}
+
+    @_as_os_error()
+    def make_folder_like(self, earlier: "HadoopPath") -> None:
+        if not (self.renames_at_once and earlier.exists()):  # Object stores have no modes.
+            return
+        self._files.mkdirs(self._path)
+        wanted = self._files.getFileStatus(earlier._path)
+        made = self._files.getFileStatus(self._path)
+        if made.getGroup() != wanted.getGroup():
+            self._files.setOwner(self._path, None, wanted.getGroup())
+        if not made.getPermission().equals(wanted.getPermission()):
+            self._files.setPermission(self._path, wanted.getPermission())
+
+    @_as_os_error()
     def download(self, target: Path) -> None:
         source = self._files.open(self._path)
         sink = self._jvm.java.io.FileOutputStream(str(target))
@@ -116,12 +154,18 @@ class HadoopPath:
         self._files.delete(self._path, True)
 
     @_as_os_error()
-    def replace_with(self, folder: Path) -> None:
+    def replace_with(self, folder: Path, overwrite: bool) -> None:
+        target = self.real()
         run = uuid.uuid4().hex
-        incoming = self.sibling(hidden_name(self.name, "incoming", run))
+        incoming = target.sibling(hidden_name(target.name, "incoming", run))
         try:
-            self._files.copyFromLocalFile(self._java_path(folder.as_posix()), incoming._path)
-            swap(self, run, lambda: incoming.move_to(self), incoming.names() or ())
+            incoming.make_folder_like(target)
+            for child in folder.iterdir():
+                # S3A copies a folder only if the source has its scheme.
+                source = self._java_path(self._jvm.java.net.URI(child.as_uri()))
+                self._files.copyFromLocalFile(source, (incoming / child.name)._path)
+            check_may_write(target, SAVED_STAGE, overwrite)
+            swap(target, run, lambda: incoming.move_to(target), incoming.names() or ())
         finally:
             discard(incoming)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import uuid
+from collections.abc import Mapping
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Protocol
 
@@ -14,15 +15,14 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkml_infer.pyspark_internals import is_connect
+from sparkml_infer.storage.overwriting import ListablePath
 from sparkml_infer.storage.uris import Uri
 
 
-class SparkPath(Protocol):
+class SparkPath(ListablePath, Protocol):
     """Failures are raised as OSError, with the JVM's message and without its trace."""
 
     can_rename: bool
-
-    def __truediv__(self, name: str) -> SparkPath: ...
 
     def qualified(self) -> str:
         """As a whole URI, without escapes. Spark Connect can only give it as it was given."""
@@ -31,8 +31,6 @@ class SparkPath(Protocol):
         """The same, for which the server of Spark Connect is asked."""
 
     def has_connector(self) -> bool: ...
-
-    def exists(self) -> bool: ...
 
     def has_match(self) -> bool:
         """Whether anything matches this path as a pattern, even if it is hidden."""
@@ -47,7 +45,7 @@ class SparkPath(Protocol):
 
     def delete(self) -> None: ...
 
-    def replace_with(self, folder: Path) -> None:
+    def replace_with(self, folder: Path, overwrite: bool) -> None:
         """Upload a saved stage to here. What is here now goes only once the upload is whole."""
 
 
@@ -66,8 +64,11 @@ def literal(path: str) -> str:
     return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
 
 
-def whole_files(spark: SparkSession, pattern: str) -> DataFrame:
-    return spark.read.load(pattern, "binaryFile", recursiveFileLookup=True)
+def whole_files(
+    spark: SparkSession, pattern: str, options: Mapping[str, str] | None = None
+) -> DataFrame:
+    reader = spark.read.options(**options or {})
+    return reader.load(pattern, "binaryFile", recursiveFileLookup=True)
 
 
 def list_files(spark: SparkSession, pattern: str) -> list[str] | None:

@@ -48,6 +48,15 @@ def replacing(target: Path) -> Iterator[Path]:
         partial.replace(target)
 
 
+def copy_permissions(source: Path, target: Path) -> None:
+    """Give `target` the group, the mode and any access control lists of `source`."""
+    group = source.stat().st_gid
+    if target.stat().st_gid != group:
+        os.chown(target, -1, group)
+    shutil.copystat(source, target)
+    os.utime(target)
+
+
 def _chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         yield from iter(lambda: file.read(_CHUNK_BYTES), b"")

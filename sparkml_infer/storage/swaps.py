@@ -7,6 +7,9 @@ from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from sparkml_infer.redaction import without_secrets
+from sparkml_infer.storage.overwriting import ListablePath
+
 if TYPE_CHECKING:  # Workers may lack it.
     from typing_extensions import Self
 
@@ -26,23 +29,16 @@ class _Deletable(Protocol):
         """With all that it holds. It need not exist."""
 
 
-class MovablePath(_Deletable, Protocol):
-    """Failures are raised as OSError."""
-
-    @property
-    def name(self) -> str: ...
+class MovablePath(_Deletable, ListablePath, Protocol):
+    """A path that can be made and moved. Failures are raised as OSError."""
 
     @property
     def renames_at_once(self) -> bool: ...
-
-    def __truediv__(self, name: str) -> Self: ...
 
     def sibling(self, name: str) -> Self: ...
 
     def siblings(self, prefix: str) -> list[Self]:
         """Those whose names start so."""
-
-    def exists(self) -> bool: ...
 
     def names(self) -> list[str] | None:
         """What the folder holds, or None if this is no folder."""
@@ -52,6 +48,9 @@ class MovablePath(_Deletable, Protocol):
 
     def move_to(self, target: Self) -> None:
         """The folder of `target` is made if it is missing."""
+
+    def make_folder_like(self, earlier: Self) -> None:
+        """Make this folder with the permissions of `earlier`, if that exists and has any."""
 
 
 AnyPath = TypeVar("AnyPath", bound=MovablePath)
@@ -114,7 +113,9 @@ def discard(hidden: _Deletable) -> None:
     try:
         hidden.delete()
     except OSError:
-        logger.warning("The folder %s is no longer needed. Remove it.", hidden.qualified())
+        logger.warning(
+            "The folder %s is no longer needed. Remove it.", without_secrets(hidden.qualified())
+        )
 
 
 def _remove_own(target: MovablePath, own_names: Collection[str]) -> None:

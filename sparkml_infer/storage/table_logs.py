@@ -9,16 +9,10 @@ from urllib.parse import unquote
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkml_infer.errors import DataError
-from sparkml_infer.storage.paths import literal, spark_path
+from sparkml_infer.redaction import without_secrets
+from sparkml_infer.storage.overwriting import STREAM, TABLE_LOGS, table_noun
+from sparkml_infer.storage.paths import list_files, literal, spark_path
 
-STREAM, STREAM_LOG = "stream", "_spark_metadata"
-#: {format: the pattern of its log, in the table's root}
-_LOGS = {
-    "delta": "_delta_log",
-    "hudi": ".hoodie",
-    "iceberg": "metadata/*.metadata.json*",
-    STREAM: STREAM_LOG,
-}
 _PACKAGES = {
     "delta": "io.delta:delta-spark",
     "hudi": "org.apache.hudi:hudi-spark-bundle",
@@ -37,30 +31,39 @@ class LoggedTable:
     root: str
 
     def __str__(self) -> str:
-        kind = "stream's output" if self.format == STREAM else f"{self.format.title()} table"
-        return f"the {kind} {_shown(self.root)}"
+        return f"the {table_noun(self.format)} {without_secrets(self.root)}"
 
 
-def find_table(spark: SparkSession, location: str, files: Sequence[str]) -> LoggedTable | None:
-    """The table that `location` names as a whole, and None for plain files.
-
-    `files` are the URIs that Spark lists there. It is an error if they are only a part of a table,
-    or come from several.
-    """
-    tables = list(_tables_around(spark, [unquote(file) for file in files]))
-    if not tables and files:
+def table_at(spark: SparkSession, location: str) -> LoggedTable | None:
+    """Return the table whose own folder `location` is, if there is one."""
+    if literal(location) != location:
         return None
-    is_pattern = literal(location) != location
-    for format, log in () if is_pattern else _LOGS.items():
+    for format, log in TABLE_LOGS.items():
         if _has_match(spark, posixpath.join(location, log)):
             return LoggedTable(format, location)
-    if tables:
+    return None
+
+
+def list_input(spark: SparkSession, location: str) -> tuple[LoggedTable | None, list[str] | None]:
+    """Return the table that `location` names as a whole, and the URIs of its plain files.
+
+    The files are None if nothing is there. It is an error if they are only a part of a table, or
+    come from several.
+    """
+    # The log comes first, because Databricks refuses to list a Delta table's folder.
+    table = table_at(spark, location)
+    if table and table.format != STREAM:
+        return table, []
+    files = list_files(spark, location)
+    if table:
+        return table, files
+    if tables := list(_tables_around(spark, [unquote(file) for file in files or ()])):
         raise DataError(
-            f"The files at {_shown(location)} belong to {tables[0]}, whose log says "
+            f"The files at {location} belong to {tables[0]}, whose log says "
             "which of them count. Read as plain files, they could give deleted or unfinished rows. "
             "Give the table's own folder, or load it with Spark, filter it and call transform."
         )
-    return None
+    return None, files
 
 
 def read_table(spark: SparkSession, table: LoggedTable, options: Mapping[str, str]) -> DataFrame:
@@ -96,7 +99,7 @@ def _tables_around(spark: SparkSession, files: Sequence[str]) -> Iterator[Logged
         ]
         folders = sorted({each for folder in tried for each in _with_parents(folder)}, reverse=True)
         escaped = [literal(folder.lstrip("/")).replace(",", r"\,") for folder in folders]
-        logs = [posixpath.join(folder, log) for folder in escaped for log in _LOGS.values()]
+        logs = [posixpath.join(folder, log) for folder in escaped for log in TABLE_LOGS.values()]
         if _has_match(spark, f"{root}/{{{','.join(logs)}}}", if_unreadable=True):
             yield from _tables_in(spark, root, folders, by_folder)
 
@@ -105,7 +108,7 @@ def _tables_in(
     spark: SparkSession, root: str, folders: Iterable[str], by_folder: Mapping[str, list[str]]
 ) -> Iterator[LoggedTable]:
     for folder in folders:
-        for format, log in _LOGS.items():
+        for format, log in TABLE_LOGS.items():
             if _has_match(spark, posixpath.join(root + literal(folder), log)):
                 start = f"{folder.rstrip('/')}/"
                 inside = (
@@ -139,8 +142,3 @@ def _has_match(spark: SparkSession, pattern: str, *, if_unreadable: bool = False
         return spark_path(spark, pattern).has_match()
     except OSError:
         return if_unreadable
-
-
-def _shown(location: str) -> str:
-    """Without any credentials."""
-    return re.sub(r"(?<=://)[^/@]*:[^@]*@", "", location)

@@ -1,12 +1,15 @@
 """Taking URIs apart, comparing them, and keeping their secrets out of references and messages."""
 
+import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
+
+from sparkml_infer.redaction import is_secret
 
 # A secret key may hold a slash, which urllib takes for the end of the host. One letter before the
 # colon is a Windows drive.
@@ -19,6 +22,8 @@ _URI = re.compile(
 # In these, what stands before the @ is a container's name.
 _AZURE_SCHEMES = {"abfs", "abfss", "wasb", "wasbs"}
 _SHORTEST_SECRET = 8
+_PATTERN_SIGN = re.compile(r"[{[*?\\]")
+_INNERMOST_BRACES = re.compile(r"(?<!\\)\{((?:\\.|[^{}\\])*)\}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,6 +50,10 @@ class Uri:
         """Without credentials or query."""
         return f"{self.scheme}:{'' if self.host is None else '//' + self.host}{self.path}"
 
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self.credentials) or _is_secret_query(self.query)
+
     def with_secrets(self, path: str, *, query: bool = True) -> str:
         user = f"{self.credentials}@" if self.credentials else ""
         authority = "" if self.host is None else f"//{user}{self.host}"
@@ -60,6 +69,20 @@ class Uri:
         return message
 
 
+def check_query_is_public(location: str) -> None:
+    """Raise an OSError if Hadoop would make a credential part of a file's name."""
+    uri = Uri.parse(location)
+    if uri and _is_secret_query(uri.query):
+        raise OSError(
+            "Spark would take the credentials in its query for a part of its name. Give them in "
+            "Spark's settings"
+        )
+
+
+def _is_secret_query(query: str) -> bool:
+    return any(map(is_secret, re.findall(r"([^&;=]+)=", query)))
+
+
 def overlaps(written: str | None, patterns: Iterable[str], *, inside: bool = True) -> bool:
     """Whether `written` holds what a pattern matches, or lies `inside` that."""
     if written is None:
@@ -68,8 +91,33 @@ def overlaps(written: str | None, patterns: Iterable[str], *, inside: bool = Tru
     return any(
         (inside or len(own) <= len(other))
         and all(a == b or fnmatchcase(a, b) for a, b in zip(own, other, strict=False))
-        for other in map(_parts, patterns)
+        for pattern in patterns
+        for other in map(_parts, _readings(pattern))
     )
+
+
+def _readings(pattern: str) -> Iterator[str]:
+    """Yield the pattern itself, and what it means to Hadoop in the syntax of `fnmatch`."""
+    yield pattern
+    if not _PATTERN_SIGN.search(pattern):
+        return
+    for alternative in _without_braces(pattern):
+        translated = re.sub(
+            r"\\(.)", lambda sign: glob.escape(sign[1]), alternative.replace("[^", "[!")
+        )
+        yield translated
+        if translated.startswith("file:"):  # A match may be a link to another place.
+            matches = glob.iglob(translated.removeprefix("file:"))  # noqa: PTH207
+            yield from (f"file:{match}" for match in matches)
+
+
+def _without_braces(pattern: str) -> Iterator[str]:
+    braces = _INNERMOST_BRACES.search(pattern)
+    if braces is None:
+        yield pattern
+        return
+    for choice in re.split(r"(?<!\\),", braces[1]):
+        yield from _without_braces(pattern[: braces.start()] + choice + pattern[braces.end() :])
 
 
 def _parts(location: str) -> list[str]:

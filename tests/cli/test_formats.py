@@ -12,6 +12,7 @@ import pytest
 
 from sparkml_infer import ScoringReport
 from sparkml_infer.pyspark_internals import is_connect
+from sparkml_infer.storage import hidden_files
 from tests.support import models
 
 BY_CLASS = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
@@ -99,8 +100,16 @@ def test_tables(job, spark, table):
     flags = f"--input {table}_in --read-format table --write-format table --output {table}"
     assert job.run(flags).exit_code == 0
     assert "already exists" in job.refusal(flags, code=2)
-    assert "Rows scored: 1" in job.run(f"{flags} --overwrite --output-col z").output
-    assert spark.table(table).toPandas().to_dict("records") == [{"a": 3, "b": 1, "z": 2}]
+    assert "lacks the result column(s) 'z'" in job.refusal(f"{flags} --overwrite --output-col z", 2)
+    assert "Rows scored: 1" in job.run(f"{flags} --overwrite --keep-cols a").output
+    job.write("none.csv", "a,b\n")
+    empty = f"--input @none.csv --write-format table --output {table} --overwrite"
+    assert "has rows, so it stays" in job.refusal(empty)
+    folder = spark.table(table).inputFiles()[0].rpartition("/")[0]
+    assert "belongs to the table" in job.refusal(
+        f"--input @none.csv --output {folder} --overwrite", 2
+    )
+    assert spark.table(table).toPandas().to_dict("records") == [{"a": 3, "y": 2}]
     assert "overlaps" in job.refusal(f"{flags}_IN --overwrite", code=2)
     assert tables_beside(spark, table) == ["scores", "scores_in"]
 
@@ -110,7 +119,7 @@ def test_tables(job, spark, table):
     [("a,b\n1,2\nx,2\n", ""), ("a,b\n,2\n", ""), ("a,b\n1,2\n", "--write-option compression=no")],
 )
 def test_failure_leaves_the_earlier_table(job, spark, table, content, flags):
-    spark.range(7, 8).write.saveAsTable(table)
+    spark.range(7, 8).toDF("y").write.saveAsTable(table)
     job.write("in.csv", content)
     job.refusal(f"--input @in.csv --write-format table --output {table} --overwrite {flags}")
     assert spark.table(table).collect() == [(7,)]
@@ -184,8 +193,42 @@ def test_image_folder(job, spark, caplog):
     assert "content" not in rows["b.bmp"]
     assert "1 file(s) are empty or not named as images" in caplog.text
     assert len(job.score(f"{flags} --checkpoint @steps", "resumable")) == 3
-    job.write("in/_DSC1.JPG", "hidden from Spark")
-    assert is_connect(spark) or "_DSC1.JPG" in job.refusal(f"{flags} --output @other")
+
+
+@pytest.mark.parametrize("is_old_spark", [False, True])
+def test_photos_whose_names_start_with_an_underscore(job, spark, monkeypatch, is_old_spark):
+    image = pytest.importorskip("PIL.Image")
+    if is_old_spark:
+        monkeypatch.setattr(hidden_files, "is_at_least", lambda *_: False)
+    job.model(models.identity("uint8", "[N,3,1,1]"))
+    photos = {"a.png": 1, "_b.png": 2, "2026 %20/_DSC1.PNG": 3, "_edits/c.png": 4}
+    for name, red in {**photos, "._a.png": 5, "_temporary/d.png": 6}.items():
+        job.write(f"in/{name}", b"")
+        image.new("RGB", (4, 4), (red, 0, 0)).save(job / f"in/{name}")
+    flags = "--input @in --image-config '{size: 1}'"
+
+    def reds(more, output):
+        rows = job.score(f"{flags} {more}", output)
+        return {row["path"].partition("/in/")[2]: row["y"][0][0][0] for row in rows}
+
+    assert "_b.png" not in reds("--read-option 'pathGlobFilter=[^_]*'", "chosen")
+    sees_them = hidden_files.can_show_underscores(spark)
+    if sees_them or not is_connect(spark):
+        assert reds("", "out") == photos
+        assert reds("--input @in/2*/_*", "pattern") == {"2026 %20/_DSC1.PNG": 3}
+    if sees_them:
+        assert reds("--checkpoint @steps", "resumable") == photos
+    else:
+        assert "would pass over" in job.refusal(f"{flags} --checkpoint @steps --output @resumable")
+
+
+@pytest.mark.parametrize("name", ["_north.csv", "_old/1.csv", "p=1/_north.csv"])
+def test_data_whose_name_starts_with_an_underscore(job, name):
+    job.write("in/p=1/0.csv", "a,b\n3,1\n")
+    job.write("in/_SUCCESS", "")
+    job.write(f"in/{name}", "a,b\n5,1\n")
+    assert f"in/{name}, because a name starts with _" in job.refusal("--input @in")
+    assert len(job.score("--input @in --read-option 'pathGlobFilter=[^_]*'")) == 1
 
 
 def test_profile_takes_the_same_inputs_and_stages(job):

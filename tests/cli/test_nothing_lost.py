@@ -32,7 +32,7 @@ def scores(job):
 
 def test_existing_output_is_replaced_only_if_asked(job):
     write_files(job, [0])
-    job.write("out/precious", "kept")
+    job.write("out/part-00000", "kept")
     assert "--overwrite" in job.refusal("--input @in", code=2)
     assert [row["y"] for row in job.score("--input @in --overwrite")] == [0, 1]
     assert sorted(path.name for path in job.path.iterdir()) == ["in", "model.onnx", "out"]
@@ -63,7 +63,37 @@ def test_output_beside_the_input_or_over_the_model(job):
     write_files(job, [0])
     assert len(job.score("--input @in/*.parquet", "in/scored")) == 2
     assert len(job.score("--input @in/0.parquet --output-col z", "in2")) == 2
-    assert "holds the model" in job.refusal("--input @in2 --output @model.onnx --overwrite", code=2)
+    job.write("saved/part-00000", (job / "model.onnx").read_bytes())
+    for model in ("@saved/part-00000", "file:@saved/part-00000"):
+        flags = f"--input @in2 --model {model} --output @saved --overwrite"
+        assert "holds the model" in job.refusal(flags, code=2)
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "_delta_log/0.json"])
+@pytest.mark.parametrize("format", ["parquet", "csv", "com.databricks.spark.csv"])
+def test_output_that_holds_other_things(job, name, format):
+    write_files(job, [0])
+    job.write(f"out/{name}", "mine")
+    assert name in job.refusal(f"--input @in --write-format {format} --overwrite", code=2)
+
+
+@pytest.mark.parametrize("flags", ["--overwrite", "--checkpoint @steps"])
+def test_output_inside_a_table(job, flags):
+    write_files(job, [0])
+    job.write("table/_delta_log/0.json", "{}")
+    refusal = job.refusal(f"--input @in --output @table/day=1 {flags}", code=2)
+    assert "inside the Delta table" in refusal
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out.csv", "out.json"])
+def test_no_rows_replace_only_no_rows(job, output):
+    job.write("none.csv", "a,b\n")
+    job.write("some.csv", "a,b\n3,1\n")
+    for name in ("none", "none", "some"):
+        job.score(f"--input @{name}.csv --overwrite", output)
+    assert "has rows, so it stays" in job.refusal(
+        f"--input @none.csv --output @{output} --overwrite"
+    )
 
 
 @pytest.mark.parametrize("earlier", [False, True])
@@ -71,7 +101,7 @@ def test_output_beside_the_input_or_over_the_model(job):
 def test_failure_leaves_all_as_it_was(job, earlier, last, cause):
     job.write("in.csv", f"a,b\n,1\n{last}\n")
     if earlier:
-        job.write("out/precious", "kept")
+        job.write("out/part-00000", "kept")
     assert cause in job.refusal("--input @in.csv --overwrite")
 
 
@@ -99,7 +129,7 @@ def test_interrupt_leaves_the_earlier_output(folder, name, attempts):
     rows = 1_000_000
     text = "a,b\n" + "1,0\n" * rows if name == "0.csv" else '{"a":1,"b":0}\n' * (rows // 5)
     folder.write(f"in/{name}", text)
-    folder.write("out/precious", "kept")
+    folder.write("out/part-00000", "kept")
     flags = "--input @in --output @out --overwrite --batch-size 1 --log-every 0"
     process = started(folder, flags, f".out.incoming-*/{attempts}/part-*")
     os.killpg(process.pid, signal.SIGINT)
@@ -110,7 +140,7 @@ def test_interrupt_leaves_the_earlier_output(folder, name, attempts):
         "in",
         "model.onnx",
         "out",
-        "precious",
+        "part-00000",
     ]
 
 
@@ -185,7 +215,7 @@ def test_resume_needs_the_same_flags(job):
 
 @pytest.mark.parametrize("flags", ["", "--checkpoint @checkpoint"])
 def test_existing_output_is_refused_before_the_input_is_read(job, flags):
-    job.write("out/precious", "kept")
+    job.write("out/part-00000", "kept")
     assert "already exists" in job.refusal(f"--input @missing.csv {flags}", code=2)
 
 
@@ -256,3 +286,27 @@ def test_tokenizer_is_recorded_as_in_format_version_1(folder):
     folder.write("special_tokens_map.json", "{}")
     flags = StageFlags("transform", {"model": folder / "model.onnx", "tokenizer": folder.path})
     assert flags.deciding(flags.stage(None))["tokenizer"] == [stored]
+
+
+@pytest.mark.parametrize("change", ["rewritten", "same time", "emptied", "not recorded"])
+def test_input_that_changed_after_it_was_scored(job, change):
+    file = job / "in/a b%20.csv"
+    job.write(file, "a,b\n3,1\n")
+    job.write("in/archived.csv", "a,b\n4,1\n")
+    os.utime(file, (1e9, 1e9))
+    job.score(RESUMED)
+    (job / "in/archived.csv").rename(job / "in/new.csv")
+    if change == "not recorded":  # Then only Spark's own log knows the file.
+        shutil.rmtree(job / "checkpoint/inputs")
+    job.write(file, {"emptied": "", "same time": "a,b\n30,1\n"}.get(change, "a,b\n9,1\n"))
+    if change == "same time":
+        os.utime(file, (1e9, 1e9))
+    assert f"1 input file(s), such as {file}, changed" in job.refusal(RESUMED)
+
+
+def test_input_that_was_mended_before_it_was_scored(job):
+    job.write("in/0.csv", "a,b\nx,1\n")
+    assert job.run(f"{RESUMED} --output @out").exit_code == 1
+    job.write("in/0.csv", "a,b\n30,1\n")
+    for _ in range(2):
+        assert [row["y"] for row in job.score(RESUMED)] == [29]

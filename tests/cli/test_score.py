@@ -153,8 +153,8 @@ def test_summary_names_the_device_that_the_workers_used(job, device):
 @pytest.mark.spark
 @pytest.mark.only_on("local")
 def test_no_java_trace_unless_asked_for(job, monkeypatch):
-    job.write("in", "not Parquet, but long enough to have a footer")
-    flags = "--input @in --output @out"
+    job.write("in", "not ORC, but long enough to have a footer")
+    flags = "--input @in --output @out --read-format orc"
     assert "\tat " in job.run(f"{flags} --verbose").output
 
     # Only a process of its own shows what Spark's log would print.
@@ -163,7 +163,7 @@ def test_no_java_trace_unless_asked_for(job, monkeypatch):
     quiet = subprocess.run(command, capture_output=True, text=True)
     assert quiet.returncode == 1
     assert ("\tat " in quiet.stderr, "Traceback" in quiet.stderr) == (False, False)
-    assert "give --read-format" in quiet.stderr
+    assert "--verbose shows the whole trace" in quiet.stderr
 
 
 @pytest.mark.spark

@@ -27,7 +27,7 @@ def test_public_names_are_those_that_are_meant_to_stay():
         DataBatch DataDesc BatchStream StagedLoader
         Speedometer Histogram StatsType encode_histograms decode_histograms ScoringReport
         SparkMLInferError ParamError ModelError SchemaError InvalidRowError DeviceError
-        PersistenceError ScoringSummary OnnxEntityExtractor OnnxObjectDetector
+        PersistenceError DataError ScoringSummary OnnxEntityExtractor OnnxObjectDetector
     """
     assert sparkml_infer.__all__ == sorted(kept.split())
 

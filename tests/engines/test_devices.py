@@ -1,4 +1,5 @@
 import logging
+import weakref
 from importlib import metadata
 from unittest import mock
 
@@ -8,6 +9,7 @@ import pytest
 
 from sparkml_infer import DataBatch, Device, DeviceError, OnnxTransformer, ParamError, load_model
 from sparkml_infer.engines import nvidia
+from sparkml_infer.engines.base import Placement, release
 from sparkml_infer.engines.onnx_runtime import cuda, engine
 from sparkml_infer.engines.onnx_runtime.internals import (
     RECORD_ASSIGNMENT,
@@ -17,7 +19,7 @@ from sparkml_infer.engines.onnx_runtime.internals import (
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import ModelError, OutOfMemoryError
 from tests.support import models
-from tests.support.tables import FLOAT
+from tests.support.tables import FLOAT, LONG, score_without_spark
 
 no_gpu = pytest.mark.skipif(nvidia.gpu_count() > 0, reason="needs a machine without a GPU")
 gpu_wheel = pytest.mark.skipif(
@@ -103,6 +105,34 @@ def test_missing_cudnn_is_found_before_the_first_run(monkeypatch, caplog):
     assert load_model(convolution(), "auto").device == Device("cpu")
     assert "need cuDNN 9" in caplog.text
     assert cuda.missing_cudnn(frozenset(["MatMul"])) is None
+    assert "ReduceL2" in cuda.missing_cudnn(frozenset(["ReduceL2"]))
+
+
+@pytest.mark.parametrize("cause", ["A cuDNN handle is required", "kernel 7 did not start"])
+def test_error_that_a_good_row_gets_too_is_the_devices(monkeypatch, cause):
+    stage = OnnxTransformer(model=models.lookup(), device="cpu", handleInvalid="skip")
+
+    def break_runtime(spec):
+        failure = type("Fail", (Exception,), {})(f"Non-zero status code. Status Message: {cause}")
+        monkeypatch.setattr(onnxruntime.InferenceSession, "run", mock.Mock(side_effect=failure))
+        return spec
+
+    with pytest.raises(DeviceError, match=cause):
+        score_without_spark(stage, {"x": (LONG, [0, 1, 2])}, break_runtime)
+
+
+@pytest.mark.parametrize(("share", "kept"), [(0.5, 1), (1.0, 3)])
+def test_worker_with_a_memory_limit_keeps_one_model_on_the_gpu(monkeypatch, share, kept):
+    release(lambda _: True)
+    monkeypatch.setattr(engine, "_open_session", lambda *_: (None, Device("cuda", 0)))
+    placement = Placement(1, Device("cuda", 0), share)
+    opened = []
+    for factor in (2.0, 3.0, 4.0):
+        bundle = OnnxTransformer(model=models.scale(factor)).getModel().bundle
+        spec = engine.plan_runtime(bundle, Device("auto"), RuntimeOptions())
+        opened.append(weakref.ref(spec.open(bundle.folder, placement)))
+    assert sum(model() is not None for model in opened) == kept
+    release(lambda _: True)
 
 
 @gpu_wheel

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from sparkml_infer import ModelError
+from sparkml_infer.engines.trees import compiled
 from sparkml_infer.engines.trees.compiled import CompiledForest
 from sparkml_infer.engines.trees.layout import lay_out
 from sparkml_infer.model.forest import LEAF, Forest, before_rounding, rows_at_splits
@@ -166,6 +168,27 @@ def test_a_new_process_loads_the_compiled_code_even_from_an_archive(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "code.zip")}
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
     assert printed.split() == [b"True", b"1", b"0"]
+
+
+@pytest.mark.parametrize("fault", ["source", "*.nbi", "*.nbc", "read-only"])
+def test_damaged_cache_is_made_again(tmp_path, monkeypatch, fault):
+    """The kernel is a small one here, since the real one takes seconds to compile."""
+    source = (
+        "from numba import njit\n@njit('int64(int64)', cache=True)\ndef add_up(x): return x + 1"
+    )
+    (tmp_path / "kernel.py").write_text(f"{source}  # {tmp_path}")
+    lasting = tmp_path / "lasting"
+    lasting.mkdir()
+    monkeypatch.setattr(compiled.resources, "files", lambda _: tmp_path)
+    monkeypatch.setattr(store, "lasting_folder", lambda: lasting)
+    load = compiled.load_kernel.__wrapped__
+    load()
+    (damaged,) = lasting.rglob("*.py" if fault in ("source", "read-only") else fault)
+    damaged.write_bytes(damaged.read_bytes()[:30])
+    if fault == "read-only":  # Permissions would not stop root.
+        monkeypatch.setattr(store, "lasting_folder", lambda: Path("/proc"))
+    assert load()(1) == 2
+    assert len(load().stats.cache_hits) == 1
 
 
 def test_code_is_not_run_from_a_folder_that_others_can_write_to(tmp_path, monkeypatch):

@@ -2,10 +2,13 @@
 
 import codecs
 import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from sparkml_infer import ModelError, OnnxClassifier, OnnxRegressor, load_model
+from sparkml_infer.importers.quiet import quietly
 from tests.support.customers import (
     NUMBERS,
     SIGNAL,
@@ -160,3 +163,20 @@ def test_an_mlflow_signature_names_the_features_and_a_pickle_is_refused(assert_s
     )
     with pytest.raises(ModelError, match=r"mlflow\.lightgbm\.load_model and pass the object"):
         OnnxRegressor(model=tmp_path / "pickled")
+
+
+def test_stages_made_in_threads_leave_the_warning_filters(light):
+    OnnxRegressor(model=light)  # The libraries add filters of their own when they are imported.
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(12) as threads:
+        list(threads.map(lambda _: OnnxRegressor(model=light), range(12)))
+    assert warnings.filters == before
+
+
+def test_only_the_importing_thread_is_silenced():
+    with warnings.catch_warnings(record=True) as seen, ThreadPoolExecutor(1) as thread:
+        warnings.simplefilter("always")
+        with quietly():
+            warnings.warn("made-up rows", stacklevel=1)
+            thread.submit(warnings.warn, "the user's").result()
+    assert [str(warning.message) for warning in seen] == ["the user's"]

@@ -27,6 +27,21 @@ def test_round_trip(tmp_path):
     assert decode_histograms(REPORT.to_sbe())[1] == Histogram(StatsType.ACTIVATIONS, 7, 7, [5])
 
 
+def test_only_an_earlier_report_is_replaced(tmp_path):
+    file, link = tmp_path / "report", tmp_path / "latest"
+    link.symlink_to(file)
+    file.write_bytes(REPORT.to_sbe())
+    file.chmod(0o600)
+    for save in (REPORT.save_html, REPORT.save, REPORT.save):
+        save(link)
+    assert ScoringReport.load(file) == REPORT
+    assert (link.is_symlink(), file.stat().st_mode & 0o777) == (True, 0o600)
+    file.write_text('{"learner": {}}')
+    with pytest.raises(PersistenceError, match="not an earlier report"):
+        REPORT.save(file)
+    assert file.read_text() == '{"learner": {}}'
+
+
 def test_format_version_1_opens_whole():
     report = ScoringReport.load(SAVED)
     assert (report.rows_scored, report.rows_null, report.rows_invalid) == (3, 1, 1)

@@ -155,15 +155,55 @@ def test_save_that_stops_half_way_keeps_the_earlier_one(saved, frame, monkeypatc
     assert (sorted(saved.rglob("part-*")) == before) != is_killed
 
 
-@pytest.mark.parametrize("earlier", ["file", "folder", "stage"])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("stage", "is a file"),
+        ("stage/part-00000.parquet", "holds 'part-00000.parquet'"),
+        ("stage/model/part-00000.parquet", "holds 'model/part-00000.parquet'"),
+        ("stage/metadata/part-00000.parquet", "holds 'metadata/part-00000.parquet'"),
+        ("stage/_delta_log/0.json", "is a Delta table"),
+        ("_delta_log/0.json", "inside the Delta table"),
+    ],
+)
+def test_only_a_saved_stage_is_overwritten(spark, tmp_path, name, cause):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(PersistenceError, match=cause):
+        OnnxTransformer(model=models.scale(3.0)).write().overwrite().save(tmp_path / "stage")
+    assert (sorted(tmp_path.rglob("*")), (tmp_path / name).read_text()) == (before, "mine")
+
+
+def test_file_that_appears_during_a_save_stays(saved, monkeypatch):
+    write_files = persistence.write_files
+
+    def meanwhile(*arguments):
+        (saved / "README.md").write_text("mine")
+        return write_files(*arguments)
+
+    monkeypatch.setattr(persistence, "write_files", meanwhile)
+    with pytest.raises(PersistenceError, match=r"holds 'README\.md'"):
+        OnnxTransformer(model=models.scale(3.0)).write().overwrite().save(saved)
+    assert (saved / "README.md").read_text() == "mine"
+
+
+def test_overwriting_keeps_a_link_and_the_mode(saved, frame):
+    link = saved.with_name("current")
+    link.symlink_to(saved)
+    saved.chmod(0o700)
+    OnnxTransformer(model=models.scale(3.0)).write().overwrite().save(link)
+    assert result(OnnxTransformer.load(saved), frame) == [3, 3]
+    assert (link.is_symlink(), saved.stat().st_mode & 0o777) == (True, 0o700)
+
+
+@pytest.mark.parametrize("earlier", ["empty folder", "stage"])
 def test_overwriting_leaves_nothing_of_what_was_there(frame, tmp_path, earlier):
     path = tmp_path / "a [b] {c}%20*"
     if earlier == "stage":
         OnnxTransformer(model=models.scale(2.0)).save(path)
     else:
-        file = path if earlier == "file" else path / "data" / "part-0"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("old")
+        path.mkdir()
     OnnxTransformer(model=models.scale(3.0)).write().overwrite().save(path)
     assert result(OnnxTransformer.load(path), frame) == [3, 3]
     assert sorted(part.parent.name for part in path.rglob("part-*")) == ["metadata", "model"]

@@ -11,6 +11,8 @@ import pytest
 from sparkml_infer.storage import commits
 from sparkml_infer.storage.arrow import ArrowPath
 from sparkml_infer.storage.commits import Commit
+from sparkml_infer.storage.files import locate
+from sparkml_infer.storage.overwriting import NotReplaceable
 from sparkml_infer.storage.uris import Uri
 
 CHANGES = ("touch", "move_to", "delete")
@@ -26,7 +28,7 @@ def written(target, overwrite=True):
     """A run with two accepted files and a rejected one, and its call of `finish`."""
     run = Commit(target, uuid.uuid4().hex, overwrite)
     run.start()
-    files = {f"{run.run}-{part}": part for part in "ab"}
+    files = {f"part-00000-{uuid.UUID(run.run)}-{part}": part for part in "ab"}
     for name in "abc":
         (run.attempts / name).touch()
     return run, files
@@ -134,6 +136,14 @@ def test_runs_that_commit_at_once_never_mix(root, overwrite):
     assert root.names() == ["out"]
 
 
+def test_file_that_appears_during_the_run_stops_the_commit(root):
+    earlier, (run, files) = committed(root / "out"), written(root / "out")
+    (root / "out" / "day=1" / "notes.txt").touch()
+    with pytest.raises(NotReplaceable, match=r"holds 'day=1/notes\.txt'"):
+        run.finish(files)
+    assert (root / "out").names() == sorted([*earlier, "day=1"])
+
+
 def test_slow_commit_keeps_its_turn(tmp_path, monkeypatch):
     monkeypatch.setattr(commits, "_RENEW_SECONDS", 0.02)
     monkeypatch.setattr(commits, "ABANDONED_SECONDS", 0.5)
@@ -146,3 +156,16 @@ def test_slow_commit_keeps_its_turn(tmp_path, monkeypatch):
             assert not target.exists()
         finishing.result()
     assert target.names() == whole(files)
+
+
+@pytest.mark.parametrize(
+    ("query", "asked"),
+    [
+        ("", "replication=0"),
+        ("?user=a", "user=a&replication=0"),
+        ("?replication=2", "replication=2"),
+    ],
+)
+def test_hdfs_is_asked_for_the_clusters_replication(monkeypatch, query, asked):
+    monkeypatch.setattr("sparkml_infer.storage.files._connect", lambda root: (root, "/"))
+    assert locate(f"hdfs://namenode/out{query}") == (f"hdfs://namenode/?{asked}", "/out")

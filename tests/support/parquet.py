@@ -28,6 +28,10 @@ def write(path, columns, **options):
     return path
 
 
+def everything_in(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
 def writers(folder):
     """The libraries that wrote its files."""
     return {pq.read_metadata(file).created_by.split()[0] for file in folder.glob("part-*")}

@@ -24,6 +24,7 @@ QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 CLASS_ARCHIVE = Path(sys.prefix, "spark.jsa")  # The Makefile says how it is made.
 if CLASS_ARCHIVE.exists():
     QUICK_JVM += f" -XX:SharedArchiveFile={shlex.quote(str(CLASS_ARCHIVE))} -Xlog:disable"
+CONNECTOR_JARS = Path(sys.prefix, "connectors", "jars")
 # The clusters keep PySpark's daemon, because some of their tests take the workers' packages away.
 WARM_WORKERS = {
     "spark.python.daemon.module": "warm_daemon",
@@ -74,6 +75,24 @@ def gpu_cluster(folder):
     return classic("local-cluster[1,4,2048]", folder, more)
 
 
+def connectors(folder):
+    """A local Spark 3.5 with Delta, Iceberg and S3A. The Makefile fetches their jars."""
+    jars = sorted(map(str, CONNECTOR_JARS.glob("*.jar")))
+    assert jars, "Run these tests with `make test-connectors`."
+    more = {
+        "spark.driver.extraClassPath": os.pathsep.join(jars),
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
+        "spark.sql.catalog.lake.type": "hadoop",
+        "spark.sql.catalog.lake.warehouse": str(folder / "lake"),
+        "spark.sql.catalog.lake.cache-enabled": "false",
+        "spark.sql.codegen.wholeStage": "false",
+    }
+    return classic("local[2]", folder, WARM_WORKERS | more)
+
+
 @contextlib.contextmanager
 def connect(folder):
     """A server in a process and folder of its own, whose Python lacks this package too."""
@@ -99,7 +118,7 @@ def connect(folder):
         subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as server,
     ):
         try:
-            while not _listens(port):
+            while not listens(port):
                 assert server.poll() is None, (folder / "server.log").read_text()[-3000:]
                 time.sleep(0.2)
             os.environ["SPARK_REMOTE"] = f"sc://127.0.0.1:{port}"
@@ -110,7 +129,7 @@ def connect(folder):
             server.terminate()
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -150,4 +169,10 @@ def in_new_process(code, *arguments):
     return finished.stdout.strip()
 
 
-KINDS = {"local": local, "cluster": cluster, "gpu-cluster": gpu_cluster, "connect": connect}
+KINDS = {
+    "local": local,
+    "cluster": cluster,
+    "gpu-cluster": gpu_cluster,
+    "connect": connect,
+    "connectors": connectors,
+}

@@ -20,7 +20,7 @@ _NEED_CUDNN = frozenset(
     [
         *("Conv", "ConvTranspose", "FusedConv", "NhwcConv", "LSTM", "GRU", "RNN", "LRN"),
         *("AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool"),
-        *("BatchNormalization", "InstanceNormalization"),
+        *("BatchNormalization", "InstanceNormalization", "ReduceL2"),
     ]
 )
 

@@ -63,11 +63,14 @@ class OnnxRuntimeSpec:
             default_gpu=placement.default_gpu,
             gpu_share=placement.gpu_share,
         )
-        return cached_engine(
-            (bundle, device, options.cache_key()),
-            bundle.size,
-            lambda: LoadedModel(bundle, device, options, lambda: release(lambda _: True)),
-        )
+
+        def open_engine() -> LoadedModel:
+            # The runtime applies the limit to each session, and a session keeps what it has used.
+            if options.limits_gpu_memory and options.settle(device) != CPU:
+                release(lambda engine: engine.device != CPU)
+            return LoadedModel(bundle, device, options, lambda: release(lambda _: True))
+
+        return cached_engine((bundle, device, options.cache_key()), bundle.size, open_engine)
 
 
 def plan_runtime(bundle: ModelBundle, device: Device, options: RuntimeOptions) -> OnnxRuntimeSpec:

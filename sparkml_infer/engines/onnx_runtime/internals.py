@@ -23,7 +23,7 @@ from sparkml_infer.errors import (
 # Not just "cuda": a bad value's message holds the source path of the kernel that refused it.
 _DEVICE_FAULT = re.compile(
     r"(CUDA|CUBLAS|CUDNN|CUDNN_FE|CUFFT|CURAND|NCCL) (failure|error)|cudaError|TensorRT EP"
-    r"|Failed to load|cannot open shared object|is unavailable",
+    r"|Failed to load|cannot open shared object|is unavailable|handle is required",
     re.IGNORECASE,
 )
 _NO_MEMORY = re.compile(

@@ -37,6 +37,10 @@ class RuntimeOptions:
     #: The part of the GPU's memory that the session may take.
     gpu_share: float = 1.0
 
+    @property
+    def limits_gpu_memory(self) -> bool:
+        return self.gpu_share < 1 or "gpu_mem_limit" in self.provider_options.get(CUDA_PROVIDER, {})
+
     def cache_key(self) -> str:
         per_provider = sorted((k, sorted(v.items())) for k, v in self.provider_options.items())
         settings = sorted(self.session_options.items())

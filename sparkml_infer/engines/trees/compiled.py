@@ -1,5 +1,6 @@
 """A forest that is ready to score, and the kernel's compiled code, which a machine makes once."""
 
+import contextlib
 import functools
 import hashlib
 import importlib.util
@@ -7,6 +8,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
+from pathlib import Path
 
 import numpy as np
 
@@ -66,13 +68,26 @@ def load_kernel() -> Callable[..., None]:
     # Two releases of Numba would overwrite each other's code.
     digest = hashlib.sha256(source + numba.__version__.encode()).hexdigest()
     name = f"sparkml_infer_kernel_{digest[:16]}"
-    path = store.lasting_folder() / f"{name}.py"
-    if not path.exists():
+    lasting = store.lasting_folder() / f"{name}.py"
+    try:
+        return _import_kernel(lasting, source)
+    except Exception:  # Numba raises many kinds for compiled code that is cut off.
+        with contextlib.suppress(OSError):
+            for compiled in lasting.parent.glob(f"__pycache__/{name}.*"):
+                compiled.unlink(missing_ok=True)
+    try:
+        return _import_kernel(lasting, source)
+    except Exception:  # The folder is read-only, or Numba was told to keep its code elsewhere.
+        return _import_kernel(store.own_folder() / lasting.name, source)
+
+
+def _import_kernel(path: Path, source: bytes) -> Callable[..., None]:
+    if not (path.exists() and path.read_bytes() == source):
         with store.replacing(path) as partial:
             partial.write_bytes(source)
-    spec = importlib.util.spec_from_file_location(name, path)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     add_up: Callable[..., None] = module.add_up
     return add_up

@@ -18,7 +18,7 @@ from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
 from sparkml_infer.engines.onnx_runtime.options import GPU_PRECISIONS
 from sparkml_infer.errors import ModelError, ParamError, SchemaError, SparkMLInferError, listing
 from sparkml_infer.graph.precision import fuse_attention
-from sparkml_infer.graph.trials import LENGTHS, close, load_for_trials, made_up, sample_shape
+from sparkml_infer.graph.trials import LENGTHS, close, load_for_trials, sample_shape
 from sparkml_infer.inputs.base import ColumnPlan, Encoder, InputPlan
 from sparkml_infer.inputs.binding import (
     BindContext,
@@ -39,7 +39,7 @@ from sparkml_infer.inputs.text.roles import IDS, MASK, POOLED, POSITIONS, TYPES
 from sparkml_infer.inputs.text.settings import TextSettings, read_settings
 from sparkml_infer.inputs.text.tokenizer import load_tokenizer
 from sparkml_infer.model import configs
-from sparkml_infer.model.behaviour import FIXED_TOKENS, Behaviour, OutputLayout
+from sparkml_infer.model.behaviour import FIXED_TOKENS, Behaviour, OutputLayout, made_up
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import (
     STRING,

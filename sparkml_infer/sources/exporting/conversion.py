@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 import transformers
 
 from sparkml_infer.errors import ModelError, SparkMLInferError
+from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.model import configs
 from sparkml_infer.sources.exporting.originals import (
     IDS,
@@ -38,7 +38,7 @@ _NOISY = ("torch", "onnxscript", "onnx_ir", "timm", "sentence_transformers", "tr
 def export(source: Path, target: Path, origin: str) -> None:
     """Write `model.onnx` and its configs into the new folder `target`."""
     try:
-        with _quietly(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with quietly(), _without_logs(), torch.no_grad(), torch.random.fork_rng(devices=[]):
             original = load_original(source)
             save_configs(original, source, target)
             batches = [_made_up(original, number) for number in range(len(_BATCHES))]
@@ -144,7 +144,7 @@ def _check(original: TorchOriginal, batches: list[Tensors], path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def _without_logs() -> Iterator[None]:
     """The libraries report on their own insides, which a user can do nothing about."""
     loggers = {logger: logger.level for logger in map(logging.getLogger, (*_NOISY, "torch.onnx"))}
     had_bars = transformers.utils.logging.is_progress_bar_enabled()
@@ -152,9 +152,7 @@ def _quietly() -> Iterator[None]:
         for logger in loggers:
             logger.setLevel(logging.ERROR)
         transformers.utils.logging.disable_progress_bar()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
+        yield
     finally:
         for logger, level in loggers.items():
             logger.setLevel(level)

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyspark.sql import types as T
 
-from sparkml_infer.errors import FastPathClosed
+from sparkml_infer.errors import DataError, FastPathClosed
 from sparkml_infer.storage.files import locate
 
 #: For each column. Without a buffer, its whole part of a row group would be read at once.
@@ -44,6 +45,8 @@ _PADDED_ON_READING = "__CHAR_VARCHAR_TYPE_STRING"
 
 #: From 2 January 1900 on, the calendars and their time zones agree.
 _FIRST_SAFE_DAY = -25_566
+#: From about 3700 BC to the year 280,000.
+_SAFE_INT96_SECONDS = range(-180 * 10**9, 8_800 * 10**9)
 _TICKS_IN_A_DAY = {None: 1, "milliseconds": 86_400_000, "microseconds": 86_400_000_000}
 
 
@@ -78,7 +81,15 @@ class Piece:
     rows: range
 
 
-def open_parquet(uri: str, size: int) -> pq.ParquetFile:
+def damaged_file_error(uri: str) -> DataError:
+    return DataError(
+        f"The file {uri} is cut off, damaged or not Parquet. Restore it or move it out of the "
+        "input. If it is in another format, load it with Spark, or give the command --read-format."
+    )
+
+
+def open_parquet(uri: str, size: int, int96_unit: str = "us") -> pq.ParquetFile:
+    """Open a file. In nanoseconds, INT96 timestamps would wrap around outside 1677 to 2262."""
     files, path = locate(uri)
     source = files.open_input_file(path)
     if source.size() != size:
@@ -89,7 +100,7 @@ def open_parquet(uri: str, size: int) -> pq.ParquetFile:
         source,
         buffer_size=_BUFFER_BYTES,
         pre_buffer=False,
-        coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap around outside 1677 to 2262.
+        coerce_int96_timestamp_unit=int96_unit,
         **_CHECKSUMS,
     )
 
@@ -119,6 +130,35 @@ def checked_row_groups(
             raise FastPathClosed(f"pyarrow cannot read nulls in the fixed-size lists of {name!r}")
         sizes = [n + _decoded_bytes(chunk) for n, chunk in zip(sizes, chunks, strict=True)]
     return tuple(group.num_rows for group in groups), tuple(sizes)
+
+
+def check_int96_range(uri: str, size: int, file: pq.ParquetFile, wanted: WantedColumns) -> None:
+    """Close the fast path for INT96 timestamps that pyarrow would read otherwise than Spark.
+
+    Spark writes a negative day before 4713 BC and after about the year 287,000, and pyarrow takes
+    that for a large one. Only a reading in seconds shows it, because INT96 has no statistics.
+    """
+    leaves = enumerate(file.reader.column_paths)
+    names = {path[0] for leaf, path in leaves if file.schema.column(leaf).physical_type == "INT96"}
+    for name in names.intersection(wanted.stored.names):
+        with open_parquet(uri, size, "s") as in_seconds:
+            for batch in in_seconds.iter_batches(columns=[name], use_threads=False):
+                if not all(map(_is_in_int96_range, _timestamps(batch.column(name)))):
+                    raise FastPathClosed(f"pyarrow would misread the farthest times in {name!r}")
+
+
+def _timestamps(array: pa.Array) -> list[pa.Array]:
+    """Return the arrays of timestamps in seconds, however deep they lie."""
+    if pa.types.is_struct(array.type):
+        return [found for field in array.flatten() for found in _timestamps(field)]
+    if pa.types.is_nested(array.type):
+        return _timestamps(array.values)
+    return [array] if pa.types.is_timestamp(array.type) and array.type.unit == "s" else []
+
+
+def _is_in_int96_range(timestamps: pa.Array) -> bool:
+    ends = pc.min_max(timestamps.cast(pa.int64())).as_py().values()
+    return all(end is None or end in _SAFE_INT96_SECONDS for end in ends)
 
 
 def _decoded_bytes(chunk: pq.ColumnChunkMetaData) -> int:

@@ -12,14 +12,17 @@ from pyspark.sql.types import StructField
 
 from sparkml_infer import sessions
 from sparkml_infer.errors import (
+    DataError,
     FastPathClosed,
     ParamError,
     SchemaError,
+    hiding_secrets,
     listing,
     raising_worker_errors,
     shortened,
 )
 from sparkml_infer.inputs.columns import Columns, column
+from sparkml_infer.redaction import without_secrets
 from sparkml_infer.scoring.planner import ScoringRequest
 from sparkml_infer.sessions import is_at_least, setting
 from sparkml_infer.spark.destination import Destination
@@ -29,7 +32,11 @@ from sparkml_infer.spark.outcomes import Outcome, marking
 from sparkml_infer.spark.parquet.conditions import check_decides_by_file, filtered
 from sparkml_infer.spark.parquet.footers import DataFile, Piece, WantedColumns, arrow_field
 from sparkml_infer.spark.parquet.read_task import ReadTask
-from sparkml_infer.spark.parquet.source import ParquetSource, open_parquet_source
+from sparkml_infer.spark.parquet.source import (
+    ParquetSource,
+    naming_unreadable_files,
+    open_parquet_source,
+)
 from sparkml_infer.spark.parquet.survey import (
     Listing,
     few_local_files,
@@ -39,8 +46,9 @@ from sparkml_infer.spark.parquet.survey import (
 )
 from sparkml_infer.spark.parquet.writing import write_parquet
 from sparkml_infer.spark.transports import choose_transport
-from sparkml_infer.storage.paths import list_files, spark_path
-from sparkml_infer.storage.table_logs import find_table
+from sparkml_infer.storage.hidden_files import underscored_files
+from sparkml_infer.storage.paths import spark_path
+from sparkml_infer.storage.table_logs import LoggedTable, list_input
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +58,6 @@ _ASSUMED_ROW_BYTES = 32
 _CHANGE_WHAT_IS_READ = [
     "spark.sql.files.ignoreCorruptFiles",
     "spark.sql.files.ignoreMissingFiles",
-    "spark.sql.parquet.fieldId.read.enabled",
     "spark.sql.parquet.int96TimestampConversion",
 ]
 #: Uncompressed, so about Spark's own 128 MiB of files.
@@ -64,8 +71,9 @@ def transform_parquet(
     where: str | Column | None,
     request: ScoringRequest,
 ) -> DataFrame:
-    files = list_files(spark, path) or []
-    return as_frame(_score_path(spark, path, files, keep, where, request, "transformParquet"))
+    with hiding_secrets():
+        source = _open(spark, path, *list_input(spark, path))
+        return as_frame(_score_path(source, keep, where, request, "transformParquet"))
 
 
 def score_parquet(
@@ -75,25 +83,47 @@ def score_parquet(
     keep: Sequence[str] | None,
     where: str | Column | None,
     asked: ScoringRequest,
+    model_origin: str,
 ) -> Outcome:
-    files = list_files(spark, path) or []
-    destination.check_apart(path, [spark_path(spark, path).resolved(), *map(unquote, files)])
-    destination.check_is_free()
-    scored = _score_path(spark, path, files, keep, where, marking(asked), "scoreParquet")
-    with raising_worker_errors(), destination.committing():
-        return write_parquet(scored, asked, destination)
+    with hiding_secrets():
+        table, files = list_input(spark, path)
+        patterns = [spark_path(spark, path).resolved(), *map(unquote, files or ())]
+        destination.check_apart(path, patterns)
+        destination.check_spares_model(model_origin)
+        destination.check_is_free()
+        source = _open(spark, path, table, files)
+        scored = _score_path(source, keep, where, marking(asked), "scoreParquet")
+        with naming_unreadable_files(), raising_worker_errors(), destination.committing():
+            outcome = write_parquet(scored, asked, destination)
+            destination.check_loses_no_rows(outcome, "parquet", {})
+        return outcome
+
+
+def _open(
+    spark: SparkSession, path: str, table: LoggedTable | None, files: Sequence[str] | None
+) -> ParquetSource:
+    """Open the path as Spark does, and name the Parquet files there that Spark passes over."""
+    source = open_parquet_source(spark, path, table, {})
+    if table is None and files:
+        in_folders = map(unquote, set(files) - set(source.frame.inputFiles()))
+        unread = [*in_folders, *underscored_files(spark, path, files)]
+        if unread := [uri for uri in unread if uri.endswith(".parquet")]:
+            logger.warning(
+                "Spark passes over %d Parquet file(s), such as %s, because a name starts with _ or "
+                "a folder is no partition. Rename them, or name their folders with a pattern.",
+                len(unread),
+                without_secrets(min(unread)),
+            )
+    return source
 
 
 def _score_path(
-    spark: SparkSession,
-    path: str,
-    files: Sequence[str],
+    source: ParquetSource,
     keep: Sequence[str] | None,
     where: str | Column | None,
     request: ScoringRequest,
     caller: str,
 ) -> DataFrame | ScoredBatches:
-    source = open_parquet_source(spark, path, find_table(spark, path, files), {})
     try:
         source.check_can_keep(keep)
         return score_source(source, keep, where, request, caller)
@@ -118,11 +148,14 @@ def score_source(
     try:
         if source.table:
             raise FastPathClosed(f"the log of {source.table} says which files count")
-        check_settings(spark)
+        _check_settings(spark, needed.values())
         slots = sessions.slots(spark)
-        wanted, surveyed = _survey(source, where, list(needed.values()), job, slots)
+        with raising_worker_errors():
+            wanted, surveyed = _survey(source, where, list(needed.values()), job, slots)
+    except DataError:
+        raise
     except Exception as error:  # Whatever is wrong with the data, Spark's reader will say.
-        why = str(error) if isinstance(error, FastPathClosed) else shortened(error)
+        why = shortened(error)
         logger.warning("%s takes the ordinary, slower route: %s.", caller, why.rstrip("."))
         scored = score_frame(frame, request)
         names = [field.name for field in kept] + scored.columns[len(columns.fields) :]
@@ -188,8 +221,12 @@ def _read_and_score(
     return marks.where(f"id % {step} = 0"), read
 
 
-def check_settings(spark: SparkSession) -> None:
-    for key in _CHANGE_WHAT_IS_READ:
+def _check_settings(spark: SparkSession, fields: Iterable[StructField]) -> None:
+    keys = list(_CHANGE_WHAT_IS_READ)
+    # Delta turns this on in every session, but it changes nothing for columns without ids.
+    if any('"parquet.field.id"' in field.json() for field in fields):
+        keys.append("spark.sql.parquet.fieldId.read.enabled")
+    for key in keys:
         if str(setting(spark, key)).lower() == "true":
             raise FastPathClosed(f"{key} is set")
 

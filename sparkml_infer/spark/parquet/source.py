@@ -1,8 +1,9 @@
 """Opening a Parquet path with Spark's reader, as far as that can read it."""
 
+import contextlib
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
@@ -13,13 +14,20 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from sparkml_infer.errors import SchemaError, listing
+from sparkml_infer.errors import DataError, SchemaError, SparkMLInferError, listing, shortened
 from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
+from sparkml_infer.spark.parquet.footers import damaged_file_error
+from sparkml_infer.storage.overwriting import STREAM
 from sparkml_infer.storage.paths import list_files, spark_path
-from sparkml_infer.storage.table_logs import STREAM, LoggedTable, read_table
+from sparkml_infer.storage.table_logs import LoggedTable, read_table
 
 _UNKNOWN_TYPE = re.compile(
-    "PARQUET_TYPE_|Illegal Parquet type|Parquet type not|Unknown logical type"
+    "PARQUET_TYPE_|Illegal Parquet type|Parquet type not|Unknown logical type|UNSUPPORTED_TIME_TYPE"
+)
+#: How the different Sparks name a file that they failed to read.
+_UNREADABLE_FILE = re.compile(
+    r"(?:error while reading file|Could not read footer for file:) ([a-z][\w+.-]*:/.*?)\. "
+    r"|RuntimeException: ([a-z][\w+.-]*:/.*?) is not a Parquet file"
 )
 _UNSIGNED = {"uint8": T.ShortType(), "uint16": T.IntegerType(), "uint32": T.LongType()}
 
@@ -50,6 +58,25 @@ class ParquetSource:
             raise SchemaError("Every column is kept by default.")
 
 
+@contextlib.contextmanager
+def naming_unreadable_files() -> Iterator[None]:
+    """Raise a DataError of one line in place of Spark's trace about a file that it cannot read."""
+    try:
+        yield
+    except SparkMLInferError:
+        raise
+    except Exception as error:  # Which kind it is differs between Sparks.
+        named = _UNREADABLE_FILE.search(str(error))
+        if named is None:
+            raise
+        file = unquote(named[1] or named[2])
+        if re.search("is not a Parquet file|CANNOT_READ_FILE_FOOTER", str(error)):
+            raise damaged_file_error(file) from None
+        cause = " ".join(shortened(error).split())
+        raise DataError(f"Cannot read the file {file}: {cause}") from None
+
+
+@naming_unreadable_files()
 def open_parquet_source(
     spark: SparkSession, path: str, table: LoggedTable | None, options: Mapping[str, str]
 ) -> ParquetSource:

@@ -23,7 +23,9 @@ from sparkml_infer.spark.parquet.footers import (
     DataFile,
     Piece,
     WantedColumns,
+    check_int96_range,
     checked_row_groups,
+    damaged_file_error,
     open_parquet,
 )
 from sparkml_infer.spark.shipping import Shipment
@@ -36,6 +38,8 @@ _FEW_FILES = 32
 #: A listing's own columns, which hide partitions of the same name.
 _OWN_COLUMNS = ("path", "modificationTime", "length", "content")
 _HIDDEN_PARTITION = re.compile(f"/({'|'.join(_OWN_COLUMNS)})=", re.IGNORECASE)
+
+_NO_FOOTER = re.compile("magic bytes not found in footer|smaller than the minimum file footer")
 
 _FINDINGS = (
     "uri string, size long, partition binary, rows array<long>, bytes array<long>, why string"
@@ -143,10 +147,13 @@ def _examine(
                     )
                 with open_parquet(uri, size) as file:
                     finding["rows"], finding["bytes"] = checked_row_groups(file, wanted)
+                    check_int96_range(uri, size, file, wanted)
                 finding["partition"] = _serialised(batch.columns[2:], row, wanted.partitions)
             except FastPathClosed as obstacle:
                 why = str(obstacle)
             except (OSError, pa.ArrowException) as error:
+                if _NO_FOOTER.search(str(error)):
+                    raise damaged_file_error(unquote(uri)) from None
                 why = f"pyarrow failed: {error}"
             findings.append(finding | {"why": why})
         yield pa.RecordBatch.from_pylist(findings, _ARROW_FINDINGS)

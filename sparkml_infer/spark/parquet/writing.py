@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql.types import StringType, StructField, StructType
 
-from sparkml_infer.errors import FastPathClosed, raising_worker_errors
+from sparkml_infer.errors import FastPathClosed, raising_worker_errors, shortened
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.pyspark_internals import from_arrow_schema as from_arrow_schema
 from sparkml_infer.scoring.planner import ScoringRequest
@@ -46,7 +46,9 @@ def write_parquet(
             return _write_by_workers(scored, asked, destination)
         except FastPathClosed as found:
             obstacle = found
-            logger.warning("Spark writes the output, on the ordinary, slower route: %s.", found)
+            logger.warning(
+                "Spark writes the output, on the ordinary, slower route: %s.", shortened(found)
+            )
     return write_by_spark(
         scored, asked, destination, lambda frame, uri: frame.write.parquet(uri), obstacle
     )

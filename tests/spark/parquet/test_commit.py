@@ -19,7 +19,7 @@ from sparkml_infer.pyspark_internals import is_connect
 from sparkml_infer.spark.job import Job
 from sparkml_infer.storage.connect import ConnectPath
 from tests.support import models
-from tests.support.parquet import copier, write, writers
+from tests.support.parquet import copier, everything_in, write, writers
 from tests.support.sessions import with_settings
 
 ROWS = 1000
@@ -38,7 +38,7 @@ def output(tmp_path):
 @pytest.fixture
 def earlier(output):
     output.mkdir()
-    (output / "precious").write_text("kept")
+    (output / "part-00000").write_text("kept")
     return output
 
 
@@ -57,34 +57,12 @@ def around_tasks(monkeypatch):
     return install
 
 
-def everything_in(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
 def check_is_whole(output, column="y"):
     assert sorted(pq.read_table(output)[column].to_pylist()) == list(range(ROWS))
     names = sorted(path.name for path in output.iterdir() if path.suffix != ".crc")
     assert names[0] == "_SUCCESS"
     assert all(name.startswith("part-") and name.endswith(".parquet") for name in names[1:])
     assert not list(output.parent.glob(".*"))
-
-
-@pytest.mark.parametrize("kind", ["folder", "empty folder", "hidden files", "file", "link"])
-def test_existing_output_is_replaced_only_if_asked(spark, source, output, tmp_path, kind):
-    elsewhere = write(tmp_path / "elsewhere" / "a.parquet", {"x": [1]})
-    if kind == "link":
-        output.symlink_to(elsewhere.parent)
-    elif kind == "empty folder":
-        output.mkdir()
-    else:
-        write(output / {"folder": "a", "hidden files": "_a", "file": ""}[kind], {"x": [1]})
-    before = everything_in(tmp_path)
-    with pytest.raises(ParamError, match="already exists"):
-        copier().scoreParquet(spark, source, output)
-    assert everything_in(tmp_path) == before
-    copier().scoreParquet(spark, source, output, overwrite=True)
-    check_is_whole(output)
-    assert elsewhere.exists()
 
 
 @pytest.mark.parametrize(
@@ -96,6 +74,9 @@ def test_existing_output_is_replaced_only_if_asked(spark, source, output, tmp_pa
         ("link", "in"),
         ("in", "link/scored"),
         ("i*", "into"),
+        ("{in,zz}", "in/sub"),
+        ("{zz,{yy,i[^x]}}", "in/sub"),
+        ("lin?", "in/sub"),
         ("in", ""),
     ],
 )
@@ -205,7 +186,7 @@ def test_killed_driver(spark, tmp_path, earlier):
             assert driver.poll() is None
             time.sleep(0.02)
         os.killpg(driver.pid, signal.SIGKILL)
-    assert everything_in(earlier) == {earlier / "precious": b"kept"}
+    assert everything_in(earlier) == {earlier / "part-00000": b"kept"}
     (left,) = tmp_path.glob(".*")
     assert not [*left.rglob("*.parquet"), *left.rglob("_SUCCESS")]
     write(source / "a.parquet", {"x": [7]})
@@ -288,7 +269,7 @@ def test_place_that_nobody_can_write_to(spark, source, place, message):
 
 
 def test_cached_reading_of_the_earlier_output_is_refreshed(spark, source, output):
-    write(output / "a.parquet", {"x": [5], "y": [5]})
+    write(output / "part-00000.parquet", {"x": [5], "y": [5]})
     cached = spark.read.parquet(str(output)).cache()
     try:
         assert cached.count() == 1

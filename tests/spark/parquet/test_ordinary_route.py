@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 from pyspark.errors import PySparkException
 
+from sparkml_infer import DataError
 from sparkml_infer.spark.parquet import survey
 from tests.support.parquet import READS_V2_NULLS, compare_routes, copier, write
 from tests.support.sessions import with_settings
@@ -123,3 +124,45 @@ def test_too_many_files(tmp_path, falls_back, monkeypatch):
 def test_missing_path_fails_as_it_does_in_spark(spark, tmp_path):
     with pytest.raises(PySparkException, match="PATH_NOT_FOUND"):
         copier().transformParquet(spark, tmp_path / "absent")
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["timestamp'+290000-01-01'", "array(named_struct('at', timestamp'-66000-01-01 01:02:03'))"],
+)
+def test_int96_timestamps_that_pyarrow_misreads(spark, tmp_path, falls_back, value):
+    with with_settings(spark, {"spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED"}):
+        spark.sql(f"SELECT 1L AS x, {value} AS far").write.parquet(str(tmp_path / "in"))
+    assert len(falls_back(tmp_path / "in", "the farthest times in 'far'")) == 1
+    assert len(compare_routes(spark, tmp_path / "in", keep=["x"])) == 1
+
+
+def test_time_column_that_is_not_kept(spark, tmp_path):
+    write(tmp_path / "a.parquet", {"x": [1], "at": pa.array([1], pa.time64("us"))})
+    assert copier().transformParquet(spark, tmp_path, ["x"]).collect() == [(1, 1)]
+
+
+@pytest.mark.parametrize(("name", "where"), [("a b", None), ("z", None), ("z", "x > 0")])
+def test_file_that_is_cut_off_is_named_in_one_line(spark, tmp_path, name, where):
+    whole = write(tmp_path / "in" / "day=1" / "m.parquet", {"x": [1]})
+    whole.with_stem(name).write_bytes(whole.read_bytes()[:-20])
+    with pytest.raises(DataError, match=rf"\A.*day=1/{name}\.parquet is cut off.*\Z"):
+        copier().scoreParquet(spark, tmp_path / "in", tmp_path / "out", where=where)
+
+
+@pytest.mark.parametrize("name", ["_late.parquet", "old/a.parquet"])
+def test_files_that_spark_passes_over_are_named(spark, tmp_path, caplog, name):
+    write(tmp_path / "a.parquet", {"x": [1]})
+    write(tmp_path / name, {"x": [2]})
+    assert copier().transformParquet(spark, tmp_path).collect() == [(1, 1)]
+    assert "passes over 1 Parquet file(s), such as file:" in caplog.text
+    assert name in caplog.text
+
+
+def test_field_ids_count_only_where_columns_have_them(spark, tmp_path, falls_back):
+    plain = spark.range(1).toDF("x")
+    plain.write.parquet(str(tmp_path / "plain"))
+    plain.withMetadata("x", {"parquet.field.id": 1}).write.parquet(str(tmp_path / "ids"))
+    with with_settings(spark, {"spark.sql.parquet.fieldId.read.enabled": "true"}):
+        assert compare_routes(spark, tmp_path / "plain", writes=False) == [(0, 0)]
+        assert falls_back(tmp_path / "ids", "fieldId.read.enabled is set") == [(0, 0)]

@@ -62,3 +62,11 @@ def test_column_of_nanoseconds(spark, tmp_path):
     for keep in (None, ["at"]):
         with pytest.raises(SchemaError, match=r"cannot read the column.*'at'.*keepCols"):
             score(spark, tmp_path, keep)
+
+
+def test_log_is_looked_for_before_any_file_is_listed(spark, tmp_path, monkeypatch):
+    """Databricks refuses to list the folder of a Delta table."""
+    (tmp_path / "_delta_log").mkdir()
+    monkeypatch.setattr("sparkml_infer.storage.table_logs.list_files", None)
+    with pytest.raises(SparkMLInferError, match=r"io\.delta:delta-spark"):
+        score(spark, tmp_path)

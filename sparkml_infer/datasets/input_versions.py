@@ -1,0 +1,96 @@
+"""Finding input files that changed after a checkpointed job had scored them.
+
+Spark's stream knows a file only by its path, so it would keep the results of the old content.
+"""
+
+import itertools
+from typing import TypeAlias
+from urllib.parse import unquote, urlsplit
+
+from pyspark.sql import functions as F
+
+from sparkml_infer.datasets.checkpoint_records import INPUTS, Checkpoint
+from sparkml_infer.datasets.places import TABLE, TRANSACTIONAL
+from sparkml_infer.datasets.reading import Input
+from sparkml_infer.datasets.tables import find_table
+from sparkml_infer.errors import DataError
+
+#: A file's size, and the time of its last change in milliseconds.
+Version: TypeAlias = list[int]
+
+#: Spark gives no row for an empty file, and so no time.
+_EMPTY = [0, 0]
+_FILES_IN_A_RECORD = 20_000
+
+
+class InputVersions:
+    """The versions of the input's files: those that are there now, and those that were scored."""
+
+    def __init__(self, checkpoint: Checkpoint, data: Input) -> None:
+        self._checkpoint = checkpoint
+        self._current = _current_versions(data)
+        records = checkpoint.read(INPUTS) if checkpoint.resumes else []
+        records.sort(key=lambda record: record.get("run", 0))
+        self._run = len(records)
+        self._recorded: dict[str, Version] = {}
+        for record in records:
+            self._recorded |= record.get("files", {})
+
+    def check_unchanged(self) -> None:
+        changed = []
+        for path, logged_time in self._finished_files().items():
+            current = self._current.get(path)
+            if current is None:  # A file may be archived once it is scored.
+                continue
+            # A file that no run has recorded is known only by the time in Spark's own log.
+            if path in self._recorded:
+                is_same = current == self._recorded[path]
+            else:
+                is_same = current == _EMPTY or current[1] == logged_time
+            if not is_same:
+                changed.append(path)
+        if changed:
+            raise DataError(
+                f"{len(changed):,} input file(s), such as {min(changed)}, changed after they were "
+                f"scored, so the checkpoint {self._checkpoint.location} would keep their old "
+                "results. Nothing was changed. Give new rows a new file, or choose a new "
+                "checkpoint and output."
+            )
+
+    def record(self) -> None:
+        """Record the files that are new, or that were mended before they were scored."""
+        new = (item for item in self._current.items() if self._recorded.get(item[0]) != item[1])
+        while files := dict(itertools.islice(new, _FILES_IN_A_RECORD)):
+            self._checkpoint.append(INPUTS, {"run": self._run, "files": files})
+
+    def _finished_files(self) -> dict[str, int]:
+        """Return {path: the time that Spark logged} for the files whose results are committed."""
+        batch = self._checkpoint.last_batch("commits")
+        if batch < 0 or not self._current:
+            return {}
+        offsets = self._checkpoint.read_spark_log(f"offsets/{batch}")
+        last = max((offset.get("logOffset", -1) for offset in offsets), default=-1)
+        entries = self._checkpoint.read_spark_log("sources/0")
+        return {_path(e["path"]): e["timestamp"] for e in entries if e["batchId"] <= last}
+
+
+def _current_versions(data: Input) -> dict[str, Version]:
+    """Return {path: version}. It is empty for a format whose own log tracks its changes."""
+    spark = data.raw.sparkSession
+    location: str | None = data.place.location
+    format = data.place.format
+    if format == TABLE:
+        table = find_table(spark, data.place.location)
+        location = table.location if table else None
+        format = str(table and table.provider).lower()
+    if location is None or format in TRANSACTIONAL or not data.raw.inputFiles():
+        return {}
+    options = {**data.place.options, "recursivefilelookup": "true"}
+    files = spark.read.options(**options).load(location, "binaryFile")
+    versions = {_path(uri): _EMPTY for uri in files.inputFiles()}
+    listed = files.select("_metadata.file_path", "length", F.unix_millis("modificationTime"))
+    return versions | {_path(uri): [size, time] for uri, size, time in listed.collect()}
+
+
+def _path(uri: str) -> str:
+    return unquote(urlsplit(uri).path)
