@@ -42,6 +42,15 @@ def pytest_addoption(parser):
     )
 
 
+def _repeats_a_transport(item):
+    """Over Connect, the tests of deployment cover each transport, and the others the default."""
+    params = getattr(getattr(item, "callspec", None), "params", {})
+    is_other = any(
+        params.get(name) in ("pandas", "map") for name in ("score", "transport", "route")
+    )
+    return is_other and item.path.parent.name != "deployment"
+
+
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if "spark" in item.fixturenames:
@@ -51,6 +60,8 @@ def pytest_collection_modifyitems(config, items):
     dropped = {item for item in items if any(map(item.get_closest_marker, unwanted))}
     for item in items:
         if any(config.option.spark not in mark.args for mark in item.iter_markers("only_on")):
+            dropped.add(item)
+        if config.option.spark == "connect" and _repeats_a_transport(item):
             dropped.add(item)
         if item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.timeout(3600))

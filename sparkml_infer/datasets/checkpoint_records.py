@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from sparkml_infer.errors import ParamError, PersistenceError, listing
 from sparkml_infer.redaction import public_options, without_secrets
 from sparkml_infer.sessions import setting
-from sparkml_infer.storage.paths import list_files, literal, spark_path
+from sparkml_infer.storage.paths import list_files, literal, spark_path, whole_files
 
 FORMAT_VERSION = 1
 INPUTS = "inputs"
@@ -47,6 +47,12 @@ class Checkpoint:
         """The last in Spark's log of "offsets" (started) or "commits" (finished), or else -1."""
         names = (self._path / log).names() or []
         return max((int(name) for name in names if name.isdigit()), default=-1)
+
+    def modified(self, path: str) -> int:
+        """Return when one of its files was last changed, in milliseconds."""
+        file = whole_files(self._spark, literal(f"{self.uri}/{path}"))
+        ((time,),) = file.agg(F.max(F.unix_millis("modificationTime"))).collect()
+        return int(time or 0)
 
     def check_is_for(self, job: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
         """A flag that an earlier run did not note may have any value."""

@@ -37,16 +37,21 @@ class InputVersions:
             self._recorded |= record.get("files", {})
 
     def check_unchanged(self) -> None:
+        batch = self._checkpoint.last_batch("commits")
+        if batch < 0 or not self._current:
+            return
+        finished_at = self._checkpoint.modified(f"commits/{batch}")
         changed = []
-        for path, logged_time in self._finished_files().items():
+        for path, logged_time in self._finished_files(batch).items():
             current = self._current.get(path)
             if current is None:  # A file may be archived once it is scored.
                 continue
-            # A file that no run has recorded is known only by the time in Spark's own log.
             if path in self._recorded:
                 is_same = current == self._recorded[path]
             else:
-                is_same = current == _EMPTY or current[1] == logged_time
+                # Only Spark's log knows the file. A job that was copied as a whole has new times
+                # throughout, so the file must also be newer than the checkpoint.
+                is_same = current[1] == logged_time or current[1] <= finished_at
             if not is_same:
                 changed.append(path)
         if changed:
@@ -63,11 +68,8 @@ class InputVersions:
         while files := dict(itertools.islice(new, _FILES_IN_A_RECORD)):
             self._checkpoint.append(INPUTS, {"run": self._run, "files": files})
 
-    def _finished_files(self) -> dict[str, int]:
+    def _finished_files(self, batch: int) -> dict[str, int]:
         """Return {path: the time that Spark logged} for the files whose results are committed."""
-        batch = self._checkpoint.last_batch("commits")
-        if batch < 0 or not self._current:
-            return {}
         offsets = self._checkpoint.read_spark_log(f"offsets/{batch}")
         last = max((offset.get("logOffset", -1) for offset in offsets), default=-1)
         entries = self._checkpoint.read_spark_log("sources/0")

@@ -57,7 +57,10 @@ def parse_model(data: bytes, origin: str) -> onnx.ModelProto:
     if not (model.ir_version and model.graph.output and model.opset_import):
         raise damaged
     if not all(map(_has_sound_indices, all_nodes(model))):
-        raise damaged
+        raise ModelError(
+            f"ONNX Runtime cannot load the model {origin}, since its trees name features or "
+            "outputs that it lacks. It is damaged or wrongly exported. Give the original model."
+        )
     _check_versions(model, origin)
     return model
 

@@ -4,7 +4,7 @@ import contextlib
 import posixpath
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -21,6 +21,7 @@ from sparkml_infer.storage.paths import SparkPath, list_files, literal, whole_fi
 # More at once could pass gRPC's limit, or fill a small server's heap.
 _CHUNK_BYTES = 32 << 20
 _ROOT = re.compile(r"^[\w+.-]+:(//[^/]*)?(?=/|$)")
+_SHOW_ALL = {"ignoredPathSegmentRegex": "(?!)"}
 _NO_CONNECTOR = re.compile(r"ClassNotFoundException|No FileSystem for scheme")
 
 
@@ -98,11 +99,14 @@ class ConnectPath:
         writer.partitionBy("part").text(self._uri)
 
     def names(self) -> list[str] | None:
-        entries = self.entries()
+        entries = self._entries(self._files())
         return None if entries is None else sorted(entries)
 
     def entries(self) -> dict[str, bool] | None:
-        files = self._files()
+        """From Spark 4.3, these include the hidden ones."""
+        return self._entries(self._files(_SHOW_ALL))
+
+    def _entries(self, files: list[str] | None) -> dict[str, bool] | None:
         if files is None:
             return None
         # The server answers with whole URIs, and this path may be relative to its own folder.
@@ -166,7 +170,7 @@ class ConnectPath:
         line.coalesce(1).write.mode("append").text(self._uri, compression="none")
 
     @_as_os_error()
-    def _files(self) -> list[str] | None:
+    def _files(self, options: Mapping[str, str] | None = None) -> list[str] | None:
         """The path of every file at or below this one."""
-        uris = list_files(self._spark, literal(self._uri))
+        uris = list_files(self._spark, literal(self._uri), options)
         return None if uris is None else [unquote(urlsplit(uri).path) for uri in uris]

@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from sparkml_infer.pyspark_internals import is_connect
 from sparkml_infer.sessions import is_at_least
-from sparkml_infer.storage.hadoop import HadoopPath
+from sparkml_infer.storage.overwriting import ListablePath
 from sparkml_infer.storage.paths import spark_path, whole_files
 
 #: Names of files and folders that never hold input. Python and Java read this alike.
@@ -43,6 +43,8 @@ def underscored_files(spark: SparkSession, pattern: str, visible: Sequence[str])
         folders = [pattern + "/*" * depth for depth in range(_DEEPEST_FOLDER_TRIED + 1)]
         tried = (f"{folder}/_*{suffix}" for folder in folders for suffix in sorted(suffixes))
         return [hidden for hidden in tried if spark_path(spark, hidden).has_match()]
+    from sparkml_infer.storage.hadoop import HadoopPath  # A thin client has no py4j.
+
     found: list[str] = []
     for match in HadoopPath(spark, pattern).matches():
         entries = match.entries()
@@ -53,7 +55,7 @@ def underscored_files(spark: SparkSession, pattern: str, visible: Sequence[str])
     return sorted(found)
 
 
-def _walk(folder: HadoopPath, entries: dict[str, bool], is_hidden: bool) -> Iterator[str]:
+def _walk(folder: ListablePath, entries: dict[str, bool], is_hidden: bool) -> Iterator[str]:
     for name, is_folder in entries.items():
         if re.search(_NO_INPUT, name):
             continue

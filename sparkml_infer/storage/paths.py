@@ -71,10 +71,12 @@ def whole_files(
     return reader.load(pattern, "binaryFile", recursiveFileLookup=True)
 
 
-def list_files(spark: SparkSession, pattern: str) -> list[str] | None:
+def list_files(
+    spark: SparkSession, pattern: str, options: Mapping[str, str] | None = None
+) -> list[str] | None:
     """The URI of every file at or below what `pattern` matches. None if it matches nothing."""
     try:
-        return whole_files(spark, pattern).inputFiles()
+        return whole_files(spark, pattern, options).inputFiles()
     except AnalysisException as error:
         if "PATH_NOT_FOUND" in str(error):
             return None

@@ -162,6 +162,7 @@ def test_save_that_stops_half_way_keeps_the_earlier_one(saved, frame, monkeypatc
         ("stage/part-00000.parquet", "holds 'part-00000.parquet'"),
         ("stage/model/part-00000.parquet", "holds 'model/part-00000.parquet'"),
         ("stage/metadata/part-00000.parquet", "holds 'metadata/part-00000.parquet'"),
+        ("stage/.env", "holds '.env'"),
         ("stage/_delta_log/0.json", "is a Delta table"),
         ("_delta_log/0.json", "inside the Delta table"),
     ],

@@ -22,7 +22,7 @@ _OPTIONAL_OF_NODES = ("default_left", "split_type", "loss_changes", "sum_hessian
 #: XGBoost refuses to train on a larger code.
 _CATEGORY_CODES = 1 << 24
 #: {UBJSON's marker: the type of the number that follows}
-_NUMBERS = {
+_NUMBERS: dict[bytes, np.dtype[Any]] = {
     b"i": np.dtype("i1"),
     b"U": np.dtype("u1"),
     b"C": np.dtype("u1"),
