@@ -47,7 +47,7 @@ class Text:
 
     def stage(self, model: Path, **params: str) -> OnnxEmbedder:
         settings = {"inputCol": "text", "maxLength": MAX_LENGTH, "pooling": "mean", **params}
-        return OnnxEmbedder(model=model, **settings)
+        return OnnxEmbedder(model=model, normalize=True, **settings)
 
     def peer(self, model: Path, batch_size: int, device: str) -> Score:
         def make_predict():

@@ -7,18 +7,21 @@ cannot stand here: `spark/bootstrap.py` may import nothing of this package, and 
 
 import contextlib
 import importlib.util
+import json
 import logging
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pyspark import cloudpickle as cloudpickle
-from pyspark.sql import SparkSession
+from pyspark.sql import Column, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema as from_arrow_schema
 from pyspark.sql.pandas.types import from_arrow_type as from_arrow_type
 from pyspark.sql.pandas.types import to_arrow_type as to_arrow_type
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark.ml.param import Param, Params
 
 #: With these, PySpark 4 logs some errors whole before it raises them.
@@ -70,6 +73,53 @@ def unlogged_errors() -> Iterator[None]:
     finally:
         for logger in loggers:
             logger.removeFilter(is_of_another_thread)
+
+
+def column_name(column: Column) -> str:
+    """Return a column's name or alias. For any other expression, the text is no column's name."""
+    text = repr(column).removeprefix("Column<'").removesuffix("'>")
+    text = re.sub(r"^[^(]*\[[\"']?([^][\"']*)[\"']?\]$", r"\1", text)  # A field, as in user['age'].
+    return text if text.endswith(")") else text.rpartition(" AS ")[2]
+
+
+def column_metadata(spark: SparkSession, column: Column) -> dict[str, Any]:
+    """Return the metadata of a column that was taken from a DataFrame in a classic session."""
+    if is_connect(spark):
+        return {}
+    is_spark_3 = spark.version.startswith("3.")
+    in_jvm: Any = column._jc
+    expression = in_jvm.expr() if is_spark_3 else spark._jsparkSession.expression(in_jvm)
+    if expression.getClass().getSimpleName() != "AttributeReference":
+        return {}
+    return dict(json.loads(expression.metadata().json()))
+
+
+def field_metadata(field: "pa.Field") -> dict[str, Any]:
+    """Return the metadata that newer Sparks send with a field of a struct."""
+    return dict(json.loads((field.metadata or {}).get(b"SPARK::metadata::json", b"{}")))
+
+
+@contextlib.contextmanager
+def arrow_originals() -> Iterator[list[tuple[Any, "pa.ChunkedArray"]]]:
+    """Record each column that a worker converts to pandas meanwhile, beside its Arrow original.
+
+    This is for Spark 3.5 and 4.0, which have no Arrow UDFs. The conversion itself is unchanged.
+    """
+    serializers = importlib.import_module("pyspark.sql.pandas.serializers")
+    serializer = serializers.ArrowStreamPandasUDFSerializer
+    convert = serializer.arrow_to_pandas
+    originals = []
+
+    def convert_and_record(self: Any, column: Any, *more: Any, **options: Any) -> Any:
+        converted = convert(self, column, *more, **options)
+        originals.append((converted, column))
+        return converted
+
+    serializer.arrow_to_pandas = convert_and_record
+    try:
+        yield originals
+    finally:
+        serializer.arrow_to_pandas = convert
 
 
 def spark_refusal() -> str | None:

@@ -45,9 +45,7 @@ def pytest_addoption(parser):
 def _repeats_a_transport(item):
     """Over Connect, the tests of deployment cover each transport, and the others the default."""
     params = getattr(getattr(item, "callspec", None), "params", {})
-    is_other = any(
-        params.get(name) in ("pandas", "map") for name in ("score", "transport", "route")
-    )
+    is_other = any(params.get(name) in ("pandas", "map") for name in ("score", "transport"))
     return is_other and item.path.parent.name != "deployment"
 
 

@@ -1,6 +1,7 @@
 """sparkml-infer profile"""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from sparkml_infer.cli.common import DRIFT_EXIT_CODE
 from sparkml_infer.cli.flags import InputFlags, StageFlags, input_options, stage_options
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.cli.values import config_option
-from sparkml_infer.datasets.formats import open_input
+from sparkml_infer.datasets.formats import content_column, open_input
 from sparkml_infer.datasets.reading import Reading
 from sparkml_infer.datasets.scoring import adding_hint, with_numbers
+from sparkml_infer.datasets.text_columns import needed_columns
 from sparkml_infer.errors import DataError
 from sparkml_infer.monitoring.report import ScoringReport, check_may_replace, save_bytes
 
@@ -66,9 +68,12 @@ def profile(
         _check_target(target, overwrite)
     earlier = None if baseline is None else ScoringReport.load(baseline)
     spark = start_spark(conf, [source.format])
-    with Reading(spark, chosen.params.get("stagingDir"), False, source.skip_lines) as reading:
-        data = open_input(reading, source.place(spark))
-        stage = chosen.stage(data.content_column)
+    place = source.place(spark)
+    stage = chosen.stage(content_column(place))
+    needed = partial(needed_columns, stage._request())
+    staging_dir = chosen.params.get("stagingDir")
+    with Reading(spark, staging_dir, False, source.skip_lines, needed) as reading:
+        data = open_input(reading, place)
         with adding_hint(data):
             frame = with_numbers(reading, data, stage._request(), source.decimal_comma)
             report = stage.profile(frame, earlier, tensors=tensors, weights=weights)

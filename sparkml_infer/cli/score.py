@@ -2,6 +2,7 @@
 
 import re
 import time
+from functools import partial
 from typing import Any
 
 import click
@@ -12,11 +13,12 @@ from sparkml_infer.cli.session import shows_progress, start_spark
 from sparkml_infer.cli.values import config_option
 from sparkml_infer.datasets.checkpoints import open_checkpoint, write_resumably
 from sparkml_infer.datasets.flattening import with_write_options
-from sparkml_infer.datasets.formats import open_input
+from sparkml_infer.datasets.formats import content_column, open_input
 from sparkml_infer.datasets.outputs import check_apart, check_writable, with_format_of_table, write
 from sparkml_infer.datasets.places import Place, output_place
 from sparkml_infer.datasets.reading import Reading
 from sparkml_infer.datasets.scoring import Scoring
+from sparkml_infer.datasets.text_columns import needed_columns
 from sparkml_infer.spark.outcomes import Outcome
 from sparkml_infer.stages.base import OnnxStage
 from sparkml_infer.stages.converters import names_or_empty
@@ -83,11 +85,14 @@ def score(
 
     if shows_progress():
         click.echo("Reading the input and the model", err=True)
-    with Reading(spark, staging_dir, bool(resumed), source.skip_lines) as reading:
-        place = source.place(spark)
+    place = source.place(spark)
+    stage = chosen.stage(content_column(place))
+    if resumed and resumed.has_earlier_defaults:
+        stage._keep_earlier_defaults()
+    needed = partial(needed_columns, stage._request())
+    with Reading(spark, staging_dir, bool(resumed), source.skip_lines, needed) as reading:
         data = open_input(reading, place)
         check_apart(spark, place, output, checkpoint, data.raw.inputFiles())
-        stage = chosen.stage(data.content_column)
         if shows_progress():
             click.echo("Scoring", err=True)
             stage.setLogEvery(chosen.params.get("logEvery", 0))  # They would break Spark's bar.

@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 INPUTS = "inputs"
 _JOB = "job"
 _NOTES = "notes"
+_FOLLOWS_MODEL = "followsModel"
 _SPARKS_OWN = ("commits", "metadata", "offsets", "sources")
 _FLAGS_WITH_OPTIONS = ("--conf", "--read-option", "--write-option")
 
@@ -43,6 +44,11 @@ class Checkpoint:
     def resumes(self) -> bool:
         return self._job is not None
 
+    @property
+    def has_earlier_defaults(self) -> bool:
+        """Whether release 0.2 or an earlier one began the job, whose rows must stay comparable."""
+        return self._job is not None and _FOLLOWS_MODEL not in self._job
+
     def last_batch(self, log: str) -> int:
         """The last in Spark's log of "offsets" (started) or "commits" (finished), or else -1."""
         names = (self._path / log).names() or []
@@ -59,6 +65,7 @@ class Checkpoint:
         if self._job is None:
             return
         flags = self._public(flags)
+        job = job if self.has_earlier_defaults else {**job, _FOLLOWS_MODEL: True}
         # As JSON, since NaN is not equal to itself.
         changed = [k for k in {**self._job, **job} if _json(self._job.get(k)) != _json(job.get(k))]
         changed += [k for k, v in flags.items() if _json(self.notes.get(k, v)) != _json(v)]
@@ -71,7 +78,9 @@ class Checkpoint:
     def start(self, job: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
         """Record a new job, or remove the credentials that an earlier release stored."""
         if self._job is None:
-            self.append(_JOB, {"formatVersion": FORMAT_VERSION, "job": job})
+            self.append(
+                _JOB, {"formatVersion": FORMAT_VERSION, "job": {**job, _FOLLOWS_MODEL: True}}
+            )
         elif self._holds_secrets:
             self._replace(_JOB, {"formatVersion": FORMAT_VERSION, "job": self._job})
             self._replace(_NOTES, self.notes)

@@ -12,10 +12,12 @@ from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
+from sparkml_infer.datasets.csv_header import with_header_found
 from sparkml_infer.datasets.csv_parser import FINDINGS, Dialect, Parser, Part, Record, records
 from sparkml_infer.datasets.places import Place
 from sparkml_infer.datasets.reading import Input, Reading, TextRows
 from sparkml_infer.errors import DataError, ParamError, listing
+from sparkml_infer.inputs.binding import candidates_among
 from sparkml_infer.inputs.columns import quoted
 from sparkml_infer.pyspark_internals import from_arrow_schema as from_arrow_schema
 from sparkml_infer.sessions import slots
@@ -51,7 +53,8 @@ def read_csv(reading: Reading, place: Place) -> Input:
     raw = spark.read.options(**options).schema(f"{_LINE} string").text(place.location)
     partitions = raw.columns[1:]
     lines = partial(_lines, partitions)
-    header = _read_header(lines(raw), dialect, place)
+    needed = [name for name in reading.needed_columns() if not candidates_among(name, partitions)]
+    header = _read_header(lines(raw), dialect, place, needed)
     if twice := [name for name in header.names if name.lower() in map(str.lower, partitions)]:
         raise DataError(
             f"The header and a partition folder both name {listing(twice)}. Rename one."
@@ -145,13 +148,17 @@ def _encoding(name: str | None) -> str | None:
     return name and codecs.lookup(name).name
 
 
-def _read_header(lines: DataFrame, dialect: Dialect, place: Place) -> _Header:
+def _read_header(
+    lines: DataFrame, dialect: Dialect, place: Place, needed: Sequence[str]
+) -> _Header:
     shortened = lines.select(F.substring("line", 1, _BYTES_OF_A_SAMPLED_LINE), "file")
     head = shortened.where("start = 0").head(dialect.skip_lines + _SAMPLED_LINES)
     first: list[Record] = []
     for uri, own in itertools.groupby(head, key=lambda row: str(row.file)):
         data = b"\n".join(row[0] for row in own)
-        first = first or _first_records(uri, data, dialect)
+        if needed and dialect.has_header:
+            dialect = with_header_found(data, dialect, needed, "sep" in place.options)
+        first = _first_records(uri, data, dialect)
         if first and "ignoreleadingwhitespace" not in place.options and _is_spaced(first):
             dialect = replace(dialect, strips_start=True)
             first = _first_records(uri, data, dialect)

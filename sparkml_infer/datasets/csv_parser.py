@@ -51,6 +51,11 @@ _LONE_QUOTE = (
     "A quoted value holds a lone quote, or is never closed. Double the quotes inside values. If a "
     "backslash escapes them, add --read-option 'escape=\\'."
 )
+#: One mark of UTF-32 starts with one of UTF-16, so it comes first.
+_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
 _quoting = reprlib.Repr()
 _quoting.maxstring = 80
 
@@ -136,12 +141,25 @@ def _joined(lines: pa.Array) -> bytes:
     return bytes(pc.binary_join(as_one, pa.scalar(b"\n", lines.type))[0].as_py())
 
 
+def _encoding_of(start: bytes, dialect: Dialect) -> str | None:
+    """Return the encoding that a file's byte-order mark states, and otherwise the user's."""
+    marked = (name for name, marks in _MARKS.items() if start.startswith(marks))
+    return next(marked, dialect.encoding)
+
+
+def decoded_start(start: bytes, dialect: Dialect) -> str:
+    """Return the text of a file's first bytes, which may break off anywhere."""
+    return start.decode(_encoding_of(start, dialect) or "utf-8", "replace").removeprefix("\ufeff")
+
+
 def _blocks(part: Part, dialect: Dialect) -> Iterator[str]:
     """Runs of whole lines, with their own endings, which a quoted value keeps."""
-    decoder = codecs.getincrementaldecoder(dialect.encoding or "utf-8")("replace")
+    first = next(part.chunks, b"")
+    encoding = _encoding_of(first, dialect) if part.is_start else dialect.encoding
+    decoder = codecs.getincrementaldecoder(encoding or "utf-8")("replace")
     ready, rest, count = "", "", 0
-    for position, chunk in enumerate(part.chunks):
-        if dialect.encoding is None:
+    for position, chunk in enumerate(itertools.chain([first], part.chunks)):
+        if encoding is None:
             _check_is_utf8(chunk, part, count)
             count += chunk.count(b"\n") + 1
         text = decoder.decode(b"\n" + chunk if position else chunk)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from sparkml_infer.datasets.csv_files import read_csv
-from sparkml_infer.datasets.image_files import read_images
+from sparkml_infer.datasets.image_files import CONTENT, read_images
 from sparkml_infer.datasets.json_files import read_json
 from sparkml_infer.datasets.places import IMAGES, TABLE, Place, format_named
 from sparkml_infer.datasets.reading import Input, Reading
@@ -19,6 +19,11 @@ _CHOOSE_NAMES = ("pathglobfilter", "ignoredpathsegmentregex")
 _CHOOSE_FILES = ("recursivefilelookup", "pathglobfilter", "modifiedbefore", "modifiedafter")
 #: Without merging, Spark takes one file's schema and drops columns that only others have.
 _MERGED = {"mergeschema": "true"}
+
+
+def content_column(place: Place) -> str | None:
+    """Return the column for a model that is given none, which is left out of the output."""
+    return CONTENT if place.format == IMAGES else None
 
 
 def open_input(reading: Reading, place: Place) -> Input:

@@ -17,6 +17,7 @@ from sparkml_infer.storage.hidden_files import SHOW_UNDERSCORES, can_show_unders
 
 logger = logging.getLogger(__name__)
 
+CONTENT = "content"
 _ENDINGS = tuple(f".{suffix}" for suffix in IMAGE_SUFFIXES)
 _RECURSIVE = {"recursivefilelookup": "true"}
 
@@ -43,7 +44,7 @@ def read_images(reading: Reading, place: Place) -> Input:
         raw = raw.union(_read_on_workers(reading, underscored, options))
     bound_batches(spark)
     as_files = replace(place, format="binaryFile", options=options)
-    return Input(as_files, raw, _only_images, content_column="content")
+    return Input(as_files, raw, _only_images, content_column=CONTENT)
 
 
 def _only_images(files: DataFrame) -> DataFrame:

@@ -32,6 +32,8 @@ class Reading:
     staging_dir: str | None
     streams: bool
     skip_lines: int
+    #: Gives the names of the columns that the model reads.
+    needed_columns: Callable[[], Sequence[str]]
     _before: dict[str, str | None] = field(default_factory=dict)
 
     def __enter__(self) -> "Reading":

@@ -35,6 +35,21 @@ _ARRAY_OF_NUMBERS = re.compile(
 )
 
 
+def needed_columns(request: ScoringRequest) -> list[str]:
+    """Return the names of the columns that a request reads, as far as no schema is needed."""
+    if request.input_columns is not None:
+        return list(request.input_columns)
+    claims = claim_inputs(request, select_for(request).bundle, None).values()
+    # A feature that a pipeline drops has no column. Other inputs are then matched by their names.
+    is_native = request.bundle.native is not None
+    return [
+        name
+        for kind in claims
+        for claim in kind
+        for name in claim.names or ([] if is_native else [claim.lead.name])
+    ]
+
+
 class TextColumns:
     """The columns of a text input, as one request needs them."""
 

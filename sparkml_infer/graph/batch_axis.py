@@ -1,8 +1,8 @@
 """Feeding a model whose batch is not the first axis of its inputs, such as [seq,batch,features]."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import onnx
 
@@ -14,8 +14,8 @@ from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import Variable, fixed_batch_size, row_shape
 from sparkml_infer.storage import store
 
-logger = logging.getLogger(__name__)
-
+#: ONNX defines these as taking the steps of a sequence first.
+_RECURRENT = ("DynamicQuantizeLSTM", "GRU", "LSTM", "RNN")
 # On another axis these may well count something else, such as the points of a cloud.
 _SHORT_BATCH_NAMES = ("b", "bs", "n", "rows")
 
@@ -38,21 +38,26 @@ def batch_first(bundle: ModelBundle, custom_ops: tuple[str, ...]) -> BatchFirst:
         return BatchFirst(_transposed(bundle, moved), f"{places}, as the model names it")
 
     sequences = {v.name: 1 for v in bundle.inputs if _may_be_sequence_first(v)}
-    if named or not sequences or _keeps_rows_apart(bundle, custom_ops) in (True, None):
+    if named or not sequences:
+        return BatchFirst(bundle)
+    along_first = _try_first_axis(bundle, custom_ops)
+    if along_first in ("apart", "unknown"):
         return BatchFirst(bundle)
     transposed = _transposed(bundle, sequences)
-    if not _keeps_rows_apart(transposed, custom_ops):
+    if _try_first_axis(transposed, custom_ops) != "apart":
         return BatchFirst(bundle)
-    explanation = (
-        f"axis 1 of {listing(sequences)}, since trial rows affect each other along axis 0 and not "
-        "along axis 1"
-    )
-    logger.warning(
-        "The model's batch is taken to be %s. Each row must hold one whole sequence. To settle "
-        "this, export the model with its batch axis named 'batch'.",
-        explanation,
-    )
-    return BatchFirst(transposed, explanation)
+    if along_first == "unfit":
+        reason = "only that gives each trial row a result"
+    elif not bundle.operators.isdisjoint(_RECURRENT):
+        reason = "the model is recurrent, and trial rows affect each other only along axis 0"
+    else:
+        raise ModelError(
+            f"The batch of {listing(sequences)} could be axis 0, along which trial rows affect "
+            "each other, or axis 1, along which they do not. Name the axis 'batch' in the export, "
+            "as with dynamic_shapes in torch.onnx.export, or with `model.graph.input[0]"
+            ".type.tensor_type.shape.dim[1].dim_param = 'batch'`."
+        )
+    return BatchFirst(transposed, f"axis 1 of {listing(sequences)}, since {reason}")
 
 
 def _named_axis(variable: Variable) -> int | None:
@@ -68,23 +73,31 @@ def _may_be_sequence_first(variable: Variable) -> bool:
     return rank == 3 or (rank == 2 and holds_ids)
 
 
-def _keeps_rows_apart(bundle: ModelBundle, custom_ops: tuple[str, ...]) -> bool | None:
-    """Whether a row's neighbours leave all its results alone. None if the model cannot load."""
+def _try_first_axis(
+    bundle: ModelBundle, custom_ops: tuple[str, ...]
+) -> Literal["apart", "mixed", "unfit", "unknown"]:
+    """Return what becomes of rows along the first axis.
+
+    They stay "apart", or are "mixed", or the model is "unfit" to give a result for each. That is
+    "unknown" if it cannot be loaded.
+    """
     try:
         model = load_for_trials(bundle, custom_ops)
     except ModelError:
-        return None
+        return "unknown"
     try:
         rows = fixed_batch_size(bundle.inputs) or 3
     except ModelError:
-        return False
+        return "unfit"
     shapes = [row_shape(variable) or () for variable in bundle.inputs]
     trials = run_trials(model, shapes, [rows], stretch=False)
-    # A sequence of one step would show nothing.
+    if not trials.by_rows or trials.length == 1:  # A sequence of one step would show nothing.
+        return "unfit"
+    if all(trials.unmixed_axes(output.name) for output in bundle.outputs):
+        return "apart"
+    results = trials.by_rows[rows].values()
     return (
-        bool(trials.by_rows)
-        and trials.length > 1
-        and all(trials.unmixed_axes(output.name) for output in bundle.outputs)
+        "mixed" if all(rows in getattr(result, "shape", [rows]) for result in results) else "unfit"
     )
 
 

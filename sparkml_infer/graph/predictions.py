@@ -1,7 +1,6 @@
 """Which outputs of a graph hold a model's prediction, and what the graph says that they mean."""
 
 import functools
-import logging
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -21,12 +20,13 @@ from sparkml_infer.graph.lineage import (
 )
 from sparkml_infer.graph.nodes import attributes, read_graph
 from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.encoder_outputs import ENCODER_OUTPUTS, head_outputs
 from sparkml_infer.model.variables import (
     Label,
     Variable,
 )
 
-logger = logging.getLogger(__name__)
+_NAMED = ("modelOutput names it",)
 
 # After these, shares of a whole need no longer sum to 1.
 _SPOIL_THE_SUM = PICKS | QUANTISERS | {"Concat", "Reciprocal", "SequenceConstruct", "Sub"}
@@ -43,7 +43,7 @@ class Choice:
 
     @classmethod
     def named(cls, name: str) -> "Choice":
-        return cls(name, ("modelOutput names it",))
+        return cls(name, _NAMED)
 
 
 @dataclass(frozen=True)
@@ -134,6 +134,7 @@ class _Outputs:
         fitting = self.scores
         reasons = [f"{name!r} repeats an input" for name in self.passed_over]
         usual = [
+            ("is an encoder's output", lambda name: name not in ENCODER_OUTPUTS),
             ("is not one list for a row", self._is_one_list),
             ("holds the model's features", lambda name: not self._feeds_a_model(name)),
         ]
@@ -378,13 +379,12 @@ def _raw_scores(outputs: _Outputs, scores: str) -> str | None:
 
 
 def explain_choice(choice: Choice) -> str:
-    """Why an output is read. It warns if others would fit as well."""
-    reasons = list(choice.reasons)
+    """Return why an output is read, or raise a ModelError if others would fit as well."""
+    if choice.name and choice.reasons != _NAMED:
+        head_outputs(choice.candidates or [choice.name])
     if choice.candidates:
-        logger.warning(
-            "The outputs %s could each be the model's prediction, so the first is read. "
-            "Choose one with modelOutput, and check it with verify().",
-            listing(choice.candidates),
+        raise ModelError(
+            f"The outputs {listing(choice.candidates)} could each be the model's prediction. "
+            "Choose one with modelOutput, and check it with verify()."
         )
-        reasons.append(f"it is the first of {listing(choice.candidates)}, which all fit")
-    return f"{choice.name!r}, since {' and '.join(reasons or ['no other output fits'])}"
+    return f"{choice.name!r}, since {' and '.join(choice.reasons or ['no other output fits'])}"

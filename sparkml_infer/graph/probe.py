@@ -11,7 +11,7 @@ import numpy as np
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
-from sparkml_infer.errors import ModelError, UnknownOperatorError, listing
+from sparkml_infer.errors import ModelError, UnknownOperatorError
 from sparkml_infer.graph import analysis
 from sparkml_infer.graph.layouts import (
     ShapeEvidence,
@@ -41,7 +41,6 @@ from sparkml_infer.model.variables import (
 
 logger = logging.getLogger(__name__)
 
-_DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul"}
 # A heavy model gets few sample rows. Its weight is its bytes times the values in a row.
 _MANY_SAMPLES, _FEW_SAMPLES, _HEAVY = 48, 4, 10**9
 
@@ -96,10 +95,9 @@ def probe(
 
     rounded = frozenset(analysis.rounded_for_trees(model.graph))
     if analysis.has_targets_without_trees(model.graph):
-        warn(
-            "Some of the model's targets have no trees, so the export is probably wrong, as "
-            "onnxmltools' is for XGBoost with several targets. Check it with verify(), or give "
-            "the stage the model itself in place of its export."
+        raise ModelError(
+            "Some of the model's targets have no trees, so the export is wrong, as onnxmltools' "
+            "is for XGBoost with several targets. Give the stage the model itself in its place."
         )
     analysis.strip_for_inference(model)
 
@@ -119,8 +117,6 @@ def probe(
         else find_layout(v, evidence)
         for v in bundle.outputs
     }
-    if size != 1 and warns:
-        _warn_if_neighbours_matter(bundle, layouts, evidence)
     positive: list[tuple[int, Run]] = []
     signed: list[tuple[int, Run]] = []
     if sampled and loaded and trials.by_rows:
@@ -139,6 +135,9 @@ def probe(
         rounded_for_trees=rounded,
         samples=_by_row(positive, layouts),
         signed_samples=_by_row(signed, layouts),
+        mixed_outputs=tuple(
+            name for name, layout in layouts.items() if depends_on_neighbours(layout, evidence)
+        ),
         good_batch=_good_batch(bundle.inputs, samples, trials),
     )
 
@@ -172,24 +171,6 @@ def _by_row(
         with contextlib.suppress(ModelError, ValueError):
             joined[name] = np.concatenate([layout.by_row(run[name], rows) for rows, run in runs])
     return joined
-
-
-def _warn_if_neighbours_matter(
-    bundle: ModelBundle, layouts: Mapping[str, OutputLayout], evidence: ShapeEvidence
-) -> None:
-    if bundle.operators & _DYNAMIC_QUANTISERS:
-        cause = "The model is dynamically quantised"
-    elif mixed := [n for n, layout in layouts.items() if depends_on_neighbours(layout, evidence)]:
-        cause = f"The output {listing(mixed)} mixes rows or is random"
-    else:
-        return
-    fix = "Export it with a dynamic batch axis and set" if evidence.fixed_batch_size else "Set"
-    logger.warning(
-        "%s, so a row's results depend on the batch that it is in. "
-        "%s batchSize=1 to score each row alone.",
-        cause,
-        fix,
-    )
 
 
 def _result_bytes(result: Array | list[Array]) -> int:

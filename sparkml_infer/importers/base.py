@@ -57,9 +57,9 @@ class Reader(ABC):
         """Add the steps that its library does before the predictor, such as coding categories."""
         return inputs
 
-    def caution(self) -> str:
-        """What its user must know, and no trial can check."""
-        return ""
+    def coded_features(self) -> list[int]:
+        """Return the categorical features whose categories the model does not keep."""
+        return []
 
     def rows(self, width: int, count: int) -> Array:
         """Trial rows for a way that has no trees to take them from."""

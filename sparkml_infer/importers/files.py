@@ -5,10 +5,13 @@ import json
 import re
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from sparkml_infer.engines.native.boosters import import_library
 from sparkml_infer.errors import ModelError, listing
@@ -33,12 +36,17 @@ _TRUSTED = re.compile(
 )
 
 
-def load_native(data: bytes, origin: str, limits: Limits) -> Any:
-    """The library's object, or None if these are not the bytes of one."""
+def load_native(data: bytes, origin: str, limits: Limits, class_name: str | None = None) -> Any:
+    """Return the library's object, or None if these are not the bytes of one.
+
+    `class_name` is the class that a CatBoost model was saved from, if that is known.
+    """
     try:
         load = _loader(data)
         if load is None:
             return None
+        if load is _catboost:
+            load = partial(_catboost, class_name=class_name)
         if load is _skops:  # The archive's reader stops at the size that each entry declares.
             entries = zipfile.ZipFile(BytesIO(data)).infolist()
             limits.check_model(sum(entry.file_size for entry in entries), origin)
@@ -78,9 +86,10 @@ def _lightgbm(data: bytes) -> Any:
 
 
 def _xgboost(data: bytes) -> Any:
-    check_xgboost(data)
+    document = check_xgboost(data)
     library = import_library("xgboost")
     booster = library.Booster(model_file=bytearray(data))
+    _check_is_read_whole(document, booster, library.__version__)
     # A wrapper notes itself in the file. It then stops at the best iteration, as it did before.
     noted = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
     if noted is None:
@@ -90,13 +99,42 @@ def _xgboost(data: bytes) -> Any:
     return wrapper.set_params(enable_categorical=True)
 
 
-def _catboost(data: bytes) -> Any:
+def _check_is_read_whole(document: Mapping[str, Any], booster: Any, installed: str) -> None:
+    """Refuse a file of a newer XGBoost if this one passes over some of it, as it does silently."""
+    version = [int(number) for number in document.get("version", ())]
+    if version[:2] <= [int(number) for number in installed.split(".")[:2]]:
+        return
+    kept = json.loads(booster.save_raw("json"))["learner"]
+    for part in ("gradient_booster", "learner_model_param"):
+        if lost := _first_loss(document["learner"][part], kept[part], part):
+            raise ModelError(
+                f"The model was saved by XGBoost {'.'.join(map(str, version))}, and the installed "
+                f"XGBoost {installed} would lose its {lost!r}. Upgrade XGBoost."
+            )
+
+
+def _first_loss(saved: Any, kept: Any, name: str) -> str | None:
+    """Return the name of the first value that a library did not keep of what was saved."""
+    if isinstance(saved, dict):
+        losses = (_first_loss(value, (kept or {}).get(key), key) for key, value in saved.items())
+        return next(filter(None, losses), None)
+    if isinstance(saved, list) and saved and isinstance(saved[0], dict):  # All have one form.
+        return _first_loss(saved[0], kept[0] if kept else None, name)
+    if name == "base_score":  # Newer releases write a list of numbers into the text.
+        before, after = (np.array(text.strip("[]").split(","), float) for text in (saved, kept))
+        return None if np.allclose(before, after, rtol=1e-6, atol=0) else name
+    return name if kept is None and np.size(saved) else None
+
+
+def _catboost(data: bytes, class_name: str | None = None) -> Any:
     check_catboost(data)
     library, format = import_library("catboost"), "cbm" if data.startswith(b"CBM1") else "json"
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "model")
         path.write_bytes(data)
         model = library.CatBoost().load_model(str(path), format)
+        if class_name == "CatBoost":  # Its `predict` applies no link.
+            return model
         has_classes = loss_of(model) in LINKS_OF_CLASSES or len(model.classes_)
         kind = library.CatBoostClassifier if has_classes else library.CatBoostRegressor
         return kind().load_model(str(path), format)

@@ -1,6 +1,5 @@
 """LightGBM's boosters and their scikit-learn wrappers."""
 
-import functools
 import re
 import tempfile
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from sparkml_infer.importers.base import Answers, Inexact, booster_answers, numbered
 from sparkml_infer.importers.boosters import BoosterReader
+from sparkml_infer.importers.lightgbm_categories import CategoryColumns
 from sparkml_infer.importers.trees import from_treelite, treelite
 from sparkml_infer.importers.values import Values
 from sparkml_infer.model.forest import Forest, just_below
@@ -60,40 +60,9 @@ class LightGbmReader(BoosterReader):
         return inputs
 
     def _columns_of(self, lists: Sequence[Sequence[Any]]) -> Sequence[int]:
-        """LightGBM keeps the categories of a DataFrame in order, but not whose they are."""
-        infos = self._line("feature_infos=").split()
         declared = set(map(int, re.findall(r"\b\d+\b", self._line("[categorical_feature: "))))
-        declared |= {at for at, info in enumerate(infos) if info[0] != "[" and info != "none"}
-        seen = [
-            np.array(re.findall(r"[^][:]+", info.replace("none", "0")), float) for info in infos
-        ]
-        highest = [
-            own.max() if (own == own.round()).all() and own.min() >= -1 else np.inf for own in seen
-        ]
-
-        @functools.cache
-        def matchings(done: int, start: int, is_tight: bool) -> tuple[tuple[int, ...], ...]:
-            """Up to two ways to place the remaining lists. An ordered column counts as numbers."""
-            are_all_declared = len(lists) <= len(declared)
-            if done == len(lists):
-                return ((),) if are_all_declared or max(declared, default=-1) < start else ()
-            found: list[tuple[int, ...]] = []
-            for at in range(start, self.width):
-                last = len(lists[done]) - 1
-                fits = highest[at] == last if is_tight else highest[at] <= last
-                if fits and (at in declared or not are_all_declared):
-                    found += [(at, *rest) for rest in matchings(done + 1, at + 1, is_tight)]
-                if len(found) > 1 or (at in declared and not are_all_declared):
-                    break
-            return tuple(found[:2])
-
-        for is_tight in (False, True):
-            if len(found := matchings(0, 0, is_tight)) == 1:
-                return found[0]
-        raise Inexact(
-            "the model does not show which of its features were pandas categories. Train it with "
-            "unordered categories, and with no others in categorical_feature"
-        )
+        infos = self._line("feature_infos=").split()
+        return CategoryColumns(lists, self._booster.feature_name(), infos, declared).features()
 
     def answers(self, data: Any) -> Answers:
         model = self.model

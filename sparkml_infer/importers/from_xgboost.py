@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native.boosters import import_library
-from sparkml_infer.errors import listing
 from sparkml_infer.importers.base import Answers, Inexact, booster_answers
 from sparkml_infer.importers.boosters import BoosterReader
 from sparkml_infer.importers.trees import from_treelite, treelite
@@ -66,14 +65,8 @@ class XgBoostReader(BoosterReader):
         names = booster.feature_names or range(self.width)
         return {at: (str(names[at]), known[at][1] if known else None) for at in chosen}
 
-    def caution(self) -> str:
-        lacking = [name for name, categories in self._categories.values() if categories is None]
-        if not lacking:
-            return ""
-        return (
-            f"It does not keep the categories of {listing(lacking)}, so their columns must hold "
-            "the codes that it was trained on, and not the values. Check it with verify()."
-        )
+    def coded_features(self) -> list[int]:
+        return [at for at, (_, categories) in self._categories.items() if categories is None]
 
     def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
         inputs = list(inputs)

@@ -106,11 +106,16 @@ class Original:
         return refusals(run, np.ones(1))
 
 
-def import_model(model: Any, origin: str, names: Sequence[str] | None = None) -> NativeModel:
-    """`names` are those of the features, for a model that does not know them."""
+def import_model(
+    model: Any, origin: str, names: Sequence[str] | None = None
+) -> tuple[NativeModel, list[str]]:
+    """Return the model, and the categorical features of which it knows only the codes.
+
+    `names` are those of the features, for a model that does not know them.
+    """
     try:
         with quietly():
-            imported = _import(model)
+            imported, coded = _import(model)
     except ModelError:
         raise
     except Exception as error:  # The libraries raise errors of many kinds.
@@ -124,7 +129,7 @@ def import_model(model: Any, origin: str, names: Sequence[str] | None = None) ->
         imported = replace(imported, features=named, has_names=True)
     if imported.predictor.booster and not imported.predictor.forest:
         logger.warning("The model %s is scored by %s", origin, imported.note)
-    return imported
+    return imported, [imported.features[position].name for position in coded]
 
 
 def _parts(model: Any) -> tuple[list[Any], Any]:
@@ -146,7 +151,7 @@ def _parts(model: Any) -> tuple[list[Any], Any]:
     return ([], model) if hasattr(model, "predict") else ([model], None)
 
 
-def _import(model: Any) -> NativeModel:
+def _import(model: Any) -> tuple[NativeModel, list[int]]:
     whole = Original(model)
     whole.follow()
     reader, originals = whole.reader, [whole]
@@ -162,12 +167,13 @@ def _import(model: Any) -> NativeModel:
     for original in originals:
         original.values.require(original.fed, refused, type(reader.model).__name__)
 
-    if caution := reader.caution():
-        logger.warning("Take care with this %s. %s", type(reader.model).__name__, caution)
+    # A step before the booster, such as an encoder, makes the codes itself.
+    fed = [whole.values.values[whole.fed[position]] for position in reader.coded_features()]
+    coded = [value.source for value in fed if value.is_original]
     failures: dict[str, str] = {}
     for way in reader.ways():
         try:
-            return _checked(type(model).__name__, way, originals, failures)
+            return _checked(type(model).__name__, way, originals, failures), coded
         except Exception as error:
             failures[way.title] = first_line(error)
     first = {reason: title for title, reason in reversed(failures.items())}

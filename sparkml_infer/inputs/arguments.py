@@ -1,11 +1,20 @@
 """The arguments of a model that is called as a function, whose types only a worker sees."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from pyspark.sql import types as T
 
-from sparkml_infer.inputs.columns import array_of, innermost, is_image, is_text, is_vector
+from sparkml_infer.inputs.binding import candidates_among, rival_columns
+from sparkml_infer.inputs.columns import (
+    array_of,
+    innermost,
+    is_image,
+    is_text,
+    is_vector,
+    last_name,
+)
 
 #: A "token" is a string or a whole number, and a "picture" is an image or the path of one.
 Kind: TypeAlias = Literal["number", "string", "token", "image", "picture", "unused"]
@@ -48,11 +57,35 @@ class Argument:
             or {
                 "number": isinstance(element, T.NumericType | T.BooleanType),
                 "string": is_text(element),
-                "token": is_text(element) or isinstance(element, T.IntegralType),
+                "token": is_text(element) or isinstance(element, T.IntegralType | T.BooleanType),
                 "image": is_image(element),
                 "picture": is_image(element) or is_text(element),
             }[self.kind]
         )
+
+
+def order_by_name(
+    signatures: Iterable[Sequence[Argument]],
+    positional: int,
+    names: Sequence[str],
+    *,
+    ignores_others: bool = False,
+) -> list[int] | None:
+    """Return which of `names` is each argument after the positional ones, or None if none fits."""
+    for arguments in signatures:
+        wanted = [argument.name for argument in arguments[positional:]]
+        matches = [_matches(name, names, wanted) for name in wanted]
+        if not wanted or any(len(match) != 1 for match in matches):
+            continue
+        order = [names.index(name) for (name,) in matches]
+        if len(set(order)) == len(order) and (ignores_others or len(order) == len(names)):
+            return order
+    return None
+
+
+def _matches(name: str, names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    matches = candidates_among(name, names) or candidates_among(last_name(name), names)
+    return matches + [rival for match in matches for rival in rival_columns(match, names, wanted)]
 
 
 def signatures_text(signatures: list[tuple[Argument, ...]]) -> str:

@@ -1,7 +1,7 @@
 """The input seam on the driver: a kind claims columns, and binds them to model inputs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias
 
@@ -44,6 +44,9 @@ class InputRequest:
     #: Those beside the model, with the user's tokenizer in place of its own.
     configs: Configs
     max_length: int | None
+    #: Whether a model with relative positions reads more tokens than its config has positions by
+    #: default. It does in transformers, and does not in sentence-transformers.
+    reads_past_positions: bool
     #: None: that of the configs.
     prompt: str | None
     splitting: Splitting | None
@@ -150,6 +153,8 @@ def named_columns(
                 f"The model has no input {key!r}. Its inputs are {names_text(inputs)}. inputs is "
                 "{model input: column}" + (", so this entry looks reversed." if reversed_ else ".")
             )
+        # The input that is fed may have its batch axis moved to the front.
+        variable = next((fed for fed in needed if fed.name == variable.name), variable)
         if variable in named:
             raise SchemaError(f"inputs names the input {variable.name!r} twice. Remove one.")
         named[variable] = names
@@ -170,6 +175,15 @@ def candidates_among(wanted: str, given: Sequence[str]) -> list[str]:
         return found
     fields = _closest(wanted, given, list(map(last_name, given)))
     return fields if len(fields) == 1 else []
+
+
+def rival_columns(chosen: str, names: Iterable[str], claimed: Container[str]) -> list[str]:
+    """Return the other columns that an exporter would have renamed to `chosen`, as `a b` to `a_b`.
+
+    `claimed` are the names that the model has for its inputs.
+    """
+    others = (name for name in names if name.lower() != chosen.lower() and name not in claimed)
+    return [name for name in others if _sanitised(name) == chosen.lower()]
 
 
 def _closest(wanted: str, names: Sequence[str], known_as: Sequence[str]) -> list[str]:

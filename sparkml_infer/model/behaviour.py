@@ -143,6 +143,10 @@ class Behaviour:
     signed_samples: Mapping[str, Array] = field(default_factory=dict)
     #: None if the driver could not run the model.
     good_batch: GoodBatch | None = None
+    #: The outputs whose values for a row were seen to change with the other rows of its batch.
+    mixed_outputs: tuple[str, ...] = ()
+    #: Whether a row is a pair of texts.
+    reads_pairs: bool = False
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,11 @@ def make_reference(
     return reference
 
 
+def with_companions(model: ModelReference, companions: Mapping[str, Path]) -> ModelReference:
+    """Return the same model with other files beside it."""
+    return make_reference(model.origin, model.bundle, companions, model.signature)
+
+
 class TokenizerReference(str):
     """The same for a tokenizer that is given apart from the model."""
 

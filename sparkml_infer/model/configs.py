@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sparkml_infer.errors import ModelError
+from sparkml_infer.errors import ModelError, ParamError, listing
 
 MODEL = "config.json"
 TOKENIZER = "tokenizer.json"
@@ -38,6 +38,13 @@ POOLING_MASK = "pooling_mask"
 #: The key of MODEL under which timm keeps its image settings.
 TIMM_SETTINGS = "pretrained_cfg"
 
+#: The names of this package's own notes beside a model start so.
+NOTE_PREFIX = "sparkml_infer/"
+#: The base models that a repository's card names, until their configs have been fetched.
+BASE_MODELS = f"{NOTE_PREFIX}base_models.json"
+#: The categorical features of a booster that knows only their codes.
+CODED_FEATURES = f"{NOTE_PREFIX}coded_features.json"
+
 BESIDE_TOKENIZER = (TOKENIZER_SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS)
 NAMES = (
     MODEL,
@@ -51,6 +58,11 @@ NAMES = (
     SENTENCE_SETTINGS,
     SENTENCE_POOLING,
 )
+
+#: A length from this on means that there is no limit. transformers writes 1e30.
+NO_LIMIT = 10**9
+# These number their positions from just after the padding id.
+_OFFSET_POSITIONS = ("roberta", "camembert", "mpnet", "longformer", "luke", "data2vec-text", "xmod")
 
 
 @dataclass(frozen=True)
@@ -110,6 +122,16 @@ class Configs:
                 f"({error!r}). Correct or remove it."
             ) from None
 
+    def named_prompt(self, name: str) -> str:
+        """Return one of the prompts of a sentence-transformers model."""
+        prompts = self.read(SENTENCE_SETTINGS).get("prompts") or {}
+        if name not in prompts:
+            raise ParamError(
+                f"promptName is {name!r}, but the model's prompts are {listing(prompts)}. Choose "
+                "one of those, or give the text itself with prompt."
+            )
+        return str(prompts[name] or "")
+
     def sentence_modules(self) -> list[tuple[str, str]]:
         """The class name and folder of each step of a sentence-transformers model."""
         if SENTENCE_MODULES not in self:
@@ -121,6 +143,20 @@ class Configs:
             raise ModelError(
                 f"Each entry of {SENTENCE_MODULES} must have a type and a path. Correct it."
             ) from None
+
+
+def first_length(*values: Any) -> int | None:
+    """Return the first of some settings that states a length."""
+    lengths = (int(v) for v in values if isinstance(v, int | float) and 0 < v < NO_LIMIT)
+    return next(lengths, None)
+
+
+def position_count(model: Mapping[str, Any]) -> int | None:
+    """Return how many tokens a model's config has positions for."""
+    count = first_length(model.get("max_position_embeddings"), model.get("n_positions"))
+    if count and any(name in str(model.get("model_type")) for name in _OFFSET_POSITIONS):
+        return count - int(model.get("pad_token_id") or 1) - 1
+    return count
 
 
 def read_json(path: Path, name: str, kind: type) -> Any:

@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 #: The tree engine takes as long for one row as for hundreds, so below this the runtime is faster.
 _SMALL_BATCH = 64
+_DYNAMIC_QUANTISERS = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul")
 #: The first that gives a spec runs the model. The last takes any.
 ENGINES: Sequence[Callable[[ModelBundle, Device, RuntimeOptions], EngineSpec | None]] = (
     plan_trees,
@@ -84,6 +85,8 @@ def make_plan(request: ScoringRequest, columns: Columns, *, has_gpus: bool = Fal
     batch_size = behaviour.fixed_batch_size or request.batch_size
     for layout in behaviour.outputs.values():
         _check_is_per_row(layout, behaviour, batch_size)
+    if batch_size != 1 and request.batch_size is None and _runs_rows_alone(analysis):
+        batch_size = 1
 
     heads = [task.make_head(behaviour) for task in request.tasks]
     _check_heads_are_served(request, binding, heads)
@@ -263,6 +266,32 @@ def _check_is_per_row(layout: OutputLayout, behaviour: Behaviour, batch_size: in
             f"or lists the findings of all rows together. {fix} batchSize=1 to get it for each "
             "row, or leave it out with `outputs`."
         )
+
+
+def _runs_rows_alone(analysis: Analysis) -> bool:
+    """Return whether other rows would change a row's results, and log what that costs."""
+    behaviour = analysis.behaviour
+    if not analysis.bundle.operators.isdisjoint(_DYNAMIC_QUANTISERS):
+        if analysis.request.options.precision != "model":
+            return False
+        # A batch that is filled with copies of one row is quantised as that row alone would be.
+        cause = "The model is dynamically quantised"
+    elif behaviour.mixed_outputs:
+        cause = f"The output {listing(behaviour.mixed_outputs)} mixes rows or is random"
+        if behaviour.fixed_batch_size or behaviour.fails_on_one_row:
+            raise ModelError(
+                f"{cause}, and the model cannot run one row alone. Export it in evaluation mode, "
+                "with a dynamic batch axis. To accept results that depend on the other rows, set "
+                "batchSize."
+            )
+    else:
+        return False
+    logger.warning(
+        "%s, so each row is scored alone. That is up to hundreds of times slower for a light "
+        "model. To batch rows and accept results that depend on the others, set batchSize.",
+        cause,
+    )
+    return True
 
 
 def _padding_can_be_undone(behaviour: Behaviour) -> bool:

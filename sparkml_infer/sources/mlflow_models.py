@@ -31,6 +31,8 @@ class MLmodel:
     #: The model's file, relative to the model's folder.
     graph: str
     signature: list[str] | None
+    #: The class that a CatBoost model was saved from, which its own file does not keep.
+    class_name: str | None
 
 
 def download(uri: Uri, folder: Path) -> tuple[str, Path]:
@@ -91,4 +93,4 @@ def read_mlmodel(path: Path, origin: str) -> MLmodel:
         )
     names = [column.get("name") for column in columns if column.get("type") != "tensor"]
     is_named = bool(names) and all(isinstance(name, str) for name in names)
-    return MLmodel(graph, names if is_named else None)
+    return MLmodel(graph, names if is_named else None, flavours[flavour].get("model_type"))

@@ -1,6 +1,6 @@
 """Pinning a model from wherever the user holds it, and loading it without Spark."""
 
-import logging
+import json
 import os
 import posixpath
 import tempfile
@@ -17,9 +17,11 @@ from sparkml_infer.graph.loading import bundle_file
 from sparkml_infer.graph.repairs import repaired
 from sparkml_infer.importers.files import load_native
 from sparkml_infer.importers.importing import import_model, library_of
+from sparkml_infer.model import configs
 from sparkml_infer.model.bundle import ModelBundle, ModelReference, make_reference
 from sparkml_infer.model.limits import DEFAULT_LIMITS, Limits
 from sparkml_infer.sources import mlflow_models
+from sparkml_infer.sources.base_models import note_base_model
 from sparkml_infer.sources.exporting.cache import can_be_exported, exported_folder
 from sparkml_infer.sources.hub import HubFiles
 from sparkml_infer.sources.locations import open_location
@@ -27,8 +29,6 @@ from sparkml_infer.sources.preprocessors import pin_companions
 from sparkml_infer.storage import store
 from sparkml_infer.storage.files import Files, LocalFiles
 from sparkml_infer.storage.uris import Uri
-
-logger = logging.getLogger(__name__)
 
 #: The names under which LightGBM, XGBoost, CatBoost and skops usually save a model.
 _NATIVE_SUFFIXES = (".cb", ".cbm", ".lgb", ".skops", ".ubj", ".xgb")
@@ -146,10 +146,13 @@ def pin_model(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> ModelRefe
 def _pin_native(
     source: object, origin: str, limits: Limits, names: list[str] | None = None
 ) -> ModelReference:
-    model = import_model(source, origin, names)
+    model, coded_features = import_model(source, origin, names)
     bundle = ModelBundle.of_native(model, store.put_bytes(model.to_bytes(), ".json"))
     limits.check_model(bundle.size, origin)
-    return make_reference(origin, bundle)
+    if not coded_features:
+        return make_reference(origin, bundle)
+    note = store.put_bytes(json.dumps(coded_features).encode(), ".json")
+    return make_reference(origin, bundle, {configs.CODED_FEATURES: note})
 
 
 def _pin_bytes(data: bytes, origin: str, limits: Limits) -> ModelReference:
@@ -167,10 +170,12 @@ def _pin_bytes(data: bytes, origin: str, limits: Limits) -> ModelReference:
 
 def _pin_path(files: Files, path: PurePath, origin: str, limits: Limits) -> ModelReference:
     signature = None
+    class_name = None
     if (names := files.names(path)) is not None:
         if "MLmodel" in names:
             described = mlflow_models.read_mlmodel(_fetch(files, path / "MLmodel", origin), origin)
             path, signature = _inside(path, described.graph, origin), described.signature
+            class_name = described.class_name
         elif found := _graph_in_folder(files, path, names, origin):
             path = path / found
         else:
@@ -179,7 +184,7 @@ def _pin_path(files: Files, path: PurePath, origin: str, limits: Limits) -> Mode
     sizes = [graph.stat().st_size]
     limits.check_graph(sizes[0], origin)
     data = graph.read_bytes()
-    if (native := load_native(data, origin, limits)) is not None:
+    if (native := load_native(data, origin, limits, class_name)) is not None:
         return _pin_native(native, origin, limits, signature)
 
     def fetch_weights(location: str) -> Path:
@@ -191,7 +196,10 @@ def _pin_path(files: Files, path: PurePath, origin: str, limits: Limits) -> Mode
         return weights
 
     bundle = bundle_file(data, origin, fetch_weights)
-    return make_reference(origin, bundle, pin_companions(files, path.parent), signature)
+    companions = pin_companions(files, path.parent)
+    if isinstance(files, HubFiles):
+        companions |= note_base_model(files, companions)
+    return make_reference(origin, bundle, companions, signature)
 
 
 def _homes_of(graph: Path) -> list[Path]:
@@ -217,9 +225,12 @@ def _graph_in_folder(files: Files, folder: PurePath, names: list[str], origin: s
     for usual in ("onnx/model.onnx", "model.onnx"):
         if usual in graphs:
             return usual
+    if len(graphs) == 1 and _sees_only_cache(files):
+        raise ModelError(
+            f"The hub is out of reach, and its cache holds only {graphs[0]!r} of {origin}, which "
+            "may not be the model that the repository gives. To use it, add it to the address."
+        )
     if len(graphs) == 1:
-        if _sees_only_cache(files):
-            logger.warning("Offline, so the only cached model of %s is used: %s", origin, graphs[0])
         return graphs[0]
     if graphs:
         raise ModelError(f"The folder {origin} holds the models {listing(graphs)}. Name one.")

@@ -1,37 +1,30 @@
 """A model that is called as a function, on a worker: choosing the plan that fits the arguments."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import Row
 from pyspark.sql import types as T
 
 from sparkml_infer.engines.native.engine import NativeSpec
-from sparkml_infer.errors import SchemaError
-from sparkml_infer.inputs.arguments import Argument, signatures_text
-from sparkml_infer.inputs.columns import Columns, innermost
+from sparkml_infer.errors import SchemaError, listing
+from sparkml_infer.inputs.arguments import Argument, order_by_name, signatures_text
+from sparkml_infer.inputs.columns import Columns, innermost, is_image
 from sparkml_infer.inputs.features.kind import float32_features
-from sparkml_infer.inputs.tensors.kind import check_fit
+from sparkml_infer.inputs.tensors.kind import check_assembled_order, check_fit
 from sparkml_infer.model.variables import row_shape
-from sparkml_infer.pyspark_internals import from_arrow_type, to_arrow_type
+from sparkml_infer.pyspark_internals import field_metadata, from_arrow_type, to_arrow_type
 from sparkml_infer.scoring.plan import REASON_FIELD
 from sparkml_infer.spark.job import TaskScorer, TaskSetup
 from sparkml_infer.spark.transports import arguments
 
-_MOST_TYPES_KEPT = 1024
+#: The only field of a struct that carries a lone argument, so that its metadata comes along.
+WRAPPED = "sparkml_infer_argument"
 #: How Spark stores a Vector.
-VECTOR_TYPE = pa.struct(
-    {
-        "type": pa.int8(),
-        "size": pa.int32(),
-        "indices": pa.list_(pa.int32()),
-        "values": pa.list_(pa.float64()),
-    }
-)
+_VECTOR_FIELDS = ["type", "size", "indices", "values"]
 
 
 @dataclass(frozen=True)
@@ -65,15 +58,34 @@ class Overload:
         return replace(self.setup, plan=replace(plan, engine=engine))
 
 
-class FunctionScorer:
-    def __init__(self, overloads: Sequence[Overload], result: pa.DataType, folder: Path) -> None:
-        self._overloads, self._result, self._folder = overloads, result, folder
-        self._scorers: dict[Hashable, TaskScorer] = {}
-        # Row by row, the types change with every null.
-        self._choose = functools.lru_cache(_MOST_TYPES_KEPT)(self._choose_anew)
+@dataclass(frozen=True)
+class Callee:
+    """What a worker knows of a function before its arguments arrive."""
 
-    def score(self, arrays: Sequence[pa.Array]) -> Iterator[pa.Array]:
-        """The function's values for these arguments, in pieces."""
+    overloads: Sequence[Overload]
+    result: pa.DataType
+    #: The model's columns in order, if it names them, which a Vector's metadata must agree with.
+    column_order: Sequence[str]
+
+
+class FunctionScorer:
+    def __init__(self, callee: Callee, folder: Path) -> None:
+        self._overloads = callee.overloads
+        self._result = callee.result
+        self._column_order = callee.column_order
+        self._folder = folder
+        self._scorers: dict[Hashable, TaskScorer] = {}
+        self._choose = functools.cache(self._choose_anew)
+
+    def score(
+        self, arrays: Sequence[pa.Array], named: Mapping[str, pa.Array] | None = None
+    ) -> Iterator[pa.Array]:
+        """Yield the function's values for positional and named arguments, in pieces."""
+        if named:
+            values = list(named.values())
+            arrays = [*arrays, *(values[at] for at in self._order(len(arrays), list(named)))]
+        elif len(arrays) == 1:
+            arrays = self._unpacked(arrays[0])
         overload, scorer = self._choose(*(array.type for array in arrays))
         pairs = zip(overload.arguments, arrays, strict=True)
         given = {argument.name: _typed(array, argument) for argument, array in pairs}
@@ -86,6 +98,37 @@ class FunctionScorer:
             else:
                 typed = [_as_type(a, f.type) for a, f in zip(results, self._result, strict=True)]
                 yield pa.StructArray.from_arrays(typed, fields=list(self._result))
+
+    def _unpacked(self, array: pa.Array) -> list[pa.Array]:
+        """Return the arguments that a function's only argument stands for."""
+        if not pa.types.is_struct(array.type) or self._is_one_value(array.type):
+            return [array]
+        fields = list(array.type)
+        names = [field.name for field in fields]
+        order = [0] if names == [WRAPPED] else self._order(0, names, ignores_others=True)
+        if len(order) == 1:
+            check_assembled_order(field_metadata(fields[order[0]]), self._column_order)
+        values = array.flatten()
+        return self._unpacked(values[0]) if names == [WRAPPED] else [values[at] for at in order]
+
+    def _is_one_value(self, kind: pa.StructType) -> bool:
+        """Return whether a struct is a Vector or a picture, and so no record of arguments."""
+        if [field.name for field in kind] == _VECTOR_FIELDS:
+            return True
+        kinds = [[argument.kind for argument in overload.arguments] for overload in self._overloads]
+        return (["image"] in kinds or ["picture"] in kinds) and is_image(from_arrow_type(kind))
+
+    def _order(self, positional: int, names: list[str], ignores_others: bool = False) -> list[int]:
+        signatures = [overload.arguments for overload in self._overloads]
+        if ignores_others:  # A struct of all columns may hold both the features and their Vector.
+            signatures = sorted(signatures, key=lambda arguments: len(arguments) == 1)
+        order = order_by_name(signatures, positional, names, ignores_others=ignores_others)
+        if order is None:
+            raise SchemaError(
+                f"The function takes {signatures_text(signatures)}, but was given the names "
+                f"{listing(names)}. Give exactly one for each argument."
+            )
+        return order
 
     def _choose_anew(self, *kinds: pa.DataType) -> tuple[Overload, TaskScorer]:
         for at, overload in enumerate(self._overloads):
@@ -105,14 +148,8 @@ class FunctionScorer:
         )
 
 
-def run_function(
-    overloads: Sequence[Overload],
-    result: pa.DataType,
-    score: Callable[..., Any],
-    folder: Path,
-    *received: Any,
-) -> Any:
-    return score(FunctionScorer(overloads, result, folder), *received)
+def run_function(callee: Callee, score: Callable[..., Any], folder: Path, *received: Any) -> Any:
+    return score(FunctionScorer(callee, folder), *received)
 
 
 def score_arrays(
@@ -122,43 +159,25 @@ def score_arrays(
         yield from scorer.score(arguments(batch))
 
 
-def row_scorer(scorer: FunctionScorer) -> Callable[[Sequence[Any]], Any]:
-    """For a plain Python UDF, which is given one row at a time."""
+def batch_scorer(scorer: FunctionScorer) -> Callable[..., pa.Array]:
+    """Return a function of one batch, for the kind of UDF that SQL can give named arguments."""
 
-    def score(values: Sequence[Any]) -> Any:
-        (result,) = scorer.score(list(map(_array_of_one, values)))
-        return _as_python(result[0].as_py(), result.type)
+    def score(arrays: Sequence[pa.Array], named: Mapping[str, pa.Array]) -> pa.Array:
+        first, *others = scorer.score(arrays, named)
+        return pa.concat_arrays([first, *others]) if others else first
 
     return score
 
 
-def _array_of_one(value: Any) -> pa.Array:
-    if hasattr(value, "toArray"):
-        return pa.array([value.__UDT__.serialize(value)], VECTOR_TYPE)
-    return pa.array([value.asDict(recursive=True) if isinstance(value, Row) else value])
-
-
-def _as_python(value: Any, kind: pa.DataType) -> Any:
-    """Arrow gives a map as a list of pairs, and Spark wants a dict."""
-    if value is None or not pa.types.is_nested(kind):
-        return value
-    if pa.types.is_struct(kind):
-        return tuple(_as_python(value[field.name], field.type) for field in kind)
-    if pa.types.is_map(kind):
-        return dict(value)
-    is_flat = not pa.types.is_nested(kind.value_type)
-    return value if is_flat else [_as_python(item, kind.value_type) for item in value]
-
-
 def _spark_type(kind: pa.DataType) -> T.DataType:
     """A Vector counts as an array of doubles."""
-    if pa.types.is_struct(kind) and [f.name for f in kind] == [f.name for f in VECTOR_TYPE]:
+    if pa.types.is_struct(kind) and [f.name for f in kind] == _VECTOR_FIELDS:
         return T.ArrayType(T.DoubleType())
     return from_arrow_type(kind)
 
 
 def _lost_type(kind: pa.DataType, argument: Argument) -> bool:
-    """Nulls and empty arrays that came through Python have none."""
+    """Return whether only nulls came, as from a literal or another UDF, which have no type."""
     depth = 0
     while pa.types.is_list(kind):
         kind, depth = kind.value_type, depth + 1

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,24 +15,30 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkml_infer.errors import ModelError, ParamError, SchemaError, listing
-from sparkml_infer.inputs.arguments import signatures_text
-from sparkml_infer.inputs.columns import array_of, innermost, last_name
-from sparkml_infer.pyspark_internals import to_arrow_type
+from sparkml_infer.inputs.arguments import order_by_name, signatures_text
+from sparkml_infer.inputs.columns import array_of, innermost
+from sparkml_infer.inputs.tensors.kind import check_assembled_order
+from sparkml_infer.pyspark_internals import column_metadata, column_name, to_arrow_type
 from sparkml_infer.scoring.planner import ScoringRequest
 from sparkml_infer.scoring.schemas import column_type
 from sparkml_infer.scoring.signatures import Signature, signatures
 from sparkml_infer.sessions import running_session
 from sparkml_infer.spark.frames import prepare_job
-from sparkml_infer.spark.function_task import Overload, row_scorer, run_function, score_arrays
+from sparkml_infer.spark.function_task import (
+    WRAPPED,
+    Callee,
+    Overload,
+    batch_scorer,
+    run_function,
+    score_arrays,
+)
 from sparkml_infer.spark.job import Job
 from sparkml_infer.spark.pandas_transport import score_series
 from sparkml_infer.spark.shipping import Shipment
 from sparkml_infer.spark.transports import prefer_row_input, settle_transport
 
-logger = logging.getLogger(__name__)
-
-#: The types whose nulls pandas turns into NaN.
-_PLAIN_NUMBERS = r"^(array<)*(tinyint|smallint|int|bigint|float|double)>*$"
+#: 10,000 such rows, which is Spark's batch, come near the most that one array holds.
+_LARGE_RESULT_BYTES = 64 << 10
 
 _silencing = threading.Lock()
 
@@ -41,43 +46,39 @@ _silencing = threading.Lock()
 def column_function(request: ScoringRequest) -> Callable[..., Column]:
     _check_keeps_rows(request)
 
-    def score(*columns: Column | str) -> Column:
-        if wrong := [each for each in columns if not isinstance(each, Column | str)]:
+    def score(*columns: Column | str, **named: Column | str) -> Column:
+        passed = [*columns, *named.values()]
+        if wrong := [each for each in passed if not isinstance(each, Column | str)]:
             raise ParamError(f"The function takes columns or their names, not {wrong[0]!r}.")
         if (spark := running_session()) is None:
             raise ParamError("No SparkSession is running. Start one before calling the function.")
-        function = _prepare(spark, request, len(columns))
-        _warn_of_other_order(columns, function.overloads[0])
-        given = [F.col(each) if isinstance(each, str) else each for each in columns]
-        if _has_arrow(spark, request):
-            call = function.arrow_udf()(*given)
-        elif all(map(_survives_pandas, function.overloads)):
-            call = function.pandas_udf()(*given)
-        else:
-            call = function.pandas_udf(len(given))(*given, *map(_exact_text, given))
-        named: Column = call.cast(function.result).alias(function.column)
-        return named
+        names = [column if isinstance(column, str) else column_name(column) for column in columns]
+        function = _prepare(spark, request, _fitting(request, [*names, *named], not named))
+        order = function.order(names, list(named))
+        arguments = [F.col(each) if isinstance(each, str) else each for each in passed]
+        arguments = [arguments[position] for position in order]
+        has_arrow = _has_arrow(spark, request)
+        if len(arguments) == 1 and function.column_order:
+            check_assembled_order(column_metadata(spark, arguments[0]), function.column_order)
+            if has_arrow:
+                arguments = [F.struct(arguments[0].alias(WRAPPED))]
+        udf = function.arrow_udf() if has_arrow else function.pandas_udf()
+        result: Column = udf(*arguments).cast(function.result).alias(function.column)
+        return result
 
     return score
 
 
 def register_function(spark: SparkSession, name: str, request: ScoringRequest) -> None:
-    """SQL hands the arguments over as they are, so no text can go beside them through pandas."""
     _check_keeps_rows(request)
     _check_is_not_built_in(spark, name)
-    function = _prepare(spark, request, None)
-    if _has_arrow(spark, request):
+    function = _prepare(spark, request, signatures(request, None))
+    if not _has_arrow(spark, request):
+        udf = function.pandas_udf()
+    elif function.has_large_results:
         udf = function.arrow_udf()
-    elif _survives_pandas(function.overloads[0]):
-        exact = list(filter(_survives_pandas, function.overloads))
-        udf = replace(function, overloads=exact).pandas_udf()
     else:
-        logger.warning(
-            "The SQL function %s scores one row at a time, since only Arrow UDFs, from Spark 4.1 "
-            "on, tell null from NaN in a batch. udf() and transform are much faster here.",
-            name,
-        )
-        udf = function.row_udf()
+        udf = function.udf_with_names()
     spark.udf.register(name, udf)
 
 
@@ -87,6 +88,8 @@ class _Function:
     #: The result columns.
     fields: Sequence[T.StructField]
     shipment: Shipment
+    #: The model's columns in order, if it names them.
+    column_order: Sequence[str]
 
     @property
     def column(self) -> str:
@@ -100,6 +103,29 @@ class _Function:
     def sent(self) -> T.DataType:
         return _without_null_elements(self.result)
 
+    @property
+    def has_large_results(self) -> bool:
+        """Whether the results of one batch might not fit one array, and so must leave in pieces."""
+        plan = self.overloads[0].setup.plan
+        shapes = (layout.row_shape or () for head in plan.heads for layout in head.layouts)
+        grows_with_input = plan.decodes and any(None in shape for shape in shapes)
+        return grows_with_input or plan.cost.results > _LARGE_RESULT_BYTES
+
+    def order(self, names: Sequence[str], keywords: Sequence[str]) -> list[int]:
+        """Return the order in which the model takes some columns, and then some keywords."""
+        known = [overload.arguments for overload in self.overloads]
+        if (order := order_by_name(known, 0, [*names, *keywords])) is not None:
+            return order
+        positions = list(range(len(names)))
+        if not keywords:
+            return positions
+        if (order := order_by_name(known, len(names), keywords)) is None:
+            raise ParamError(
+                f"The function takes {signatures_text(known)}, but was given {len(names)} "
+                f"argument(s) and the names {listing(keywords)}. Give each argument once."
+            )
+        return positions + [len(names) + position for position in order]
+
     def arrow_udf(self) -> Any:
         score = self._on_worker(score_arrays)
 
@@ -108,48 +134,62 @@ class _Function:
 
         return F.arrow_udf(score_onnx, self.sent)  # type: ignore[attr-defined]
 
-    def pandas_udf(self, count: int | None = None) -> Any:
-        score = self._on_worker(partial(score_series, count))
+    def udf_with_names(self) -> Any:
+        """Return an Arrow UDF of one batch. Spark gives an iterator no named arguments."""
+        start = self._on_worker(batch_scorer)
+        started: list[Any] = []
+
+        def score_onnx(*arrays: pa.Array, **named: pa.Array) -> pa.Array:
+            if not started:
+                started.append(start())
+            return started[0](arrays, named)
+
+        return F.arrow_udf(score_onnx, self.sent)  # type: ignore[attr-defined]
+
+    def pandas_udf(self) -> Any:
+        score = self._on_worker(score_series)
 
         def score_onnx(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
             yield from score(batches)
 
         return F.pandas_udf(score_onnx, self.sent)  # type: ignore[attr-defined]
 
-    def row_udf(self) -> Any:
-        quiet = [  # Each row is a batch here, so speed lines would flood the log.
-            replace(each, setup=replace(each.setup, plan=replace(each.setup.plan, log_every=0)))
-            for each in self.overloads
-        ]
-        start, started = replace(self, overloads=quiet)._on_worker(row_scorer), list[Any]()
-
-        def score_onnx(*values: Any) -> Any:
-            if not started:
-                started.append(start())
-            return started[0](values)
-
-        return F.udf(score_onnx, self.sent, useArrow=False)
-
     def _on_worker(self, score: Callable[..., Any]) -> Callable[..., Any]:
-        result = to_arrow_type(self.sent)
-        return self.shipment.carry(partial(run_function, self.overloads, result, score))
+        callee = Callee(self.overloads, to_arrow_type(self.sent), self.column_order)
+        return self.shipment.carry(partial(run_function, callee, score))
 
 
-def _prepare(spark: SparkSession, request: ScoringRequest, count: int | None) -> _Function:
-    known = signatures(request, count)
-    fitting = [each for each in known if count in (None, len(each.arguments))]
+def _fitting(request: ScoringRequest, names: Sequence[str], may_be_struct: bool) -> list[Signature]:
+    """Return the signatures that a call with arguments of these names could mean."""
+    known = signatures(request, len(names))
+    fitting = [each for each in known if len(each.arguments) == len(names)]
+    if len(names) == 1 and may_be_struct and not (fitting and fitting[0].decodes):
+        # A lone argument may be a struct of them all, unless it is named as one of them.
+        others = [each for each in known if len(each.arguments) > 1]
+        if not any(argument.name == names[0] for each in others for argument in each.arguments):
+            fitting += others
     if not fitting:
         raise ParamError(
             f"The function takes {signatures_text([each.arguments for each in known])}, but was "
-            f"given {count} argument(s). inputCols or inputs sets their number and order."
+            f"given {len(names)} argument(s). inputCols or inputs sets their number and order."
         )
+    return fitting
+
+
+def _prepare(spark: SparkSession, request: ScoringRequest, fitting: list[Signature]) -> _Function:
     planned = _plan_each(spark, fitting)
     prefer_row_input(spark)
     fields = _result_fields(planned[0][1], request)
     alike = [(each, job) for each, job in planned if _result_fields(job, request) == fields]
     files = list(dict.fromkeys(name for _, job in alike for name in job.shipment.files))
     overloads = [Overload(each.arguments, job.setup) for each, job in alike]
-    return _Function(overloads, fields, replace(planned[0][1].shipment, files=files))
+    shipment = replace(planned[0][1].shipment, files=files)
+    model = request.bundle.native
+    is_named = model is not None and model.has_names
+    order = (
+        [feature.name for feature in model.features] if model and is_named else request.signature
+    )
+    return _Function(overloads, fields, shipment, order or ())
 
 
 def _plan_each(spark: SparkSession, fitting: Sequence[Signature]) -> list[tuple[Signature, Job]]:
@@ -221,37 +261,6 @@ def _check_is_not_built_in(spark: SparkSession, name: str) -> None:
 
 
 def _has_arrow(spark: SparkSession, request: ScoringRequest) -> bool:
-    """mapInArrow is no function, so it stands for the automatic choice here."""
-    asked = "auto" if request.transport == "map" else request.transport
+    """Return whether Spark has Arrow UDFs, which a function then takes whatever the transport."""
+    asked = "arrow" if request.transport == "arrow" else "auto"
     return settle_transport(asked, spark) == "arrow"
-
-
-def _survives_pandas(overload: Overload) -> bool:
-    """Whether no result changes if a null number arrives as NaN."""
-    kinds = {argument.name: argument.kind for argument in overload.arguments}
-    return all(
-        kinds[column.name] not in ("number", "token")
-        or (kinds[column.name] == "number" and _is_nan(column.fill))
-        for each in overload.setup.plan.inputs
-        for column in each.columns
-    )
-
-
-def _is_nan(value: object) -> bool:
-    return isinstance(value, float) and math.isnan(value)
-
-
-def _exact_text(column: Column) -> Column:
-    """Spark settles the condition as it plans, so other types cost nothing."""
-    return F.when(F.typeof(column).rlike(_PLAIN_NUMBERS), column.cast("string"))
-
-
-def _warn_of_other_order(given: Sequence[Column | str], overload: Overload) -> None:
-    names = [last_name(each).lower() for each in given if isinstance(each, str)]
-    expected = [last_name(argument.name).lower() for argument in overload.arguments]
-    if names != expected and sorted(names) == sorted(expected):
-        logger.warning(
-            "The function's arguments count by position, and the stage's order is %s, not %s.",
-            listing(expected),
-            listing(names),
-        )

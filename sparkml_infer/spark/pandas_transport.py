@@ -4,7 +4,6 @@ On its way into a pandas UDF a null number becomes NaN, and integers beside it b
 the JVM also sends where the nulls were, and the worker puts the Arrow array back together.
 """
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,17 +11,18 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.types import StructType
 
 from sparkml_infer.batching.arrays import Mask, bounds_of
+from sparkml_infer.errors import SchemaError
 from sparkml_infer.inputs.arrow import list_depth, list_lengths, null_mask
 from sparkml_infer.inputs.columns import array_of, innermost
+from sparkml_infer.pyspark_internals import arrow_originals
 from sparkml_infer.pyspark_internals import to_arrow_type as to_arrow_type
-from sparkml_infer.spark.function_task import VECTOR_TYPE, FunctionScorer
+from sparkml_infer.spark.function_task import FunctionScorer
 from sparkml_infer.spark.job import Job, TaskScorer
 from sparkml_infer.spark.transports import append_once, arguments, pack
 
@@ -31,8 +31,6 @@ Decoder: TypeAlias = Callable[[Iterator[pd.Series]], pa.Array]
 
 # Any number would do. A row that holds this one merely takes the slow route.
 _UNUSUAL = -117
-#: The fields of Spark's `image` struct that hold integers.
-_IMAGE_INTEGERS = ("height", "width", "nChannels", "mode")
 
 
 class FinishedColumn(pd.arrays.ArrowExtensionArray):  # type: ignore[misc]
@@ -69,44 +67,36 @@ def by_pandas_udf(frame: DataFrame, job: Job, result_type: StructType, name: str
 
 
 def score_series(
-    count: int | None, scorer: FunctionScorer, batches: Iterable[tuple[pd.Series, ...]]
+    scorer: FunctionScorer, batches: Iterator[tuple[pd.Series, ...]]
 ) -> Iterator[pd.DataFrame | pd.Series]:
-    """The worker's side of a function. `count` arguments may be followed by their exact texts."""
-    for batch in batches:
-        received = arguments(batch)
-        arrays = list(map(_of_unknown_type, received[:count]))
-        for at, texts in enumerate(received[len(arrays) :]):
-            arrays[at] = _restored(arrays[at], texts)
+    """Score a function's arguments from their Arrow originals, which have exact nulls and types."""
+    while True:
+        with arrow_originals() as originals:
+            batch = next(batches, None)
+        if batch is None:
+            return
+        arrays = [_original(argument, originals) for argument in arguments(batch)]
         yield from map(_to_pandas, scorer.score(arrays))
 
 
-def _of_unknown_type(given: pd.Series | pd.DataFrame) -> pa.Array:
-    if isinstance(given, pd.Series):
-        keeps_nan = isinstance(given.dtype, np.dtype)
-        return _one_chunk(pa.array(given.to_numpy() if keeps_nan else given))
-    if list(given) == [field.name for field in VECTOR_TYPE]:
-        known = {field.name: field.type for field in VECTOR_TYPE}
-    else:
-        known = dict.fromkeys(_IMAGE_INTEGERS, pa.int32())
-    fields = [_struct_field(given[name], known.get(name)) for name in given]
-    return pa.StructArray.from_arrays(fields, list(given))
-
-
-def _struct_field(series: pd.Series, arrow_type: pa.DataType | None) -> pa.Array:
-    if arrow_type is None:
-        return _of_unknown_type(series)
-    return (_lists if list_depth(arrow_type) else _from_pandas)(series, arrow_type)
-
-
-def _restored(array: pa.Array, texts: Sequence[Any]) -> pa.Array:
-    """A NaN may have been a null, and then integers have become doubles. The texts tell."""
-    elements = array
+def _original(
+    argument: pd.Series | pd.DataFrame, originals: Sequence[tuple[Any, pa.ChunkedArray]]
+) -> pa.Array:
+    for converted, original in originals:
+        if converted is argument:
+            return _one_chunk(original)
+    # It is the result of another pandas UDF in this worker, whose NaN Spark too reads as null.
+    if isinstance(argument, pd.DataFrame):
+        fields = [_original(argument[name], originals) for name in argument]
+        return pa.StructArray.from_arrays(fields, list(argument))
+    array = elements = _one_chunk(pa.array(argument))
     while list_depth(elements.type):
         elements = elements.flatten()
-    if not (pa.types.is_floating(elements.type) and pc.any(pc.is_nan(elements)).as_py()):
-        return array
-    values = json.loads(f"[{','.join(t if isinstance(t, str) else 'null' for t in texts)}]")
-    return pa.array(values, array.type if pa.types.is_float32(elements.type) else None)
+    if not originals and pa.types.is_floating(elements.type) and elements.null_count:
+        raise SchemaError(
+            "This Spark does not let a function tell null from NaN. Use transform for such rows."
+        )
+    return array
 
 
 def _to_pandas(results: pa.Array) -> pd.DataFrame | pd.Series:

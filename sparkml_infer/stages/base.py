@@ -98,9 +98,11 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
     def udf(self) -> Callable[..., Column]:
         """Make a function of columns, for use in DataFrame expressions.
 
-        The function takes columns or their names by position: in the order of `inputCols` if that
-        is set, and otherwise in the order of the model's inputs or features. Later changes to the
-        stage do not affect it. It cannot drop rows, so ``handleInvalid="skip"`` is refused.
+        The function takes columns or their names. They are matched by name if they are the model's
+        own columns in any order, keywords, or the fields of one struct. Other arguments count by
+        position: in the order of `inputCols` if that is set, and otherwise in the model's order.
+        Later changes to the stage do not affect the function. It cannot drop rows, so
+        ``handleInvalid="skip"`` is refused.
 
         Returns
         -------
@@ -123,8 +125,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
     def register(self, spark: SparkSession, name: str) -> None:
         """Register the function of `udf` for use in Spark SQL.
 
-        Before Spark 4.1, SQL scores one row at a time if the stage must tell a null number from
-        NaN. The call then logs a warning.
+        SQL does not show a function the names of its columns, so arguments count by position. To
+        match them by name, give one struct, or from Spark 4.1 write ``name => value``.
 
         Parameters
         ----------
@@ -450,6 +452,9 @@ class OnnxLongTextStage(OnnxTaskStage):
         check.count, "the tokens that two pieces of a long text share.", default=32
     )
     getOverlap, setOverlap = accessors(overlap)
+
+    def _reads_past_positions(self) -> bool:
+        return False
 
 
 class OnnxPredictor(OnnxTaskStage):

@@ -96,7 +96,9 @@ class OnnxClassifier(OnnxPredictor):
     def getClasses(self) -> list[Label] | None:
         """Get classes, or else those that the model names. None: they are numbered from 0."""
         model = self.getModel()
-        classes = self._getClasses() or (self._task(model).named_classes if model else None)
+        classes = self._getClasses() or (
+            self._task(self._pinned_model()).named_classes if model else None
+        )
         return None if classes is None else list(classes)
 
     def _own_tasks(self, model: ModelReference) -> list[Task]:

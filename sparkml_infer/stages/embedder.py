@@ -2,12 +2,14 @@
 
 from sparkml_infer.errors import ModelError, ParamError
 from sparkml_infer.inputs.base import Splitting
+from sparkml_infer.inputs.text.roles import ids_input
 from sparkml_infer.model.bundle import ModelReference
+from sparkml_infer.pyspark_internals import set_defaults
 from sparkml_infer.stages import converters as check
 from sparkml_infer.stages.base import OnnxLongTextStage
 from sparkml_infer.stages.params import Plain, accessors, declare
 from sparkml_infer.tasks.base import Task
-from sparkml_infer.tasks.embedding import EmbeddingTask, choose_tensor
+from sparkml_infer.tasks.embedding import FINISHED, EmbeddingTask, choose_tensor
 
 
 class OnnxEmbedder(OnnxLongTextStage):
@@ -30,8 +32,9 @@ class OnnxEmbedder(OnnxLongTextStage):
         The number of tokens that two chunks share.
     pooling : str, optional
         "mean", "cls", "max" or "none". By default the model's config decides.
-    normalize : bool, default True
-        Whether each embedding is scaled to length 1.
+    normalize : bool, optional
+        Whether each embedding is scaled to length 1. By default it is if the model's own `encode`
+        does that.
     modelOutput : str, optional
         The output or inner tensor to read.
     **params
@@ -40,9 +43,7 @@ class OnnxEmbedder(OnnxLongTextStage):
     Examples
     --------
     >>> from sparkml_infer import OnnxEmbedder
-    >>> stage = OnnxEmbedder(
-    ...     model="hf://Xenova/all-MiniLM-L6-v2", inputCol="text", pooling="mean", maxLength=256
-    ... )
+    >>> stage = OnnxEmbedder(model="hf://Xenova/all-MiniLM-L6-v2", inputCol="text")
     >>> df = spark.createDataFrame([("Where is my parcel?",)], "text string")
     >>> len(stage.transform(df).first().embedding)
     384
@@ -62,8 +63,8 @@ class OnnxEmbedder(OnnxLongTextStage):
         "'mean', 'cls', 'max' or 'none'; if unset, as the model's config says, else the mean.",
     )
     getPooling, setPooling = accessors(pooling)
-    normalize: Plain[bool] = declare(
-        check.flag, "whether embeddings are scaled to length 1.", default=True
+    normalize: Plain[bool | None] = declare(
+        check.flag, "whether embeddings are scaled to length 1; if unset, as the model does."
     )
     getNormalize, setNormalize = accessors(normalize)
 
@@ -78,11 +79,23 @@ class OnnxEmbedder(OnnxLongTextStage):
             text_configs=self._configs(model),
             pooling=self.getPooling(),
             normalizes=self.getNormalize(),
-            has_max_length=self.getMaxLength() is not None,
-            prompt=self.getPrompt(),
+            prompt=self._prompt(model),
             in_chunks=self.getChunksCol() is not None,
         )
         return [task]
+
+    def _stand_ins(self, model: ModelReference) -> list[str]:
+        needed = []
+        if ids_input(model.bundle.inputs):
+            needed = ["pooling", "maxLength", "normalize"]
+        if any(output.name in FINISHED for output in model.bundle.outputs):
+            needed = needed[1:]
+        unset = [name for name in needed if not self.isDefined(name)]
+        return list(dict.fromkeys(super()._stand_ins(model) + unset))
+
+    def _keep_earlier_defaults(self) -> None:
+        super()._keep_earlier_defaults()
+        set_defaults(self, {"normalize": True})
 
     def _splitting(self) -> Splitting | None:
         self._require_at_most_one("outputCol", "chunksCol")

@@ -26,7 +26,7 @@ class OnnxEntityExtractor(OnnxLongTextStage):
     overlap : int, default 32
         The number of tokens that two windows of a long text share.
     modelOutput : str, optional
-        The output to read. By default it is `logits`, or else the first.
+        The output to read. By default it is `logits`, or else the only one.
     **params
         Any of the Params that every stage has. ``explainParams()`` lists them.
 

@@ -3,6 +3,7 @@
 The model's files are rows of Parquet, so that any Spark can read and write them in pieces.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.ml.util import MLReader, MLWriter
 
-from sparkml_infer.errors import PersistenceError
+from sparkml_infer.errors import PersistenceError, SparkMLInferError
 from sparkml_infer.graph.loading import bundle_file
 from sparkml_infer.model.bundle import (
     ModelBundle,
@@ -34,7 +35,7 @@ from sparkml_infer.storage.overwriting import SAVED_STAGE, NotReplaceable, check
 from sparkml_infer.storage.paths import SparkPath, spark_path
 from sparkml_infer.storage.uris import Uri, check_query_is_public
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 #: A stage that sets none of these, and holds an ONNX file, is still saved as version 1.
 _PARAMS_OF_VERSION_2 = frozenset(
     [
@@ -100,16 +101,17 @@ class StageWriter(MLWriter):
 
     def _write_locally(self, folder: Path) -> None:
         stage = self._stage
+        with contextlib.suppress(SparkMLInferError):  # It may have no model yet, or no network.
+            stage._pinned_model()  # That fetches any configs of a base model.
         params = given_values(stage)
         model, tokenizer = params.pop("model", None), params.pop("tokenizer", None)
         params |= {name: redacted(params[name]) for name in _FREE_OPTIONS if name in params}
         (folder / "model").mkdir()
         entries = write_files(model, tokenizer, folder / "model")
-        defaults, version = default_values(stage), FORMAT_VERSION
-        is_new = type(stage).__name__ in _STAGES_OF_VERSION_2 or (model and model.bundle.native)
-        if _PARAMS_OF_VERSION_2.isdisjoint(params) and not is_new:
+        defaults = default_values(stage)
+        version = _format_version(stage, model)
+        if version == 1:
             defaults = {k: v for k, v in defaults.items() if k not in _PARAMS_OF_VERSION_2}
-            version = 1
         metadata = {
             "class": class_path(type(stage)),
             "timestamp": round(time.time() * 1000),
@@ -122,6 +124,16 @@ class StageWriter(MLWriter):
         }
         (folder / "metadata").mkdir()
         (folder / "metadata" / "part-00000").write_text(json.dumps(metadata) + "\n")
+
+
+def _format_version(stage: Any, model: ModelReference | None) -> int:
+    """Return the lowest version that holds the stage, so that earlier releases can load it."""
+    params = given_values(stage)
+    follows_model = stage.hasParam("normalize") and not stage.isDefined("normalize")
+    if "promptName" in params or follows_model:
+        return 3
+    is_new = type(stage).__name__ in _STAGES_OF_VERSION_2 or (model and model.bundle.native)
+    return 2 if is_new or not _PARAMS_OF_VERSION_2.isdisjoint(params) else 1
 
 
 class StageReader(MLReader[Any]):

@@ -14,13 +14,21 @@ from sparkml_infer.errors import ModelError, ParamError, listing
 from sparkml_infer.graph.selection import tensor_name
 from sparkml_infer.inputs.base import Splitting
 from sparkml_infer.inputs.binding import OneOrEach
-from sparkml_infer.model.bundle import ModelBundle, ModelReference, TokenizerReference
+from sparkml_infer.inputs.text.roles import ids_input
+from sparkml_infer.model import configs
+from sparkml_infer.model.bundle import (
+    ModelBundle,
+    ModelReference,
+    TokenizerReference,
+    with_companions,
+)
 from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.limits import Limits
 from sparkml_infer.model.variables import OUTPUT_PREFIX, find_variable
-from sparkml_infer.pyspark_internals import set_defaults
+from sparkml_infer.pyspark_internals import set_defaults, set_value
 from sparkml_infer.redaction import redacted
 from sparkml_infer.scoring.planner import ScoringRequest
+from sparkml_infer.sources.base_models import with_base_configs
 from sparkml_infer.sources.pinning import ModelSource, pin_model
 from sparkml_infer.sources.preprocessors import pin_image_config, pin_tokenizer
 from sparkml_infer.spark.transports import TRANSPORTS
@@ -148,6 +156,10 @@ class SharedParams(DeclaredParams):
         check.text, "text put before each text; from the model's configs if unset."
     )
     getPrompt, setPrompt = accessors(prompt)
+    promptName: Plain[str | None] = declare(
+        check.name, "in place of prompt, the name of one of the prompts in the model's config."
+    )
+    getPromptName, setPromptName = accessors(promptName)
     truncatedCol: Plain[str | None] = declare(
         check.name, "a column for whether the row's text was cut to maxLength."
     )
@@ -261,11 +273,49 @@ class SharedParams(DeclaredParams):
         """How this kind of stage reads a text in pieces, if it does."""
         return None
 
+    def _reads_past_positions(self) -> bool:
+        """Return whether this kind of stage reads a text as transformers does. See InputRequest."""
+        return True
+
     def _pinned_model(self) -> ModelReference:
         model = self.getModel()
         if model is None:
             raise ParamError("No model is set. Give model= a path, a URI, bytes or an object.")
+        if configs.BASE_MODELS in model.companions and (needed := self._stand_ins(model)):
+            advice = f"Set {listing(needed)}, as the model's makers state."
+            model = with_base_configs(model, advice)
+            set_value(self, "model", model)
         return model
+
+    def _stand_ins(self, model: ModelReference) -> list[str]:
+        """Return the unset Params that would have to stand in for configs that the model lacks."""
+        files = self._configs(model)
+        takes_pixels = any(len(variable.shape or ()) == 4 for variable in model.bundle.inputs)
+        needed = []
+        if ids_input(model.bundle.inputs):
+            if configs.TOKENIZER not in files:
+                needed.append("tokenizer")
+            if configs.MODEL not in files:
+                needed.append("maxLength")
+            if self.getPromptName() and configs.SENTENCE_SETTINGS not in files:
+                needed.append("prompt")
+        elif takes_pixels and files.image_settings() is None:
+            needed.append("imageConfig")
+        return [name for name in needed if not self.isDefined(name)]
+
+    def _keep_earlier_defaults(self) -> None:
+        """Score as release 0.2 did, so that a job of that release ends as it began."""
+        model = self.getModel()
+        assert model is not None
+        files = model.companions.items()
+        kept = {name: path for name, path in files if not name.startswith(configs.NOTE_PREFIX)}
+        set_value(self, "model", with_companions(model, kept))
+
+    def _prompt(self, model: ModelReference) -> str | None:
+        """Return the text before each text, or None for the model's default prompt."""
+        self._require_at_most_one("prompt", "promptName")
+        name = self.getPromptName()
+        return self.getPrompt() if name is None else self._configs(model).named_prompt(name)
 
     def _request(self) -> ScoringRequest:
         model, column = self._pinned_model(), self.getInputCol()
@@ -313,7 +363,8 @@ class SharedParams(DeclaredParams):
             signature=model.signature,
             configs=self._configs(model),
             max_length=self.getMaxLength(),
-            prompt=self.getPrompt(),
+            reads_past_positions=self._reads_past_positions(),
+            prompt=self._prompt(model),
             splitting=self._splitting(),
             image_config=self.getImageConfig(),
             path_root=self.getPathRoot(),

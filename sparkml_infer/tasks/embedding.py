@@ -3,7 +3,6 @@
 An export may have left some steps of a sentence-transformers model out of the graph.
 """
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,11 +27,11 @@ from sparkml_infer.tasks.base import Rewrite, RewritingTask
 from sparkml_infer.tasks.chunks import ChunksTask
 from sparkml_infer.tasks.raw import OutputTask
 
-logger = logging.getLogger(__name__)
-
 #: An export that holds every step gives this output.
 WHOLE_OUTPUT = "sentence_embedding"
-_FINISHED = (WHOLE_OUTPUT, "text_embeds", "image_embeds")
+FINISHED = (WHOLE_OUTPUT, "text_embeds", "image_embeds")
+
+_HIDDEN_STATES = ("last_hidden_state", "token_embeddings")
 
 _KNOWN_STEPS = ("Transformer", "Pooling", "Normalize", "Dropout")
 _OLD_FLAGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
@@ -50,8 +49,8 @@ class EmbeddingTask(OutputTask, RewritingTask):
     #: Those beside the model, with the user's tokenizer in place of its own.
     text_configs: Configs
     pooling: str | None
-    normalizes: bool
-    has_max_length: bool
+    #: None: as the model does.
+    normalizes: bool | None
     #: None: that of the configs.
     prompt: str | None
     in_chunks: bool
@@ -66,12 +65,17 @@ class EmbeddingTask(OutputTask, RewritingTask):
         mode = _mode(self, layout, axes)
         is_masked = len(axes) == 1 and mode in ("mean", "max")
         mask = _mask(self.model.bundle, inputs) if is_masked else None
-        if tokens := next((plan for plan in inputs if plan.holds_tokens), None):
-            is_settled = self.has_max_length or tokens.row_shape[0] or layout.name == "text_embeds"
-            _check_texts(self.text_configs, knows_length=bool(is_settled))
+        if any(plan.holds_tokens for plan in inputs):
+            if has_unstated_chat_template(self.text_configs):
+                raise chat_template_error()
             _check_prompt_is_pooled(self, inputs, mode)
         kept = _truncated_width(self.configs, layout)
-        pooling = Pooling(layout.name, shape, mode, axes, mask, self.normalizes, kept)
+        normalizes = self.normalizes
+        if normalizes is None:
+            # encode() cuts an embedding after it has scaled it, and leaves single tokens unscaled.
+            is_embedding = kept is None and (mode != "none" or not axes)
+            normalizes = is_embedding and _ends_with_normalize(self.configs)
+        pooling = Pooling(layout.name, shape, mode, axes, mask, normalizes, kept)
         task = OutputTask(EMBEDDING, self.column, self.format)
         return Rewrite(
             bundle=add_pooling(self.model.bundle, pooling),
@@ -89,15 +93,18 @@ def choose_tensor(model: ModelReference, pooling: str | None) -> str:
         config = Configs(model.companions).read(configs.MODEL)
         noted = (config.get(configs.EXPORT_NOTES) or {}).get("embedding")
     floats = [v for v in bundle.outputs if str(v.dtype).startswith("float")]
-    finished = [v.name for v in floats if v.name in (*_FINISHED, noted)]
+    finished = [v.name for v in floats if v.name in (*FINISHED, noted)]
     features = [v for v in floats if not v.name.startswith(("logits", "prob"))]
     hidden = [v.name for v in features if len(v.shape or ()) > 2]
     if finished and not (hidden and pooling not in (None, "none")):
         if len(finished) > 1:
             raise ModelError(f"The model gives {listing(finished)}. Choose one with modelOutput.")
         return finished[0]
-    if features:
-        return hidden[0] if hidden else features[0].name
+    if fitting := hidden or [v.name for v in features]:
+        usual = [name for name in fitting if name in _HIDDEN_STATES]
+        if len(usual or fitting) > 1:
+            raise ModelError(f"The model gives {listing(fitting)}. Choose one with modelOutput.")
+        return (usual or fitting)[0]
     inner = features_before(read_graph(bundle).graph, bundle.outputs[0].name)
     raise ModelError(
         f"The model gives {listing(v.name for v in bundle.outputs)} and no embedding. Name an "
@@ -139,10 +146,15 @@ def _mode(task: EmbeddingTask, layout: OutputLayout, axes: tuple[int, ...]) -> s
     _check_ends_with_pooling(task.configs)
     if mode := asked or _configured_pooling(task.configs):
         return mode
-    logger.warning(
-        "No config beside the model names its pooling, so the mean over tokens is taken. Some "
-        "models need 'cls'. Set pooling to what the model's makers state."
-    )
+    # sentence-transformers takes the mean for a folder without its configs, but the last token for
+    # a model that was made to generate text.
+    model = task.configs.read(configs.MODEL)
+    generates = str((model.get("architectures") or [""])[0]).endswith("ForCausalLM")
+    if generates and model.get("is_causal", True):
+        raise ModelError(
+            "sentence-transformers would take this model's last token as its embedding, which is "
+            f"outside its graph. {_EXPORT_WHOLE}"
+        )
     return "mean"
 
 
@@ -156,17 +168,9 @@ def _mask(bundle: ModelBundle, inputs: Sequence[InputPlan]) -> Variable | None:
     return ids and Variable("attention_mask", "int64", ids.shape)
 
 
-def _check_texts(files: Configs, *, knows_length: bool) -> None:
-    """For an embedder of texts."""
-    if has_unstated_chat_template(files):
-        raise chat_template_error()
-    if not knows_length and configs.SENTENCE_TEXT not in files:
-        logger.warning(
-            "No %s lies beside the model, so the length at which texts are cut was guessed from "
-            "its other files. Long texts may then get another embedding than from "
-            "sentence-transformers. Set maxLength to the model's max_seq_length.",
-            configs.SENTENCE_TEXT,
-        )
+def _ends_with_normalize(files: Configs) -> bool:
+    steps = [kind for kind, _ in files.sentence_modules() if kind != "Dropout"]
+    return steps[-1:] == ["Normalize"]
 
 
 def _check_prompt_is_pooled(task: EmbeddingTask, inputs: Sequence[InputPlan], mode: str) -> None:

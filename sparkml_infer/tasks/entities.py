@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array, Indices, bounds_of
 from sparkml_infer.engines.native.links import softmax
-from sparkml_infer.errors import InvalidRowError, ModelError
+from sparkml_infer.errors import InvalidRowError, ModelError, listing
 from sparkml_infer.inputs.text.pieces import PIECE, Window
 from sparkml_infer.model import configs
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import ModelReference
+from sparkml_infer.model.encoder_outputs import head_outputs
 from sparkml_infer.model.variables import DOUBLE, STRING, shape_text
 from sparkml_infer.tasks.base import INT, Nested, RecordsHead, Run, Task, joined_lists
 
@@ -120,7 +121,11 @@ class EntityTask(Task):
                 f"OnnxEntityExtractor needs a model that labels tokens, with an id2label in the "
                 f"{configs.MODEL} beside it, and {model.origin} has none."
             )
-        return cls(chosen or ("logits" if "logits" in names else names[0]), column, labels)
+        if chosen is None and "logits" not in names:
+            chosen, *others = head_outputs(names)
+            if others:
+                raise ModelError(f"The model gives {listing(names)}. Choose one with modelOutput.")
+        return cls(chosen or "logits", column, labels)
 
     @property
     def tensors(self) -> list[str]:

@@ -28,6 +28,8 @@ SEMICOLONS = 'zip;a;b;note\n00501;1.5;1;"Zoë, ""Z"""\n#2;5;2; NA \n'
         CLEAN.replace("\n", "\r\n", 2),
         "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
         CLEAN.replace("zip,a,b,note", " ZIP , A,B ,Note"),
+        SEMICOLONS.replace("zip;a", '"zip";"a"'),
+        "Sales report,,,\n,,,\n" + CLEAN,
     ],
 )
 def test_same_result_as_the_clean_file(job, content):
@@ -39,14 +41,10 @@ def test_same_result_as_the_clean_file(job, content):
 @pytest.mark.parametrize(
     ("content", "cause", "flags"),
     [
-        (SEMICOLONS, "add --separator ';'", "--separator ';'"),
-        (SEMICOLONS.replace("zip;a", '"zip";"a"'), "add --separator ';'", "--separator ';'"),
-        (SEMICOLONS.replace(";", "\t"), "add --separator tab", "--separator tab"),
         (CLEAN.encode("cp1252"), "--encoding windows-1252", "--encoding windows-1252"),
-        (CLEAN.encode("utf-16"), "--encoding utf-16", "--encoding utf-16"),
         (CLEAN.replace('""Z""', r"\"Z\""), "--read-option 'escape=", "--read-option 'escape=\\'"),
     ],
-    ids=["semicolons", "quoted", "tabs", "windows", "utf-16", "backslashes"],
+    ids=["windows", "backslashes"],
 )
 def test_message_names_a_flag_that_works(job, content, cause, flags):
     job.write("in.csv", content)
@@ -57,9 +55,6 @@ def test_message_names_a_flag_that_works(job, content, cause, flags):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("Sales report\n\n" + CLEAN, "title row with --skip-lines"),
-        ("Sales report,,,\n,,,\n" + CLEAN, "title row"),
-        ("sep=;\n" + SEMICOLONS, "note for Excel"),
         ("a,b\n1,2\n3\n4,5\n", "1 of 3 lines do not have the header's 2 value(s): in.csv has '3'"),
         ("a,b\n1,2\n3,4,5\n", "in.csv has '3,4,5'"),
         ('a,b,note\n1,2,"open\n3,4,lost\n', "never closed"),
@@ -123,7 +118,7 @@ def test_text_is_tokenised_and_arrays_of_ids_are_not(job):
 
 def test_decimal_commas(job):
     job.write("in.csv", "a;b;c\n1,5;-1;2,5\n")
-    assert "--decimal-comma" in job.refusal("--input @in.csv --separator ';'")
+    assert "--decimal-comma" in job.refusal("--input @in.csv")
     flags = "--input @in.csv --separator ';' --decimal-comma"
     assert job.score(flags) == [{"a": "1,5", "b": "-1", "c": "2,5", "y": 2.5}]
     job.write("in.csv", "a;b\n1.500;1\n")
@@ -233,3 +228,32 @@ def test_formulas_stay_text_and_numbers_stay_numbers(job):
     assert header == ["'=name", "a", "b", "y"]
     assert [row[0] for row in rows] == kept + [f"'{note}" for note in guarded]
     assert {row[3] for row in rows} == {"-2.0"}
+
+
+SHORT = "id,a,b\n007,3,1\né,5.5,2\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SHORT.replace(",", ";"),
+        "Sales, by region\r\n\r\nExported\t\t\r\n" + SHORT.replace(",", "\t"),
+        "sep=,\n" + SHORT,
+        "sep=:\n" + SHORT.replace(",", ":"),
+        "Title,,\n" + SHORT,
+        ("\ufeff" + SHORT.replace(",", "\t").replace("\n", "\r\n")).encode("utf-16-le"),
+        ("\ufeffTitle\n" + SHORT).encode("utf-16-be"),
+    ],
+)
+def test_header_and_separator_are_found_by_the_models_columns(job, content):
+    job.write("in.csv", content)
+    assert job.score("--input @in.csv") == [
+        {"id": "007", "a": "3", "b": "1", "y": 2},
+        {"id": "é", "a": "5.5", "b": "2", "y": 3.5},
+    ]
+
+
+def test_value_that_equals_the_only_needed_name_is_no_header(job):
+    job.model(models.identity())
+    job.write("in.csv", "kind,size\nw,1\nx,2\ny,3\n")
+    assert "No column is named like" in job.refusal("--input @in.csv")

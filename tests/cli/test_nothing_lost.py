@@ -310,3 +310,16 @@ def test_input_that_was_mended_before_it_was_scored(job):
     job.write("in/0.csv", "a,b\n30,1\n")
     for _ in range(2):
         assert [row["y"] for row in job.score(RESUMED)] == [29]
+
+
+@only_classic
+def test_embeddings_of_an_earlier_release_stay_normalised(job):
+    job.model(models.scale(1.0))
+    flags = f"{RESUMED} --task embed"
+    job.write("in/0.parquet", {"x": [[3.0, 4.0]]})
+    assert job.score(flags)[0]["embedding"] == [3, 4]
+    (record,) = job.path.glob("checkpoint/job/part-*")
+    record.write_text(record.read_text().replace('"followsModel": true, ', ""))
+    next(record.parent.glob(".part-*.crc")).unlink()
+    job.write("in/1.parquet", {"x": [[0.0, 2.0]]})
+    assert sorted(row["embedding"] for row in job.score(flags)) == [[0, 1], [3, 4]]

@@ -36,8 +36,8 @@ def test_results_are_appended_and_summed_up(job):
         ("--task classify --classes no,yes", "predictedLabel", "yes"),
         ("--task classify --threshold 0.9 --prediction-col p", "p", 0.0),
         ("--task regress", "prediction", [3.0, 4.0]),
-        ("--task embed --no-normalize --output-col e", "e", [3.0, 4.0]),
-        ("--task embed", "embedding", pytest.approx([0.6, 0.8])),
+        ("--task embed --output-col e", "e", [3.0, 4.0]),
+        ("--task embed --normalize", "embedding", pytest.approx([0.6, 0.8])),
         ("--outputs '{z: inner}' --keep-cols ''", "inner", [3.0, 4.0]),
     ],
 )

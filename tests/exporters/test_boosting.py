@@ -5,7 +5,7 @@ import pytest
 from pyspark.ml import classification
 from pyspark.ml.linalg import Vectors
 
-from sparkml_infer import OnnxClassifier, OnnxRegressor
+from sparkml_infer import ModelError, OnnxClassifier, OnnxRegressor
 from tests.support.tables import DOUBLE, FLOAT, NAN, VECTOR, array
 
 lightgbm, xgboost, onnxmltools, sparse = map(
@@ -78,12 +78,11 @@ def test_xgboost_regressor(score_alone, caplog):
     assert caplog.messages == []
 
 
-def test_xgboost_with_two_targets_is_right_or_warned_of(score_alone, caplog):
+def test_xgboost_with_two_targets_is_refused(score_alone):
     """onnxmltools 1.16 gets this export wrong."""
     estimator = xgboost.XGBRegressor(n_estimators=10, n_jobs=1, base_score=0.5).fit(X, X[:, :2])
-    results = score_alone(export(onnxmltools.convert_xgboost, estimator), ROWS, OnnxRegressor)
-    is_right = np.allclose(results["prediction"], estimator.predict(X), atol=1e-5)
-    assert is_right != ("targets have no trees" in caplog.text)
+    with pytest.raises(ModelError, match="targets have no trees"):
+        score_alone(export(onnxmltools.convert_xgboost, estimator), ROWS, OnnxRegressor)
 
 
 def test_catboost_with_classes_1_and_2(score, tmp_path):

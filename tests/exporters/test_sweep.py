@@ -38,6 +38,7 @@ REFUSED = {
     r"CatBoost\((RMSEWithUncertainty|MultiQuantile)\)/.*": CANNOT_LOAD,
     r"XGBoost\((rank:.*|survival:cox|binary:logistic,regressor)\)/.*/booster": "Use OnnxClassifier",
     r"XGBoost\(binary:hinge\)/.*/booster": "Use OnnxRegressor",
+    r"XGBoost\(reg:squarederror\)/two targets/.*": "targets have no trees",
     r"RadiusNeighbors.*": "The model refused its input|has no batch axis",
     r"BaggingRegressor/two targets/.*|BaggingClassifier\(LinearSVC\)/.*": "has no batch axis",
     r"(SVC\(probability\)|OneVsRestClassifier\(tree\))/1,2/raw_scores=True": "Set scoreType",
@@ -64,7 +65,6 @@ EXPORTER_FAULTS = {
     r"XGBoost\(binary:logitraw\)/.*": "adds a link",
     r"XGBoost\(binary:logistic\)/multi-label/booster": "sums the trees of all labels",
     r"XGBoost\(forest\)/0,1,2/.*": "gives trees to the wrong classes",
-    r"XGBoost\(reg:squarederror\)/two targets/.*": "gives every tree to the first target",
 }
 #: The exporters convert none of these.
 NOT_EXPORTED = r"LightGBM\((fair|mape|cross_entropy.*)\)|XGBoost\(binary:logistic,dart\)"
@@ -117,10 +117,6 @@ def run_the_file(export):
 def assert_fault_is_in_the_file(export, results):
     """The evidence: the file alone gives what we gave, and so not what the library did."""
     first, *scores = run_the_file(export)
-    if re.match("XGBoost.*/two targets", export.name):  # No tree is left for the second.
-        assert close(np.array(results["prediction"])[:, 0], first[:, 0])
-        assert np.ptp(first[:, 1]) == 0
-        return
     if export.labels is None:
         assert close(results["prediction"], first)
         return

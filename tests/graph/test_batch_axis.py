@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from sparkml_infer import OnnxRegressor, OnnxTransformer
+from sparkml_infer import ModelError, OnnxRegressor, OnnxTransformer
 from tests.support import models
 from tests.support.tables import FLOAT, LONG, array
 
@@ -87,13 +87,11 @@ def test_features_first(score_alone):
     assert results == {"prediction": [3, 3, 3]}
 
 
-def test_description_and_warning_say_how_the_axis_is_known(caplog):
+def test_description_says_how_the_axis_is_known():
     named = repr(OnnxTransformer(model=lstm("steps", "batch"), inputCol="c").describe())
     assert "Batch:  axis 1 of 'x', as the model names it" in named
     assert "input x float[steps,batch,2]" in " ".join(named.split())
-    assert caplog.messages == []
-    assert "since trial rows" in repr(OnnxTransformer(model=lstm("S", "?")).describe())
-    assert "batch is taken to be axis 1 of 'x'" in caplog.text
+    assert "axis 1 of 'x', since" in repr(OnnxTransformer(model=lstm("S", "?")).describe())
 
 
 def test_a_first_axis_that_is_named_as_the_batch_stays_so(score_alone, caplog):
@@ -108,3 +106,17 @@ def test_rows_that_do_not_mix_are_fed_as_declared(score_alone, caplog, shape):
         "y": [[[2, 2]]] * 3
     }
     assert caplog.messages == []
+
+
+def test_inputs_are_followed_for_a_batch_on_another_axis(score_alone):
+    columns = {"steps": column(SEQUENCES)["x"], **column(-SEQUENCES)}
+    results = score_alone(lstm("seq", "batch"), columns, inputs={"x": "steps"})
+    assert_each_as_if_alone(results, SEQUENCES)
+
+
+@pytest.mark.parametrize("shape", ["[3,4,2]", "[?,?,2]"])
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_batch_axis_that_nothing_shows_is_not_guessed(score_alone, shape, batch_size):
+    model = models.model(f"(float{shape} x) => (float{shape} y)", "y = Softmax<axis=0>(x)")
+    with pytest.raises(ModelError, match=r"could be axis 0.*or axis 1.*Name the axis 'batch'"):
+        score_alone(model, column(SEQUENCES), batchSize=batch_size)

@@ -83,12 +83,6 @@ def test_model_that_fails_on_a_single_row(score_alone):
     assert score_alone(taking_pairs("float[N]", body), COLUMNS, batchSize=2) == {"y": [2, 4, 7]}
 
 
-def test_warning_when_a_row_depends_on_its_neighbours(score_alone, caplog):
-    model = taking_pairs("float[N,2]", "y = Softmax<axis=0>(x)")
-    assert score_alone(model, COLUMNS, batchSize=1) == {"y": [[1, 1]] * 3}
-    assert "mixes rows or is random" in caplog.text
-
-
 def test_unknown_rank_takes_the_columns(score_alone):
     model = models.without_shapes(models.scale(2.0))
     assert score_alone(model, {"x": (FLOAT, [1.0])}) == {"y": [2]}
@@ -140,10 +134,14 @@ MIXING = {
 def test_neighbours_of_any_size_are_tried(score_alone, caplog, name, batch):
     element = "int64" if name == "integers" else "float"
     signature = f"(float[{batch},2] x) => ({element}[{batch},2] y)"
-    score_alone(models.model(signature, MIXING[name], first=0, ten=10.0), COLUMNS)
-    (message,) = caplog.messages
-    assert "'y' mixes rows" in message
-    assert ("Export it with a dynamic batch axis" in message) == (batch != "N")
+    model = models.model(signature, MIXING[name], first=0, ten=10.0)
+    if batch == "N":
+        assert score_alone(model, COLUMNS) == score_alone(model, COLUMNS, batchSize=1)
+        (message,) = caplog.messages
+        assert "'y' mixes rows" in message
+    else:
+        with pytest.raises(ModelError, match=r"'y' mixes rows.*with a dynamic batch axis"):
+            score_alone(model, COLUMNS)
 
 
 @pytest.mark.parametrize("batch", ["N", "2", "4"])

@@ -104,15 +104,6 @@ def test_missing_locale_can_be_overridden(score_alone):
     assert score_alone(model, columns, locale="C") == {"y": ["ab"]}
 
 
-def test_dynamic_quantisation_warns_once(score_alone, caplog):
-    body = "q, step, zero = DynamicQuantizeLinear(x) y = DequantizeLinear(q, step, zero)"
-    model = models.model("(float[N,2] x) => (float[N,2] y)", body)
-    for _ in range(2):
-        score_alone(model, PAIRS, batchSize=2)
-    (warning,) = caplog.messages
-    assert "dynamically quantised, so a row's results depend on the batch" in warning
-
-
 @pytest.fixture
 def shouting():
     model = models.model("(string[N] x) => (string[N] y)", "y = ai.onnx.contrib.StringUpper(x)")

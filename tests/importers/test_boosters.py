@@ -6,7 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sparkml_infer import ModelError, OnnxClassifier, OnnxRegressor, OnnxTransformer, ParamError
+from sparkml_infer import (
+    ModelError,
+    OnnxClassifier,
+    OnnxRegressor,
+    OnnxTransformer,
+    ParamError,
+    SchemaError,
+)
 from sparkml_infer.engines import base
 from sparkml_infer.engines.native import engine
 from sparkml_infer.importers import from_lightgbm
@@ -168,15 +175,15 @@ def test_categories_that_xgboost_has_garbled_are_refused():
         OnnxClassifier(model=model)
 
 
-def test_xgboost_that_knows_only_codes_says_so(caplog):
-    def coded(frame):
-        return frame[["age"]].assign(plan=frame["plan"] // 10).to_numpy()
-
+def test_xgboost_that_knows_only_codes_must_be_told_their_column():
+    train, frame = (rows[["age"]].assign(plan=rows["plan"] // 10) for rows in (TRAIN, TEST))
     options = {"enable_categorical": True, "feature_types": ["q", "c"], "max_cat_to_onehot": 1}
-    model = xgboost.XGBRegressor(n_estimators=5, **options).fit(coded(TRAIN), SIGNAL)
-    frame = pd.DataFrame(coded(TEST), columns=["a", "b"])
-    assert_equals_library(model, frame, coded(TEST), inputCols=["a", "b"])
-    assert "must hold the codes that it was trained on" in caplog.text
+    model = xgboost.XGBRegressor(n_estimators=5, **options).fit(train.to_numpy(), SIGNAL)
+    assert_equals_library(model, frame, frame.to_numpy(), inputCols=["age", "plan"])
+    model.get_booster().feature_names = ["age", "plan"]
+    with pytest.raises(SchemaError, match=r"does not keep the categories of 'plan'.*inputs="):
+        assert_equals_library(model, frame, frame.to_numpy())
+    assert_equals_library(model, frame, frame.to_numpy(), inputs={"plan": "plan"})
 
 
 def test_a_bare_booster_gives_classes_or_its_own_predict(score_alone):

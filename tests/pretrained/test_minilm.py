@@ -87,5 +87,12 @@ def test_attention_is_left_where_fusing_would_change_results(model, tmp_path, ca
     assert "Fusing its attention would change" in caplog.text
 
 
-def test_default_length_is_that_of_the_configs(model):
-    assert "at most 512 tokens" in str(OnnxEmbedder(model=model, inputCol="text").describe())
+def test_defaults_are_those_of_the_base_model():
+    from tests.support.pretrained import paragraphs
+    from tests.support.references import scored
+
+    library = pytest.importorskip("sentence_transformers")
+    rows = ["Where is my parcel?", " ".join(paragraphs()[:20])]
+    original = library.SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
+    got = scored(OnnxEmbedder, "hf://Xenova/all-MiniLM-L6-v2", rows)["embedding"]
+    np.testing.assert_allclose(got, original.encode(rows), atol=1e-5)

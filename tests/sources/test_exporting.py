@@ -38,10 +38,10 @@ def test_sentence_transformers_with_every_step_and_a_prompt_that_is_not_pooled(t
         modules.Dense(48, 8, activation_function=torch.nn.GELU()),
         modules.LayerNorm(8),
         modules.Normalize(),
-        prompts={"query": "the q "},
+        prompts={"query": "the q ", "passage": "is "},
         default_prompt_name="query",
     )
-    for params in ({}, {"prompt": "in "}, {"prompt": ""}):
+    for params in ({}, {"prompt": "in "}, {"prompt": ""}, {"promptName": "passage"}):
         references.check_sentences(folder, tiny.TEXTS, **params)
 
 
@@ -52,10 +52,85 @@ def test_cross_encoder(score_alone, tmp_path):
     columns = {"a": (STRING, tiny.TEXTS), "b": (STRING, tiny.TEXTS[::-1])}
     expected = original.predict(list(zip(tiny.TEXTS, tiny.TEXTS[::-1], strict=True)))
     params = {"model": tmp_path / "saved", "columns": columns, "inputCols": ["a", "b"]}
-    logits = np.array(score_alone(kind=OnnxRegressor, **params)["prediction"])
+    got = score_alone(kind=OnnxRegressor, **params)["prediction"]
+    np.testing.assert_allclose(got, expected, atol=1e-5)
+    logits = np.array(score_alone(kind=OnnxRegressor, modelOutput="logits", **params)["prediction"])
     np.testing.assert_allclose(1 / (1 + np.exp(-logits)), expected, atol=1e-5)
     results = score_alone(kind=OnnxClassifier, scoreType="sigmoid", **params)
     np.testing.assert_allclose(np.array(results["probability"])[:, 1], expected, atol=1e-5)
+
+
+def test_folder_without_configs_is_embedded_as_by_sentence_transformers(bert):
+    references.check_sentences(bert, tiny.TEXTS)
+    for kind in (OnnxClassifier, OnnxRegressor):
+        with pytest.raises(ModelError, match="an encoder without a head"):
+            references.scored(kind, bert, ["a"])
+
+
+def library_logits(folder, kind, text):
+    torch, transformers = tiny.libraries()
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(
+        text, truncation=True, return_tensors="pt"
+    )
+    with torch.no_grad():
+        return getattr(transformers, kind).from_pretrained(folder)(**tokens).logits[0].numpy()
+
+
+def test_classifier_that_a_subclass_saved_keeps_its_head(tmp_path):
+    kind = "BertForSequenceClassification"
+    tiny.save_text_model(tmp_path, kind, num_labels=3)
+    expected = library_logits(tmp_path, kind, tiny.TEXTS[0])
+    edit(tmp_path / "config.json", architectures=["WeightedLossBert"])
+    got = references.scored(OnnxClassifier, tmp_path, tiny.TEXTS[:1])["rawPrediction"]
+    np.testing.assert_allclose(got[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["BertModel", "Projecting"])
+def test_weights_that_would_be_left_unused_are_refused(tmp_path, architecture):
+    torch, _ = tiny.libraries()
+    from safetensors.torch import load_file, save_file
+
+    file = tiny.save_text_model(tmp_path, "BertModel") / "model.safetensors"
+    save_file(load_file(file) | {"linear.weight": torch.ones(4, 16)}, file, {"format": "pt"})
+    edit(tmp_path / "config.json", architectures=[architecture])
+    with pytest.raises(ModelError, match=r"weights 'linear\.weight'"):
+        pin_model(tmp_path)
+
+
+def test_adapter_is_refused(bert):
+    (bert / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    with pytest.raises(ModelError, match=r"has an adapter.*merge_and_unload"):
+        pin_model(bert)
+
+
+def long_tokenizer(length):
+    tokenizer = tiny.word_pieces()
+    tokenizer.model_max_length = length
+    return tokenizer
+
+
+def test_relative_positions_read_past_their_number(tmp_path):
+    kind, text = "DebertaV2ForSequenceClassification", "a b c d e " * 30
+    relative = {"relative_attention": True, "position_biased_input": False, "position_buckets": 8}
+    sizes = {
+        "max_position_embeddings": 64,
+        "pooler_hidden_size": 16,
+        "pos_att_type": ["p2c", "c2p"],
+    }
+    tiny.save_text_model(tmp_path, kind, long_tokenizer(int(1e30)), **relative, **sizes)
+    got = references.scored(OnnxClassifier, tmp_path, [text])["rawPrediction"]
+    np.testing.assert_allclose(got[0], library_logits(tmp_path, kind, text), atol=1e-4)
+
+
+def test_export_that_differs_only_for_long_texts_is_refused_for_those(tmp_path):
+    kind, text = "BigBirdForSequenceClassification", "a b c d e " * 25
+    sparse = {"max_position_embeddings": 1024, "block_size": 16, "num_random_blocks": 2}
+    sparse["num_hidden_layers"] = 2  # In the first, the token that is classified sees all others.
+    tiny.save_text_model(tmp_path, kind, long_tokenizer(1024), **sparse)
+    with pytest.raises(ModelError, match=r"only up to 128 tokens.*Set maxLength"):
+        references.scored(OnnxClassifier, tmp_path, [text])
+    got = references.scored(OnnxClassifier, tmp_path, [text], maxLength=128)["rawPrediction"]
+    np.testing.assert_allclose(got[0], library_logits(tmp_path, kind, text), atol=1e-4)
 
 
 def test_token_classifier_with_only_a_vocab_file(tmp_path):

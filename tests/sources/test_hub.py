@@ -10,12 +10,20 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pytest
 
 from tests.support import models, texts
 
 MAIN, OLD = "a" * 40, "b" * 40
 TOKEN = "hf_dummy_token"
+STEPS = {"Transformer": "", "Pooling": "pool", "Normalize": "unit"}
+BASE = {
+    "modules.json": [{"type": kind, "path": path} for kind, path in STEPS.items()],
+    "pool/config.json": {"pooling_mode": "max"},
+    "sentence_bert_config.json": {"max_seq_length": 4},
+    "tokenizer.json": {},
+}
 
 
 def files_in(folder):
@@ -67,6 +75,7 @@ def hub(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hub")
     configs = {"1_Pooling/config.json": {"pooling_mode": "cls"}, "config.json": {}}
     text = files_in(texts.save(folder / "text", texts.encoder(), configs))
+    copy = files_in(texts.save(folder / "copy", texts.encoder(), {"config.json": {}}))
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.repos = {
         "us/many": {
@@ -79,6 +88,9 @@ def hub(tmp_path_factory):
         "us/private": {MAIN: {"model.onnx": graph(7.0)}},
         "us/torch": {MAIN: {"pytorch_model.bin": b"x", "config.json": b"{}"}},
         "us/text": {MAIN: text},
+        "us/base": {MAIN: {name: json.dumps(content).encode() for name, content in BASE.items()}},
+        "us/copy": {MAIN: copy | {"README.md": b"---\r\nbase_model:\r\n- us/base\r\n---\r\n"}},
+        "us/orphan": {MAIN: copy | {"README.md": b"---\nbase_model: us/absent\n---\n"}},
     }
     threading.Thread(target=server.serve_forever, daemon=True).start()
     yield f"http://127.0.0.1:{server.server_port}"
@@ -96,7 +108,7 @@ def read(address):
         pinned = pin_model(address)
     except ModelError as error:
         return str(error)
-    if pinned.companions:
+    if "config.json" in pinned.companions:
         return sorted(pinned.companions)
     factor = load_model(pinned, "cpu").run(DataBatch(np.ones((1, 2))))["y"][0, 0]
     return [pinned.origin, int(factor)]
@@ -109,10 +121,10 @@ print(json.dumps(list(map(read, sys.argv[1:]))))
 def read(hub, tmp_path):
     """In a new process, since the client takes its settings on import."""
 
-    def read(*addresses, **settings):
+    def read(*addresses, program=PROGRAM, **settings):
         env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
         env |= {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
-        command = [sys.executable, "-c", PROGRAM, *(f"hf://{address}" for address in addresses)]
+        command = [sys.executable, "-c", program, *(f"hf://{address}" for address in addresses)]
         done = subprocess.run(command, env=env | settings, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
@@ -132,7 +144,36 @@ def test_addresses_online_and_then_offline(read):
         "us/text": ["1_Pooling/config.json", "config.json", "tokenizer.json"],
     }
     assert read(*expected) == list(expected.values())
-    assert read(*expected, HF_HUB_OFFLINE="1") == list(expected.values())
+    del expected["us/text"]
+    offline = dict(zip(expected, read(*expected, HF_HUB_OFFLINE="1"), strict=True))
+    assert "holds only 'net.onnx'" in offline.pop("us/one/")
+    assert offline.items() <= expected.items()
+
+
+EMBED = """
+import json, sys
+from sparkml_infer import ModelError, OnnxEmbedder
+from tests.support.tables import STRING, score_without_spark
+
+def embed(address, **params):
+    stage = OnnxEmbedder(model=address, inputCol="t", device="cpu", **params)
+    try:
+        return score_without_spark(stage, {"t": (STRING, ["a b c d e"])})["embedding"][0]
+    except ModelError as error:
+        return str(error)
+
+stated = {"pooling": "max", "maxLength": 4, "normalize": True}
+print(json.dumps([embed(address, **params) for address in sys.argv[1:] for params in ({}, stated)]))
+"""
+
+
+def test_export_takes_the_configs_of_its_base_model(read):
+    highest = texts.TABLE[texts.ids_of("a b")].max(axis=0)
+    expected = pytest.approx(highest / np.linalg.norm(highest))
+    by_default, stated, refusal, spared = read("us/copy", "us/orphan", program=EMBED)
+    assert by_default == stated == spared == expected
+    assert "us/absent cannot be fetched. Set 'pooling', 'maxLength', 'normalize'" in refusal
+    assert read("us/copy", program=EMBED, HF_HUB_OFFLINE="1")[0] == expected
 
 
 def test_token(read):

@@ -1,10 +1,13 @@
 """A stage as a function of columns and in SQL, which must give what `transform` gives."""
 
 import uuid
+from collections.abc import Iterator
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
+from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -21,7 +24,6 @@ from sparkml_infer import (
     SchemaError,
 )
 from sparkml_infer.spark.transports import COLUMNAR_INPUT, HAS_ARROW_UDF
-from tests.conftest import needs_arrow_udf
 from tests.support import customers, models, texts
 from tests.support.pictures import encoded, noise, save_detector
 from tests.support.sessions import with_settings
@@ -60,18 +62,12 @@ def _leaves_the_session_as_it_was(spark):
         yield
 
 
-@pytest.fixture(params=[pytest.param("arrow", marks=needs_arrow_udf), "pandas"])
-def route(request):
-    """The first is what Spark 4.1 and later take, and the second what earlier ones take."""
-    return request.param
-
-
 @pytest.fixture
-def call(spark, route):
+def call(spark):
     """The values of a stage's function of all the columns. SQL must give the same."""
 
     def run(stage, **columns):
-        frame, stage = frame_of(spark, **columns), stage.setDevice("cpu").setTransport(route)
+        frame, stage = frame_of(spark, **columns), stage.setDevice("cpu")
         by_udf, by_sql = (
             frame.select(each.alias("value"))
             for each in (stage.udf()(*columns), as_sql(spark, stage, columns))
@@ -144,13 +140,62 @@ def test_named_columns_may_mix_arrays_and_scalars(check):
     assert check(stage, v=(array(INT), [[1, 2, 3]]), s=(DOUBLE, [0.5])) == [6.5]
 
 
-def test_arguments_follow_the_models_order_of_inputs(spark, check, caplog):
+def test_arguments_are_matched_by_name_where_names_show(spark, check):
     stage = OnnxTransformer(model=models.difference(), inputs={"b": "low", "a": "high"})
     assert check(stage, high=(DOUBLE, [5.0]), low=(INT, [2])) == [3.0]
-    assert "by position" not in caplog.text
-    swapped = frame_of(spark, high=(INT, [5]), low=(INT, [2])).select(stage.udf()("low", "high"))
-    assert (swapped.columns, swapped.first()[0]) == (["y"], -3.0)
-    assert "the stage's order is 'high', 'low', not 'low', 'high'" in caplog.text
+    frame = frame_of(spark, low=(INT, [2, None]), note=(STRING, ["a", "b"]), high=(LONG, [5, 1]))
+    frame, gap = frame.withColumn("user", F.struct("low", "note", "high")), stage.udf()
+    by_name = [
+        gap("low", "high"),
+        gap(frame.low, F.col("HIGH")),
+        gap(frame.user.low, "user.high"),
+        gap((frame.low + 0).alias("low"), frame.high),
+        gap(low=frame.low + 0, high="high"),
+        gap(frame.high + 0, low="low"),
+        gap(F.struct("low", "note", "high")),
+        gap("user"),
+        as_sql(spark, stage, ["struct(low, note, high)"]),
+    ]
+    if HAS_ARROW_UDF:
+        by_name += [as_sql(spark, stage, [first, "low => low"]) for first in ("high => 5", "5")]
+        by_name += [as_sql(spark, stage, ["low => low", "high => high"])]
+    assert frame.select(by_name).collect() == [(3.0,) * len(by_name), (None,) * len(by_name)]
+    assert frame.select(gap(frame.low + 0, frame.high + 0)).first()[0] == -3
+
+
+def test_names_that_do_not_fit_are_refused(spark):
+    stage = OnnxTransformer(model=models.difference(), device="cpu")
+    with pytest.raises(ParamError, match=r"takes \(a: number, b: number\).* names 'a', 'c'"):
+        stage.udf()(a="id", c="id")
+    with pytest.raises(SchemaError, match=r"takes \(a: number, b: number\).* names 'a', 'id'"):
+        collect(spark.range(1).select(stage.udf()(F.struct(F.lit(1).alias("a"), "id"))))
+
+
+def test_vector_that_was_assembled_in_another_order_is_refused(spark, tmp_path):
+    linear = pytest.importorskip("sklearn.linear_model")
+    train = pd.DataFrame({"age": [0, 1, 0], "income": [0, 0, 1]})
+    function = OnnxRegressor(model=linear.LinearRegression().fit(train, [0, 1, 10])).udf()
+    people = spark.createDataFrame([(1.0, 2.0)], "age double, income double")
+    right = VectorAssembler(inputCols=["age", "income"], outputCol="v").transform(people)
+    wrong = VectorAssembler(inputCols=["income", "age"], outputCol="v").transform(people)
+    right.write.parquet(str(tmp_path / "right"))
+    wrong.write.parquet(str(tmp_path / "wrong"))
+
+    for frame in [right, spark.read.parquet(str(tmp_path / "right"))]:
+        assert collect(frame.select(function(frame.v)))[0][0] == pytest.approx(21)
+    for frame in [wrong, spark.read.parquet(str(tmp_path / "wrong"))]:
+        for column in [frame.v, *(["v", F.struct(frame.v.alias("features"))] * HAS_ARROW_UDF)]:
+            with pytest.raises(SchemaError, match="Use the model's order"):
+                collect(frame.select(function(column)))
+
+
+def test_function_after_another_pandas_udf(spark):
+    def halve(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
+        return (batch.where(batch > 0) / 2 for batch in batches)
+
+    function = OnnxTransformer(model=models.identity("double"), device="cpu").udf()
+    values = spark.range(2).select(function(F.pandas_udf(halve, "double")("id"))).collect()
+    assert values == [(None,), (0.5,)]
 
 
 def test_several_results_are_a_struct_with_arrays_for_vectors(spark, check):
@@ -168,7 +213,7 @@ def test_maps_come_as_maps(check):
     assert check(stage, x=(array(FLOAT), [[1.0, 3.0], None])) == [{7: 0.25, 9: 0.75}, None]
 
 
-def test_booster_takes_its_features_in_order_in_batches(check, caplog):
+def test_booster_takes_its_features_in_order_in_batches(check):
     lightgbm = pytest.importorskip("lightgbm")
     train, rows = map(customers.with_categories, (customers.TRAIN, customers.TEST))
     model = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1).fit(train, customers.WORDS)
@@ -176,7 +221,6 @@ def test_booster_takes_its_features_in_order_in_batches(check, caplog):
     columns = {name.replace(" ", "_"): column for name, column in columns.items()}
     values = check(OnnxClassifier(model=model, contributionsCol="shap"), **columns)
     customers.assert_close([row.probability for row in values], model.predict_proba(rows))
-    assert "one row at a time" not in caplog.text
 
 
 def test_unnamed_features_come_one_by_one_or_together(call):
@@ -188,7 +232,7 @@ def test_unnamed_features_come_one_by_one_or_together(call):
     assert call(stage, v=(array(DOUBLE), [[1.0, 2.0], None])) == expected
 
 
-def test_float_columns_keep_scikit_learns_float32_arithmetic(spark, route):
+def test_float_columns_keep_scikit_learns_float32_arithmetic(spark):
     pipeline = pytest.importorskip("sklearn.pipeline")
     from sklearn.linear_model import LinearRegression
     from sklearn.preprocessing import StandardScaler
@@ -197,21 +241,18 @@ def test_float_columns_keep_scikit_learns_float32_arithmetic(spark, route):
     model = pipeline.make_pipeline(StandardScaler(), LinearRegression())
     stage = OnnxRegressor(model=model.fit(np.float64(rows), range(20)), inputCol="a")
     frame = frame_of(spark, a=(FLOAT, [*rows[:, 0].tolist(), None]))
-    scored = stage.setTransport(route).transform(frame).withColumn("called", stage.udf()("a"))
-    assert all(row.called == row.prediction for row in scored.collect())
+    scored = stage.transform(frame).withColumn("called", stage.udf()("a"))
+    scored = scored.withColumn("in_sql", as_sql(spark, stage, ["a"]))
+    assert all(row.called == row.in_sql == row.prediction for row in scored.collect())
 
 
-def test_text_model_takes_a_text_a_pair_or_tokens(spark, check, call, tmp_path, caplog):
+def test_text_model_takes_a_text_a_pair_or_tokens(spark, check, call, tmp_path):
     model = texts.save(tmp_path, texts.encoder())
     one = check(OnnxEmbedder(model=model, inputCol="t"), t=(STRING, ["a b", None]))
     assert call(OnnxEmbedder(model=model), t=(STRING, ["a b", None])) == one
     pair = {"q": (STRING, ["a"]), "d": (STRING, ["b"])}
     named = check(OnnxEmbedder(model=model, inputCols=["q", "d"]), **pair)
     assert call(OnnxEmbedder(model=model), **pair) == named
-    assert "one row at a time" not in caplog.text
-    caplog.clear()
-    OnnxEmbedder(model=model).register(spark, "embed")
-    assert caplog.text.count("names its pooling") == 1
     total = OnnxTransformer(model=texts.save(tmp_path / "sum", texts.masked_sum())).udf()
     by_text, by_ids = total(F.lit("a b")), total(F.lit(texts.ids_of("a b")), F.lit([1] * 4))
     assert spark.range(1).select(by_text == by_ids).first()[0]
@@ -236,9 +277,9 @@ def test_pictures_come_as_bytes_structs_or_paths(check, tmp_path):
     assert check(stage.setPathRoot(tmp_path), x=(STRING, ["a.png", None])) == found
 
 
-def test_functions_nest_and_take_expressions(spark, route):
-    double = OnnxTransformer(model=models.scale(), device="cpu", transport=route).udf()
-    total = OnnxRegressor(model=models.row_sum(shape="[N,2]"), device="cpu", transport=route).udf()
+def test_functions_nest_and_take_expressions(spark):
+    double = OnnxTransformer(model=models.scale(), device="cpu").udf()
+    total = OnnxRegressor(model=models.row_sum(shape="[N,2]"), device="cpu").udf()
     frame = spark.range(4, numPartitions=2).select(F.struct("id").alias("user"))
     value = total(double("user.id", F.lit(1)))
     assert frame.where(value > 2).agg(F.sum(value)).first()[0] == 4 + 6 + 8
@@ -269,8 +310,8 @@ def test_function_scores_a_stream(spark, tmp_path):
         ({"x": (array(DOUBLE), [[1.0]])}, InvalidRowError, "has 1 value.*Correct the row"),
     ],
 )
-def test_arguments_that_do_not_fit_are_refused(spark, route, columns, error, message):
-    stage = OnnxTransformer(model=models.scale(), device="cpu", transport=route)
+def test_arguments_that_do_not_fit_are_refused(spark, columns, error, message):
+    stage = OnnxTransformer(model=models.scale(), device="cpu")
     for function in (stage.udf()("x"), as_sql(spark, stage, ["x"])):
         with pytest.raises(error, match=message):
             collect(frame_of(spark, **columns).select(function))
@@ -304,14 +345,6 @@ def test_registering_a_name_again_replaces_the_function(spark):
         assert spark.sql("select again(1, 1)").first()[0] == [factor, factor]
 
 
-def test_only_old_sparks_score_sql_row_by_row(spark, caplog):
-    OnnxTransformer(model=models.scale()).register(spark, "scaled")
-    assert ("one row at a time" in caplog.text) == (not HAS_ARROW_UDF)
-    caplog.clear()
-    OnnxTransformer(model=models.scale(), fillNulls=NAN).register(spark, "scaled")
-    assert "one row at a time" not in caplog.text
-
-
 def test_setting_for_columnar_input_is_changed_only_where_the_user_left_it(spark):
     if not spark.conf.isModifiable(COLUMNAR_INPUT):
         pytest.skip("This Spark has no such setting.")
@@ -321,8 +354,8 @@ def test_setting_for_columnar_input_is_changed_only_where_the_user_left_it(spark
             assert spark.conf.get(COLUMNAR_INPUT) == after
 
 
-def test_sql_functions_nest_group_and_join(spark, route):
-    params = {"device": "cpu", "transport": route, "fillNulls": NAN}
+def test_sql_functions_nest_group_and_join(spark):
+    params = {"device": "cpu", "fillNulls": NAN}
     OnnxTransformer(model=models.scale(), **params).register(spark, "doubled")
     OnnxRegressor(model=models.row_sum(shape="[N,2]"), **params).register(spark, "total")
     query = """select total(doubled(id % 2, 1)) as key, count(*) from range(5)

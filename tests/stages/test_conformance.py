@@ -39,6 +39,7 @@ VALUES = {
     "precision": "fp16",
     "maxLength": 9,
     "prompt": "",
+    "promptName": "query",
     "truncatedCol": "cut",
     "chunksCol": "chunks",
     "overlap": 0,
@@ -145,7 +146,7 @@ def test_round_trip_keeps_every_param_and_the_bytes(spark, kind, values, tmp_pat
     assert loaded.getModel().bundle.graph_path.read_bytes() == models.logits(2).SerializeToString()
     (part,) = (tmp_path / "stage" / "metadata").glob("part-00000*")
     metadata = json.loads(part.read_text())
-    assert (metadata["class"], metadata["formatVersion"]) == (f"sparkml_infer.{kind.__name__}", 2)
+    assert (metadata["class"], metadata["formatVersion"]) == (f"sparkml_infer.{kind.__name__}", 3)
 
 
 @taking_tensors

@@ -355,3 +355,11 @@ def test_800_mb_model_with_a_1_gb_heap(spark, tmp_path):
         print(stage.transform(spark.sql("select 199999999L x")).collect()[0].y)
     """
     assert in_new_process(code, tmp_path / "stage") == "199999999"
+
+
+def test_embedder_that_was_saved_with_the_old_default_keeps_normalising(frame, tmp_path):
+    OnnxEmbedder(model=models.scale(1.0), outputCol="y").save(tmp_path / "stage")
+    assert result(OnnxEmbedder.load(tmp_path / "stage"), frame) == [1, 1]
+    edit_metadata(tmp_path / "stage", lambda saved: saved["defaultParamMap"].update(normalize=True))
+    OnnxEmbedder.load(tmp_path / "stage").save(tmp_path / "again")
+    assert result(OnnxEmbedder.load(tmp_path / "again"), frame) == pytest.approx([0.5**0.5] * 2)

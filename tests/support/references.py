@@ -30,8 +30,9 @@ def check_sentences(model, texts, **params):
     from sentence_transformers import SentenceTransformer
 
     original = SentenceTransformer(name_of(model), device="cpu")
-    got = scored(OnnxEmbedder, model, texts, normalize=False, **params)["embedding"]
-    np.testing.assert_allclose(got, original.encode(texts, **params), atol=1e-4)
+    got = scored(OnnxEmbedder, model, texts, **params)["embedding"]
+    options = {key.replace("Name", "_name"): value for key, value in params.items()}
+    np.testing.assert_allclose(got, original.encode(texts, **options), atol=1e-4)
 
 
 def check_entities(model, texts, overlap, pipeline=None):

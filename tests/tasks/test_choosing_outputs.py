@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
-from sparkml_infer import ModelError, OnnxClassifier, OnnxRegressor
+from sparkml_infer import ModelError, OnnxClassifier, OnnxEmbedder, OnnxRegressor
 from tests.support import models
 from tests.support.tables import FLOAT, array
 
@@ -132,13 +132,27 @@ def test_the_label_or_the_number_of_classes_settles_it(classify, caplog):
     assert caplog.messages == []
 
 
-@pytest.mark.parametrize("kind", [OnnxClassifier, OnnxRegressor])
-def test_outputs_that_fit_equally_get_a_warning(score_alone, caplog, kind):
+@pytest.mark.parametrize("kind", [OnnxClassifier, OnnxRegressor, OnnxEmbedder])
+def test_outputs_that_fit_equally_are_refused(score_alone, kind):
     model = graph("float[N,2] a, float[N,2] b", "a = Mul(z, one) b = Neg(z)")
-    assert score_alone(model, ROWS, kind) == score_alone(model, ROWS, kind, modelOutput="a")
-    (message,) = caplog.messages
-    assert "outputs 'a', 'b' could each be" in message
-    assert "modelOutput" in message
+    with pytest.raises(ModelError, match=r"'a', 'b'.*Choose one with modelOutput"):
+        score_alone(model, ROWS, kind)
+    first, second = (score_alone(model, ROWS, kind, modelOutput=name) for name in "ab")
+    assert first != second
+
+
+def test_two_labels_with_four_scores_are_refused(score_alone):
+    """skl2onnx exports an MLPClassifier of two labels so."""
+    body = """shares = Sigmoid(z) flags = ai.onnx.ml.Binarizer<threshold=0.5>(shares)
+        label = Cast<to=7>(flags) rest = Sub(one, shares) scores = Concat<axis=1>(rest, shares)"""
+    model = graph("int64[N,2] label, float[N,4] scores", body)
+    with pytest.raises(ModelError, match=r"2 labels, but 4 scores.*modelOutput"):
+        score_alone(model, ROWS, OnnxClassifier)
+    by_label, by_scores = (
+        score_alone(model, ROWS, OnnxClassifier, modelOutput=name) for name in ("label", "shares")
+    )
+    assert by_label["predictedLabel"] == by_scores["predictedLabel"]
+    assert {len(row) for row in by_scores["probability"]} == {2}
 
 
 @pytest.mark.parametrize("last", ["Softmax", "Sigmoid"])

@@ -29,7 +29,7 @@ def unit(vector):
 
 
 def expected(mode):
-    return [unit(POOL[mode](TABLE[ids_of(row)])) for row in ROWS]
+    return [POOL[mode](TABLE[ids_of(row)]) for row in ROWS]
 
 
 def assert_close(got, wanted):
@@ -84,8 +84,8 @@ def test_only_the_embedding_leaves_the_graph(tmp_path):
 
 def test_no_pooling_no_normalising_and_further_outputs(embed, score_alone, tmp_path):
     hidden = [TABLE[ids_of(row)] for row in ROWS]
-    assert_close(embed(pooling="none"), map(unit, hidden))
-    assert_close(embed(normalize=False), map(POOL["mean"], hidden))
+    assert_close(embed(pooling="none", normalize=True), map(unit, hidden))
+    assert_close(embed(normalize=True), map(unit, expected("mean")))
     params = {"inputCol": "text", "outputCol": "e", "outputs": {"OUTPUT_0": "tokens"}}
     results = score_alone(tmp_path, COLUMN, OnnxEmbedder, **params)
     assert_close(results["e"], expected("mean"))
@@ -107,7 +107,7 @@ def test_vector_column_knows_its_size(spark, tmp_path):
             sentence_model({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}),
             "cls",
         ),
-        (sentence_model({"pooling_mode": "max"}, "Normalize", folder="pool"), "max"),
+        (sentence_model({"pooling_mode": "max"}, folder="pool"), "max"),
         ({"1_Pooling/config.json": {"pooling_mode_mean_tokens": True}, SENTENCE_TEXT: {}}, "mean"),
     ],
 )
@@ -117,11 +117,25 @@ def test_pooling_from_the_config(embed, caplog, configs, mode):
     assert warnings(caplog) == []
 
 
-def test_warns_when_nothing_names_the_pooling(embed, caplog):
-    embed(pooling="mean", maxLength=99)
-    assert warnings(caplog) == []
-    embed(maxLength=99)
-    assert ["names its pooling" in message for message in warnings(caplog)] == [True]
+def test_embedding_is_normalised_where_the_model_does_that(embed):
+    configs = sentence_model({"pooling_mode": "max"}, "Normalize")
+    assert_close(embed(configs=configs), map(unit, expected("max")))
+    assert_close(embed(configs=configs, normalize=False), expected("max"))
+    assert_close(embed(configs=configs, pooling="none"), [TABLE[ids_of(row)] for row in ROWS])
+
+
+def test_model_that_generates_text_is_not_pooled_by_the_mean(embed):
+    with pytest.raises(ModelError, match="last token"):
+        embed(configs={"config.json": {"architectures": ["Qwen3ForCausalLM"]}})
+
+
+def test_prompt_by_its_name(embed):
+    configs = {"config_sentence_transformers.json": {"prompts": {"query": "q "}}}
+    assert embed(configs=configs, promptName="query") == embed(prompt="q ") != embed()
+    with pytest.raises(ParamError, match="the model's prompts are 'query'"):
+        embed(promptName="passage")
+    with pytest.raises(ParamError, match="Only one of 'prompt', 'promptName'"):
+        embed(promptName="query", prompt="")
 
 
 MEAN = {"pooling_mode_mean_tokens": True}
@@ -167,21 +181,7 @@ def test_export_that_holds_every_step(embed, caplog):
 @pytest.mark.parametrize("width", [2, 3, 9])
 def test_truncate_dim_cuts_a_finished_embedding(embed, width):
     got = embed(whole_model(), {SETTINGS: {"truncate_dim": width}})
-    assert_close(got, [unit(-row[:width]) for row in expected("cls")])
-
-
-@pytest.mark.parametrize(
-    ("configs", "params", "warns"),
-    [
-        ({"tokenizer_config.json": {"model_max_length": 512}}, {}, True),
-        ({}, {"maxLength": 256}, False),
-        ({SENTENCE_TEXT: {"max_seq_length": 256}}, {}, False),
-        ({"sentence_roberta_config.json": {"max_seq_length": 256}}, {}, False),
-    ],
-)
-def test_warns_when_the_length_is_a_guess(embed, caplog, configs, params, warns):
-    assert_close(embed(configs=configs, pooling="mean", **params), expected("mean"))
-    assert ["was guessed" in message for message in warnings(caplog)] == [True] * warns
+    assert_close(got, [-row[:width] for row in expected("cls")])
 
 
 @pytest.mark.parametrize(
@@ -217,15 +217,10 @@ def test_ids_that_the_user_made_and_asks_to_pad(score_alone, mask):
 
 def test_zero_vector_stays_zero_and_halves_are_widened(score_alone):
     columns = {"x": (array(LONG), [[0, 0], [3000, 4000]])}
-    results = score_alone(models.identity("float16", "[N,2]"), columns, OnnxEmbedder)
+    results = score_alone(
+        models.identity("float16", "[N,2]"), columns, OnnxEmbedder, normalize=True
+    )
     assert_close(results["embedding"], [[0, 0], [0.6, 0.8]])
-
-
-def test_quantised_model_is_warned_about_once(score_alone, caplog):
-    body = "q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)"
-    proto = models.model("(float[N,7] x) => (float[N,7] y)", body)
-    score_alone(proto, {"x": (array(LONG), [[1] * 7])}, OnnxEmbedder)
-    assert ["dynamically quantised" in message for message in warnings(caplog)] == [True]
 
 
 def image_classifier():
@@ -250,7 +245,7 @@ def test_images_from_an_inner_tensor(score_alone, device, tensor, pooling, reduc
     params = {"imageConfig": UNCHANGED, "modelOutput": tensor, "pooling": pooling, "device": device}
     files = {"x": (BINARY, list(map(encoded, pictures)))}
     results = score_alone(image_classifier(), files, OnnxEmbedder, **params)
-    assert_close(results["embedding"], [unit(reduce(p / 1.0, axis=(0, 1))) for p in pictures])
+    assert_close(results["embedding"], [reduce(p / 1.0, axis=(0, 1)) for p in pictures])
 
 
 def test_class_scores_are_no_embedding(score_alone):

@@ -35,12 +35,18 @@ _NUMBERS: dict[bytes, np.dtype[Any]] = {
 _CONSTANTS = {b"Z": None, b"T": True, b"F": False}
 
 
-def check_xgboost(data: bytes) -> None:
+def check_xgboost(data: bytes) -> dict[str, Any]:
+    """Return the file's content, once it is checked."""
     if re.match(rb'\s*{\s*"', data[:256]):
         document = json.loads(data.decode(errors="replace"), strict=False)
     else:
         document = _UbjsonReader(data).document()
-    learner = document.get("Model", document)["learner"]
+    model: dict[str, Any] = document.get("Model", document)
+    _check_learner(model["learner"])
+    return model
+
+
+def _check_learner(learner: Mapping[str, Any]) -> None:
     sizes = learner["learner_model_param"]
     width = int(sizes["num_feature"])
     classes = int(sizes["num_class"])
@@ -57,7 +63,8 @@ def check_xgboost(data: bytes) -> None:
         return
     model = booster.get("gbtree", booster)["model"]
     _check_forest(model, width, outputs)
-    require(len(booster.get("weight_drop", model["trees"])) == len(model["trees"]), "weights")
+    for holder in (booster, model):
+        require(len(holder.get("weight_drop", model["trees"])) == len(model["trees"]), "weights")
     if categories := model.get("cats"):
         _check_categories(categories, width)
 

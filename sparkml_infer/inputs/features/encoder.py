@@ -53,6 +53,8 @@ class FeatureEncoder(Encoder):
                 table[at] = self._numbers(at, array.cast(pa.string()), column, faults)
             else:
                 table[at] = 0
+                if pa.types.is_boolean(array.type):  # CatBoost takes them for 1 and 0.
+                    array = array.cast(pa.int8())
                 array = array.cast(pa.string())
                 texts.append(read_elements(array, bounds, column, plans[TEXTS], faults))
         made = {FEATURES: ColumnRows.shaped(table)}

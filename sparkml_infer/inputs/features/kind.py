@@ -17,15 +17,17 @@ from sparkml_infer.inputs.binding import (
     candidates,
     candidates_among,
     named_columns,
+    rival_columns,
 )
 from sparkml_infer.inputs.columns import Columns, innermost, is_text, is_vector
 from sparkml_infer.inputs.features.encoder import FeatureEncoder
 from sparkml_infer.inputs.tensors import kind as tensors
+from sparkml_infer.model import configs
 from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.native import BIAS, CONTRIBUTIONS, FEATURES, Feature, NativeModel
 from sparkml_infer.model.variables import DOUBLE, STRING, Variable
 
-_WANTED = {"number": "numbers", "category": "strings", "text": "strings or whole numbers"}
+_WANTED = {"number": "numbers", "category": "strings", "text": "strings, whole numbers or booleans"}
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,12 @@ def _by_name(request: InputRequest, model: NativeModel, columns: Columns | None)
         found = request.inputs.get(feature.name)
         if found is None:
             found = candidates(_variable(feature), columns) if columns else [feature.name]
+            if columns and len(found) == 1 and _renames_features(model):
+                names_in_schema = (field.name for field in columns.fields)
+                rivals = rival_columns(found[0], names_in_schema, known)
+                found += [
+                    name for name in rivals if name.replace(" ", "_").lower() == found[0].lower()
+                ]
         if len(found) > 1 and feature.kind != "unused":
             raise SchemaError(
                 f"The feature {feature.name!r} fits the columns {listing(found)}. "
@@ -127,6 +135,25 @@ def _by_name(request: InputRequest, model: NativeModel, columns: Columns | None)
     return _claims(model, names)
 
 
+def _renames_features(model: NativeModel) -> bool:
+    """Return whether the names are LightGBM's, which puts underscores for spaces."""
+    return model.predictor.library == "lightgbm" and not model.fed_names
+
+
+def _check_codes_are_named(request: InputRequest) -> None:
+    """Refuse to take a column for a feature's codes only because it has the feature's name."""
+    if configs.CODED_FEATURES not in request.configs or request.input_columns is not None:
+        return
+    note = request.configs.files[configs.CODED_FEATURES]
+    coded = configs.read_json(note, configs.CODED_FEATURES, list)
+    if unnamed := [name for name in coded if name not in request.inputs]:
+        raise SchemaError(
+            f"The model does not keep the categories of {listing(unnamed)}, so it takes the codes "
+            "that it was trained on, and not the values. Name the columns that hold those codes, "
+            f"as in inputs={{{unnamed[0]!r}: column}}, or train it with XGBoost 3.1 or later."
+        )
+
+
 def is_joined(claims: Sequence[Claim]) -> bool:
     return len(claims[0].lead.shape or ()) > 1
 
@@ -137,6 +164,9 @@ def bind(context: BindContext, claims: Sequence[Claim]) -> Binding:
     if is_joined(claims):
         bound, columns = _bind_joined(context, claims[0]), None
     else:
+        if context.columns is not None:
+            _check_codes_are_named(context.request)
+            _check_texts_are_placed(model, claims, context.columns)
         pairs = zip(model.features, claims, strict=True)
         columns = [_column(context, f, c.names[0]) if c.names else None for f, c in pairs]
         bound = _bind_each(context, columns)
@@ -145,6 +175,22 @@ def bind(context: BindContext, claims: Sequence[Claim]) -> Binding:
     return FeatureBinding(
         bound, [FeatureEncoder(model.features, columns)], model.fed_names or names
     )
+
+
+def _check_texts_are_placed(model: NativeModel, claims: Sequence[Claim], columns: Columns) -> None:
+    """Refuse a LightGBM model whose levels were placed on other features than the strings."""
+    fed = [
+        (f, claim.names[0]) for f, claim in zip(model.features, claims, strict=True) if claim.names
+    ]
+    assumed = {name for feature, name in fed if feature.kind == "category"}
+    texts = {name for _, name in fed if is_text(columns.get(name).dataType)}
+    if _renames_features(model) and assumed - texts and texts - assumed:
+        raise SchemaError(
+            "LightGBM does not record which features its categories belong to. Its values suggest "
+            f"{listing(sorted(assumed - texts))}, but the strings are in "
+            f"{listing(sorted(texts - assumed))}. Correct the columns' types, or train it with "
+            "unordered categories and with no others in categorical_feature."
+        )
 
 
 def _bind_joined(context: BindContext, claimed: Claim) -> list[BoundInput]:
@@ -183,7 +229,9 @@ def _column(context: BindContext, feature: Feature, name: str) -> ColumnPlan:
     if feature.kind == "number":
         fits = isinstance(kind, T.NumericType | T.BooleanType)
     else:
-        fits = is_text(kind) or (feature.kind == "text" and isinstance(kind, T.IntegralType))
+        fits = is_text(kind) or (
+            feature.kind == "text" and isinstance(kind, T.IntegralType | T.BooleanType)
+        )
     if not (fits or isinstance(kind, T.NullType)):
         raise SchemaError(
             f"Column {field.name!r} is {kind.simpleString()}, but the model's feature "

@@ -75,7 +75,7 @@ class Recipe:
     #: Blue first.
     flips_channels: bool
     channels_last: bool
-    #: timm rounds the offset of a crop, where transformers floors it.
+    #: torchvision and timm round the offset of a crop, where transformers floors it.
     rounds_crop: bool = False
     #: Both sides of a resized picture are lowered to a multiple of this.
     multiple: int = 1
@@ -168,6 +168,8 @@ def read_recipe(config: Mapping[str, Any], model_type: str | None, variable: Var
             )
         else:
             recipe = _recipe(_with_defaults(given, model_type, variable), declared)
+            is_of_transformers = model_type or _named_processor(given) or "crop_pct" in given
+            recipe = replace(recipe, rounds_crop=not is_of_transformers)
         if processor_family(given, model_type) == "yolos":
             recipe = replace(recipe, multiple=_YOLOS_MULTIPLE)
     except (KeyError, TypeError, ValueError) as error:
@@ -230,6 +232,8 @@ def _with_defaults(
         for key in ("crop_pct", "do_flip_channel_order", "max_size"):
             if key not in defaults:  # Those that do not know the key ignore it.
                 given.pop(key, None)
+        if family == "clip" and given.get("use_square_size"):
+            given["size"] = [defaults["size"]] * 2  # transformers then ignores the config's size.
         if isinstance(given.get("size"), Mapping):
             defaults = {**defaults, "max_size": None}
         return {"do_center_crop": False, "do_rescale": True, **defaults, **given}

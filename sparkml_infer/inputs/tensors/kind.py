@@ -1,9 +1,10 @@
 """Binding columns that hold an input's own values, and refusing what the schema shows is wrong."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from pyspark.sql.types import StructField
+from pyspark.sql.types import NullType, StructField
 
 from sparkml_infer.errors import SchemaError, listing
 from sparkml_infer.inputs.base import ColumnPlan, InputPlan, Value
@@ -17,6 +18,7 @@ from sparkml_infer.inputs.binding import (
     able_to_hold,
     candidates,
     named_columns,
+    rival_columns,
 )
 from sparkml_infer.inputs.columns import ColumnForm, Columns, column_form, last_name
 from sparkml_infer.inputs.tensors.encoder import TensorEncoder
@@ -125,7 +127,9 @@ def _match_columns(
     """The columns of the inputs that the chosen outputs need, in the model's order."""
     named = named_columns(request, needed)
     matched = {
-        variable: [columns.get(name) for name in named.get(variable) or [_alike(variable, columns)]]
+        variable: [
+            columns.get(name) for name in named.get(variable) or [_alike(variable, needed, columns)]
+        ]
         for variable in needed
     }
     if request.signature and len(request.bundle.inputs) == 1:
@@ -133,8 +137,11 @@ def _match_columns(
     return matched
 
 
-def _alike(variable: Variable, columns: Columns) -> str:
+def _alike(variable: Variable, needed: Sequence[Variable], columns: Columns) -> str:
     found = candidates(variable, columns)
+    if len(found) == 1:
+        names = (field.name for field in columns.fields)
+        found += rival_columns(found[0], names, {other.name for other in needed})
     if len(found) == 1:
         return found[0]
     if found:
@@ -160,6 +167,13 @@ def check_order(fields: Sequence[StructField], signature: Sequence[str], whose: 
         )
 
 
+def check_assembled_order(metadata: dict[str, Any], names: Sequence[str]) -> None:
+    """Refuse a Vector whose metadata shows the model's columns in another order."""
+    fields = [StructField("", NullType(), metadata=metadata)]
+    if _assembled_from(fields):
+        check_order(fields, names, "The model")
+
+
 def _assembled_from(fields: Sequence[StructField]) -> list[str]:
     """The names that a VectorAssembler recorded for a lone Vector column."""
     groups = (fields[0].metadata or {}).get("ml_attr", {}).get("attrs", {})
@@ -182,7 +196,7 @@ def _choose_pads(
         able = able_to_hold("padValue", pad_value, meant) if meant else []
         # Nor must a padding id of 1 switch the mask on.
         return {v: 0 if roles.role_of(v) in (roles.MASK, roles.TYPES) else pad_value for v in able}
-    pads = {}
+    pads: dict[Variable, Value] = {}
     for key, value in pad_value.items():
         variable = find_variable(key, inputs, ARGUMENT_PREFIX)
         if variable is None:
@@ -190,5 +204,5 @@ def _choose_pads(
                 f"padValue names {key!r}, but the model's inputs are {names_text(inputs)}."
             )
         able_to_hold(f"padValue[{key!r}]", value, [variable])
-        pads[variable] = value
+        pads |= {fed: value for fed in shapes if fed.name == variable.name}
     return pads

@@ -134,6 +134,7 @@ class TextBinding(Binding):
             behaviour,
             outputs={name: self._cut_back(layout) for name, layout in behaviour.outputs.items()},
             cost=replace(cost, widest_tensor=max(cost.widest_tensor, by_tokens)),
+            reads_pairs=len(self.encoder.columns) > 1,
         )
 
     def for_gpu(self, bundle: ModelBundle, precision: str) -> tuple[ModelBundle, Sequence[Encoder]]:
@@ -212,7 +213,8 @@ def _bind_text(context: BindContext, claimed: Claim) -> TextBinding:
         )
     path = effective_tokenizer(request.configs)
     tokenizer = load_tokenizer(path)
-    settings, template = read_settings(request.configs, tokenizer), tokenizer.template(len(columns))
+    settings = read_settings(request.configs, tokenizer, request.reads_past_positions)
+    template = tokenizer.template(len(columns))
     role_of = {v: roles.role_of(v) or roles.IDS for v in claimed.variables}
     trial = TextTrial(
         bundle,
@@ -294,6 +296,12 @@ def _max_length(
         most = longest if longest < tried else wanted
     if asked and asked > most:
         logger.warning("maxLength=%d is lowered to %d, the most that the model takes.", asked, most)
+    if min(wanted, most) > (settings.longest_exact or most):
+        raise ModelError(
+            f"The model's export equals its library only up to {settings.longest_exact} tokens, "
+            f"and texts would be read up to {min(wanted, most)}. Set maxLength to at most "
+            f"{settings.longest_exact}, which cuts longer ones."
+        )
     return min(wanted, most)
 
 

@@ -8,10 +8,8 @@ from sparkml_infer.inputs.text.tokenizer import Tokenizer
 from sparkml_infer.model import configs
 from sparkml_infer.model.configs import Configs
 
-# transformers writes 1e30 for "no limit".
-_LONGEST_MEANT = 10**9
-# These number their positions from just after the padding id.
-_OFFSET_POSITIONS = ("roberta", "camembert", "mpnet", "longformer", "luke", "data2vec-text", "xmod")
+# The attention of a longer text would not fit any machine's memory.
+_LONGEST_WITHOUT_LIMIT = 1 << 16
 _HARMLESS_IN_A_CALL = ("max_length", "pad_to_multiple_of", "padding", "return_tensors")
 _USUAL_IN_A_CALL = {"add_special_tokens": (True,), "truncation": (True, "longest_first")}
 _GIVE_IDS = "Tokenise the texts yourself, and give the ids as arrays."
@@ -23,6 +21,8 @@ class TextSettings:
     usual_length: int | None
     #: The most tokens that the model can place.
     positions: int | None
+    #: The most tokens for which our own export equals its library, if it differs for more.
+    longest_exact: int | None
     pad_id: int
     #: The model was trained on rows padded to full length, and counts that padding.
     needs_full_length: bool
@@ -33,13 +33,23 @@ class TextSettings:
     has_types: bool
 
 
-def read_settings(files: Configs, tokenizer: Tokenizer) -> TextSettings:
+def read_settings(files: Configs, tokenizer: Tokenizer, reads_past_positions: bool) -> TextSettings:
+    """Read the configs. `reads_past_positions` is explained in `InputRequest`."""
     whole = files.read(configs.MODEL)
     model = {**whole, **(whole.get("text_config") or {})}
     own, call = files.tokenizer_settings(), _call_settings(files)
+    usual_length = configs.first_length(call.get("max_length"), own.get("model_max_length"))
+    positions = configs.position_count(model)
+    if model.get("position_biased_input") is False:  # DeBERTa's relative positions have no end.
+        is_named = files.read(configs.SENTENCE_TEXT).get("max_seq_length") or call.get("max_length")
+        if not (reads_past_positions or is_named):
+            usual_length = min(filter(None, (usual_length, positions)), default=None)
+        usual_length = usual_length or _LONGEST_WITHOUT_LIMIT
+        positions = configs.NO_LIMIT
     return TextSettings(
-        usual_length=_first_length(call.get("max_length"), own.get("model_max_length")),
-        positions=_positions(model),
+        usual_length=usual_length,
+        positions=positions,
+        longest_exact=(whole.get(configs.EXPORT_NOTES) or {}).get("longest_exact"),
         pad_id=_pad_id(own, model, tokenizer),
         needs_full_length=str(model.get("model_type")).startswith("siglip"),
         pads_start=own.get("padding_side", tokenizer.stored_sides["padding"]) == "left",
@@ -86,18 +96,6 @@ def default_prompt(files: Configs) -> str:
 
 def pools_prompt(files: Configs) -> bool:
     return files.read(configs.SENTENCE_POOLING).get("include_prompt") is not False
-
-
-def _first_length(*values: Any) -> int | None:
-    lengths = (int(v) for v in values if isinstance(v, int | float) and 0 < v < _LONGEST_MEANT)
-    return next(lengths, None)
-
-
-def _positions(model: dict[str, Any]) -> int | None:
-    count = _first_length(model.get("max_position_embeddings"), model.get("n_positions"))
-    if count and any(name in str(model.get("model_type")) for name in _OFFSET_POSITIONS):
-        return count - int(model.get("pad_token_id") or 1) - 1
-    return count
 
 
 def _pad_id(own: dict[str, Any], model: dict[str, Any], tokenizer: Tokenizer) -> int:

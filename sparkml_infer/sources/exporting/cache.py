@@ -22,7 +22,7 @@ from sparkml_infer.storage.files import Files
 logger = logging.getLogger(__name__)
 
 #: Raise it when a change makes other exports, so that the earlier ones are not used.
-_EXPORT_VERSION = 1
+_EXPORT_VERSION = 2
 _LIBRARIES = (
     *("filelock", "huggingface_hub", "onnxscript", "sentence_transformers"),
     *("timm", "torch", "transformers"),
@@ -32,6 +32,7 @@ _SAFE_FILE = re.compile(
     r"model(-\d+-of-\d+)?\.safetensors|(?!adapter_|pytorch_|\.)[^/]*\.(json|txt|model|jinja|codes)"
 )
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_ADAPTER = "adapter_config.json"
 _GENERATES = re.compile(r"(CausalLM|LMHeadModel|ConditionalGeneration|EncoderDecoderModel)$")
 _HEARS = re.compile(r"CTC|Audio|Speech|XVector|Wav2Vec2|Whisper|Hubert")
 
@@ -40,7 +41,7 @@ _exporting = threading.Lock()
 
 
 def can_be_exported(names: list[str]) -> bool:
-    return configs.MODEL in names or configs.SENTENCE_MODULES in names
+    return not {configs.MODEL, configs.SENTENCE_MODULES, _ADAPTER}.isdisjoint(names)
 
 
 def exported_folder(files: Files, folder: PurePath, origin: str, limits: Limits) -> Path:
@@ -125,7 +126,12 @@ def _check_is_supported(files: Files, folder: PurePath, names: list[str], origin
     inner = modules[0][1] if modules else ""
     config = _configs(files, folder / inner).read(configs.MODEL)
     kind = str((config.get("architectures") or [config.get("model_type")])[0])
-    if _HEARS.search(kind) or "sampling_rate" in own.read(configs.PREPROCESSOR):
+    if any(_ADAPTER in (files.names(place) or ()) for place in (folder, folder / inner)):
+        problem = (
+            "has an adapter, such as LoRA, which cannot be exported apart from its base model. "
+            "Load it with peft, call merge_and_unload(), and save the result to a new folder."
+        )
+    elif _HEARS.search(kind) or "sampling_rate" in own.read(configs.PREPROCESSOR):
         problem = f"is an audio model ({kind}). Audio models are not supported."
     elif _GENERATES.search(kind) and not modules:
         problem = f"generates text ({kind}). Generation models are not supported."

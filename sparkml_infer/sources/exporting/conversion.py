@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ import onnxruntime
 import torch
 import transformers
 
+from sparkml_infer.engines.onnx_runtime.internals import reason
 from sparkml_infer.errors import ModelError, SparkMLInferError
 from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.model import configs
+from sparkml_infer.model.configs import position_count
 from sparkml_infer.sources.exporting.originals import (
     IDS,
     MASK,
@@ -30,7 +33,10 @@ _OPSET = 18
 #: A share of an output's largest value. Rounding alone stays well below it.
 _TOLERANCE = 1e-3
 #: The rows of each batch that is compared, and its tokens. The first is the exporter's example.
-_BATCHES = ((2, 11), (1, 3), (3, 37), (1, 512))
+_BATCHES = ((2, 11), (1, 3), (3, 37))
+#: The longest text that is compared must keep one layer's attention within this.
+_MOST_ATTENTION_BYTES = 2 << 30
+_USUAL_LENGTH = 512
 _PROMPT_TOKENS = 2
 _NOISY = ("torch", "onnxscript", "onnx_ir", "timm", "sentence_transformers", "transformers")
 
@@ -40,10 +46,14 @@ def export(source: Path, target: Path, origin: str) -> None:
     try:
         with quietly(), _without_logs(), torch.no_grad(), torch.random.fork_rng(devices=[]):
             original = load_original(source)
-            save_configs(original, source, target)
-            batches = [_made_up(original, number) for number in range(len(_BATCHES))]
+            # The longest come first, since BigBird keeps the attention that a short text gave it.
+            long_batches = list(_long_batches(original))
+            batches = list(_short_batches(original))
+            answered = [(batch, _reference(original, batch)) for batch in batches]
+            target.mkdir()
             _convert(original, batches[0], target / "model.onnx")
-            _check(original, batches, target / "model.onnx")
+            _check(original, answered, long_batches, target / "model.onnx")
+            save_configs(original, source, target)
     except ExportRefused as refusal:
         raise ModelError(f"The model {origin} cannot be exported: {refusal}.") from None
     except (SparkMLInferError, MemoryError):
@@ -89,15 +99,51 @@ def _convert(original: TorchOriginal, example: Tensors, path: Path) -> None:
     program.save(path, external_data=True)
 
 
-def _made_up(original: TorchOriginal, number: int) -> Tensors:
-    """Rows after the first are shorter, and padded."""
-    rng, (rows, length) = np.random.default_rng(number), _BATCHES[number]
+def _text_config(original: TorchOriginal) -> Any:
+    config = next(m.config for m in original.module.modules() if hasattr(m, "config"))
+    return config.get_text_config()
+
+
+def _most_tokens(original: TorchOriginal) -> int:
+    """Return the most tokens that a stage could give the model, as far as they are tried."""
+    config = _text_config(original)
+    stated = original.tokenizer.model_max_length
+    heads = getattr(config, "num_attention_heads", 1)
+    affordable = math.isqrt(_MOST_ATTENTION_BYTES // 4 // int(np.max(heads)))
+    positions = position_count(config.to_dict())
+    if positions is None or getattr(config, "position_biased_input", True) is False:
+        # Relative positions have no end, so a text well past their number is tried.
+        positions = max(stated if stated <= affordable else 0, 2 * (positions or _USUAL_LENGTH))
+    return min(positions, affordable)
+
+
+def _short_batches(original: TorchOriginal) -> Iterator[Tensors]:
+    for number, (rows, length) in enumerate(_BATCHES):
+        if original.tokenizer:  # Some models keep two positions for themselves.
+            length = min(length, max(_most_tokens(original) - 2, 3))
+        yield _made_up(original, number, rows, length)
+
+
+def _long_batches(original: TorchOriginal) -> Iterator[tuple[Tensors, Tensors]]:
+    """Yield single texts with the library's results, from the longest on, each half of the last."""
+    length = _most_tokens(original) if original.tokenizer else 0
+    while length > _BATCHES[-1][1]:
+        batch = _made_up(original, length, 1, length)
+        with contextlib.suppress(IndexError, RuntimeError, ValueError):  # Too long for the library.
+            yield batch, _reference(original, batch)
+        length //= 2
+
+
+def _reference(original: TorchOriginal, batch: Tensors) -> Tensors:
+    return (original.reference or original.run)(batch)
+
+
+def _made_up(original: TorchOriginal, number: int, rows: int, length: int) -> Tensors:
+    """Return a batch whose rows after the first are shorter, and padded."""
+    rng = np.random.default_rng(number)
     arrays: dict[str, Any] = {}
     if tokenizer := original.tokenizer:
-        config = next(m.config for m in original.module.modules() if hasattr(m, "config"))
-        positions = getattr(config.get_text_config(), "max_position_embeddings", None) or length
-        # Some models keep two positions for themselves.
-        length = min(length, tokenizer.model_max_length, max(positions - 2, 3))
+        config = _text_config(original)
         plain = np.setdiff1d(np.arange(tokenizer.vocab_size), tokenizer.all_special_ids)
         places = np.tile(np.arange(length), (rows, 1))
         lengths = np.maximum(length // np.arange(1, rows + 1), 3)[:, np.newaxis]
@@ -119,28 +165,47 @@ def _made_up(original: TorchOriginal, number: int) -> Tensors:
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-def _check(original: TorchOriginal, batches: list[Tensors], path: Path) -> None:
+def _check(
+    original: TorchOriginal,
+    batches: list[tuple[Tensors, Tensors]],
+    long_batches: list[tuple[Tensors, Tensors]],
+    path: Path,
+) -> None:
+    """Refuse an export that differs from the library, or note the length from which it does."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    for batch in batches:
-        feed = {each.name: batch[each.name].numpy() for each in session.get_inputs()}
-        for name, tensor in (original.reference or original.run)(batch).items():
-            expected, (got,) = tensor.numpy(), session.run([name], feed)
-            if (
-                got.shape == expected.shape
-                and MASK in batch
-                and got.shape[:2] == batch[MASK].shape
-                and got.ndim > 2
-            ):
-                got, expected = (each[batch[MASK].numpy() > 0] for each in (got, expected))
-            gap = np.abs(got - expected).max() if got.shape == expected.shape else np.inf
-            if not gap <= _TOLERANCE * np.abs(expected).max():
-                shapes = [list(each.shape) for each in feed.values()]
-                raise ExportRefused(
-                    f"the export's {name!r} differs from the original's by {gap:.3g} for an input "
-                    f"of shape {shapes[0]}. Export it to ONNX yourself, and give that file"
-                )
+    for batch, expected in batches:
+        if difference := _difference(session, batch, expected):
+            raise ExportRefused(f"{difference}. Export it to ONNX yourself, and give that file")
+    longest_exact = _BATCHES[-1][1]
+    for batch, expected in reversed(long_batches):
+        if _difference(session, batch, expected):
+            original.notes.setdefault(configs.EXPORT_NOTES, {})["longest_exact"] = longest_exact
+            return
+        longest_exact = batch[IDS].shape[1]
+
+
+def _difference(session: Any, batch: Tensors, results: Tensors) -> str | None:
+    """Return how the export's outputs differ from the library's `results`, if they do."""
+    feed = {each.name: batch[each.name].numpy() for each in session.get_inputs()}
+    shape = list(next(iter(feed.values())).shape)
+    try:
+        outputs = session.run(list(results), feed)
+    except Exception as error:  # The runtime's errors share no base class.
+        return f"the export fails for an input of shape {shape} ({reason(error)})"
+    for (name, tensor), got in zip(results.items(), outputs, strict=True):
+        expected = tensor.numpy()
+        is_by_token = MASK in batch and got.shape[:2] == batch[MASK].shape and got.ndim > 2
+        if got.shape == expected.shape and is_by_token:
+            got, expected = (each[batch[MASK].numpy() > 0] for each in (got, expected))
+        gap = np.abs(got - expected).max() if got.shape == expected.shape else np.inf
+        if not gap <= _TOLERANCE * np.abs(expected).max():
+            return (
+                f"the export's {name!r} differs from the original's by {gap:.3g} for an input of "
+                f"shape {shape}"
+            )
+    return None
 
 
 @contextlib.contextmanager

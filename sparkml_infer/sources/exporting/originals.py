@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -30,6 +31,13 @@ _HEADS = {
     "ForQuestionAnswering": ("start_logits", "end_logits"),
     "ModelWithProjection": ("text_embeds", "image_embeds"),
 }
+#: Such a model is exported as an encoder, without the head that only its training needed.
+_PRETRAINING = re.compile("Masked|PreTraining")
+#: Weights that checkpoints carry along, and that no prediction reads.
+_LEFTOVER = re.compile(
+    r"^(cls|lm_head|lm_predictions|mask_predictions|predictions|vocab_\w+)\.|(^|\.)pooler\."
+    r"|(mask_token|num_batches_tracked|position_embeddings\.weight|position_ids|token_type_ids)$"
+)
 _POOLED = configs.POOLER_OUTPUT
 #: A config may otherwise name a kernel to download, or half precision.
 _LOADING = {"attn_implementation": "eager", "dtype": torch.float32, "use_safetensors": True}
@@ -87,11 +95,17 @@ def _of_transformers(
     folder: Path, config: Mapping[str, Any], *, has_processor: bool
 ) -> TorchOriginal:
     architecture = str((config.get("architectures") or [""])[0])
-    outputs = next((names for end, names in _HEADS.items() if architecture.endswith(end)), None)
-    kind = architecture if outputs or architecture.endswith("EncoderModel") else "AutoModel"
-    if not hasattr(transformers, kind):
-        raise ExportRefused(f"transformers {transformers.__version__} has no {architecture}")
-    model, has_pooler = _load(getattr(transformers, kind), folder)
+    is_known = hasattr(transformers, architecture)
+    outputs = _outputs_of(architecture) if is_known else None
+    is_own_class = outputs or (is_known and architecture.endswith("EncoderModel"))
+    model, has_pooler, unused = _load(
+        getattr(transformers, architecture if is_own_class else "AutoModel"), folder
+    )
+    if unused and not is_known:
+        model = _with_head(folder, architecture, unused)
+        outputs = _outputs_of(type(model).__name__)
+    elif unused and not _PRETRAINING.search(architecture):
+        raise ExportRefused(f"its weights {listing(unused[:5])} would be left unused")
     takes = inspect.signature(model.forward).parameters
     if outputs is None:
         if "decoder_input_ids" in takes:
@@ -124,17 +138,50 @@ def _of_transformers(
     return original
 
 
-def _load(kind: Any, folder: Path) -> tuple[Any, bool]:
-    """The model, and whether any pooler has its weights. The library makes up missing ones."""
+def _outputs_of(architecture: str) -> tuple[str, ...] | None:
+    return next((names for end, names in _HEADS.items() if architecture.endswith(end)), None)
+
+
+def _with_head(folder: Path, architecture: str, unused: list[str]) -> Any:
+    """Return a model that a subclass saved, as the one class of transformers that fits it."""
+    fitting = []
+    for head in _HEADS:
+        try:
+            model, _, left = _load(getattr(transformers, f"AutoModel{head}"), folder)
+        except (AttributeError, ExportRefused, RuntimeError, ValueError):  # It has no such head.
+            continue
+        if not left:
+            fitting.append(model)
+    # A classifier of tokens also loads from one of texts, and passes over the pooler.
+    sizes = [model.num_parameters() for model in fitting]
+    fitting = [model for model, size in zip(fitting, sizes, strict=True) if size == max(sizes)]
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        raise ExportRefused(
+            f"its weights fit {listing(type(model).__name__ for model in fitting)}. Put the right "
+            f"one in place of {architecture!r} under architectures in its {configs.MODEL}"
+        )
+    raise ExportRefused(
+        f"no class of transformers uses its weights {listing(unused[:5])}. Export it yourself"
+    )
+
+
+def _load(kind: Any, folder: Path) -> tuple[Any, bool, list[str]]:
+    """Return the model, whether any pooler has its weights, and the weights that it leaves unused.
+
+    The library would make up missing weights, and pass over unused ones.
+    """
     model, report = kind.from_pretrained(
         folder, output_loading_info=True, trust_remote_code=False, **_LOADING
     )
     missing = sorted(n for n in report["missing_keys"] if not n.endswith("mask_token"))
-    unused = ("pooler.",) if model.base_model is model else ()  # A head may read the pooler.
-    if needed := [name for name in missing if not name.startswith(unused)]:
+    optional = ("pooler.",) if model.base_model is model else ()  # A head may read the pooler.
+    if needed := [name for name in missing if not name.startswith(optional)]:
         raise ExportRefused(f"its files lack the weights {listing(needed[:5])}")
     model.config.use_cache = False
-    return model.eval(), not missing
+    unused = sorted(name for name in report["unexpected_keys"] if not _LEFTOVER.search(name))
+    return model.eval(), not missing, unused
 
 
 def _text_inputs(tokenizer: Any, model: Any) -> tuple[str, ...]:

@@ -73,6 +73,8 @@ def _make_head(
     settings: ClassifierSettings,
     behaviour: Behaviour,
 ) -> ClassifierHead:
+    if graph.scores.name:
+        explain_choice(graph.scores)  # A refusal of the choice comes before any about its values.
     label = behaviour.outputs[graph.label] if graph.label else None
     labels_per_row = values_per_row(label) if label else graph.label_count
     scores = _find_scores(graph, behaviour, labels_per_row)
@@ -106,10 +108,13 @@ def _make_head(
         check_threshold(settings.threshold, score_type, is_binary=multi_label or count == 2)
 
     negated = graph.pairwise and not pairwise
-    if label is None and labels_per_row > 1 and width != labels_per_row:
+    if scores and labels_per_row > 1 and width != labels_per_row:
+        if label and settings.chosen_output == graph.label:
+            return _make_head(_with_only(graph, label.name, ""), config, settings, behaviour)
         raise ModelError(
-            f"The model has {labels_per_row} labels, but {width} scores. Export it again with "
-            "other options, or take its outputs as they are with OnnxTransformer."
+            f"The model has {labels_per_row} labels, but {width} scores. Name the label or an "
+            "inner tensor of scores with modelOutput, or give the stage the model itself in place "
+            "of its export."
         )
     if label and classes and scores and is_listed and not multi_label:
         seen.check_labels_are_among(classes)

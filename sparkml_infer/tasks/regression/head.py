@@ -1,6 +1,6 @@
 """A prediction of one number a row, or of several."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,15 @@ from sparkml_infer.model.behaviour import OutputLayout
 from sparkml_infer.model.variables import DOUBLE
 from sparkml_infer.tasks.base import Field, Nested, ResultColumn, Run, as_matrix
 
+#: By the names of PyTorch's classes.
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "LogSigmoid": lambda logits: -np.logaddexp(0, -logits),
+    "ReLU": lambda logits: np.maximum(logits, 0),
+    "Sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),
+    "Softplus": lambda logits: np.logaddexp(0, logits),
+    "Tanh": np.tanh,
+}
+
 
 @dataclass(frozen=True)
 class RegressorHead:
@@ -17,6 +26,8 @@ class RegressorHead:
     column: str
     targets: int
     reading: Mapping[str, str]
+    #: One of ACTIVATIONS.
+    activation: str | None = None
 
     @property
     def layouts(self) -> list[OutputLayout]:
@@ -32,4 +43,6 @@ class RegressorHead:
 
     def finish(self, tensors: Mapping[str, Array], run: Run) -> dict[str, Nested]:
         values = as_matrix(tensors[self.layout.name], self.layout, self.targets).astype(np.float64)
+        if self.activation:
+            values = ACTIVATIONS[self.activation](values)
         return {"prediction": Nested.of_tensor(values[:, 0] if self.targets == 1 else values)}

@@ -1,21 +1,18 @@
 """Choosing the output that holds a regressor's prediction."""
 
-import logging
 from dataclasses import dataclass
 
-from sparkml_infer.errors import ModelError
+from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.graph.predictions import Choice, explain_choice, read_classifier, read_regressor
 from sparkml_infer.inputs.text import roles
 from sparkml_infer.model import configs
-from sparkml_infer.model.behaviour import Behaviour
+from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import ModelReference
 from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.native import PREDICTION
 from sparkml_infer.model.variables import STRING
 from sparkml_infer.tasks.base import Task, values_per_row
-from sparkml_infer.tasks.regression.head import RegressorHead
-
-logger = logging.getLogger(__name__)
+from sparkml_infer.tasks.regression.head import ACTIVATIONS, RegressorHead
 
 
 @dataclass(frozen=True)
@@ -23,6 +20,8 @@ class RegressionTask(Task):
     model: ModelReference
     choice: Choice
     column: str
+    #: False if the user named the output, which is then given as it is.
+    applies_activation: bool
 
     @classmethod
     def of(cls, model: ModelReference, chosen: str | None, column: str) -> "RegressionTask":
@@ -30,7 +29,8 @@ class RegressionTask(Task):
             if not native.predicts_numbers:
                 raise ModelError(f"The {native.title} predicts classes. Use OnnxClassifier.")
             chosen = PREDICTION
-        return cls(model, Choice.named(chosen) if chosen else read_regressor(model.bundle), column)
+        choice = Choice.named(chosen) if chosen else read_regressor(model.bundle)
+        return cls(model, choice, column, applies_activation=chosen is None)
 
     @property
     def tensors(self) -> list[str]:
@@ -42,33 +42,42 @@ class RegressionTask(Task):
             raise ModelError(f"The output {layout.name!r} holds text. Use OnnxClassifier.")
         if self.model.bundle.native is not None:
             return RegressorHead(layout, self.column, values_per_row(layout), {})
-        _warn_of_activation(self.model, layout.name)
         reading = {"Output": explain_choice(self.choice)}
-        return RegressorHead(layout, self.column, values_per_row(layout), reading)
+        activation = None
+        if self.applies_activation:
+            activation = _missing_activation(self.model, layout, behaviour.reads_pairs)
+        if activation:
+            reading["Scores"] = f"{activation} is applied, as CrossEncoder.predict does"
+        return RegressorHead(layout, self.column, values_per_row(layout), reading, activation)
 
 
-def _warn_of_activation(model: ModelReference, output: str) -> None:
-    is_of_text = configs.TOKENIZER in model.companions or any(
+def _missing_activation(
+    model: ModelReference, layout: OutputLayout, reads_pairs: bool
+) -> str | None:
+    """Return what CrossEncoder.predict applies to the logits, unless the graph has it already."""
+    if configs.TOKENIZER not in model.companions and not any(
         map(roles.role_of, model.bundle.inputs)
-    )
-    activation = _cross_encoder_activation(Configs(model.companions)) if is_of_text else None
+    ):
+        return None
+    files = Configs(model.companions)
+    activation = _named_activation(files)
+    if activation is None and values_per_row(layout) == 1 and _is_cross_encoder(files, reads_pairs):
+        activation = "Sigmoid"
     if activation in (None, "Identity"):
-        return
-    origin = read_classifier(model.bundle, output).origin
-    if origin is None or activation not in origin.makers:
-        fix = f"apply {activation} to the prediction"
-        if activation == "Sigmoid":
-            fix = "use OnnxClassifier with scoreType='sigmoid', and take the second probability"
-        logger.warning(
-            "The model's config names the activation %s, which CrossEncoder.predict applies, but "
-            "the prediction is the logit. For the value of predict, %s.",
-            activation,
-            fix,
+        return None
+    origin = read_classifier(model.bundle, layout.name).origin
+    if origin is not None and str(activation).lower() in map(str.lower, origin.makers):
+        return None
+    if activation not in ACTIVATIONS:
+        raise ModelError(
+            f"The model's config names the activation {activation}, and only "
+            f"{listing(ACTIVATIONS)} are supported. Set modelOutput={layout.name!r} to get the "
+            "logit, and apply it yourself."
         )
+    return activation
 
 
-def _cross_encoder_activation(files: Configs) -> str | None:
-    """What CrossEncoder.predict applies to the logits, if a config says."""
+def _named_activation(files: Configs) -> str | None:
     model = files.read(configs.MODEL)
     named = (
         files.read(configs.SENTENCE_SETTINGS).get("activation_fn")
@@ -76,3 +85,12 @@ def _cross_encoder_activation(files: Configs) -> str | None:
         or model.get("sbert_ce_default_activation_function")
     )
     return str(named).rpartition(".")[2] if named else None
+
+
+def _is_cross_encoder(files: Configs, reads_pairs: bool) -> bool:
+    """Return whether the model was saved as one, or scores pairs and is no stated regressor."""
+    model = files.read(configs.MODEL)
+    kind = files.read(configs.SENTENCE_SETTINGS).get("model_type")
+    if kind == "CrossEncoder" or "sentence_transformers" in model:
+        return True
+    return reads_pairs and bool(model) and model.get("problem_type") != "regression"

@@ -1,6 +1,8 @@
 """Resizing, cropping and normalising as a config says."""
 
+import ast
 import json
+import re
 
 import numpy as np
 import onnx
@@ -109,6 +111,16 @@ def test_config_that_cannot_be_followed(prepared, config, model, message):
         prepared(config, model)
 
 
+@pytest.mark.parametrize("size", [(300, 450), (333, 500), (480, 361)])
+def test_advice_gives_torchvisions_values(prepared, size):
+    weights = pytest.importorskip("torchvision").models.ResNet18_Weights.DEFAULT
+    with pytest.raises(SchemaError) as refusal:
+        prepared(None)
+    advised = ast.literal_eval(re.search(r"\{.*\}", str(refusal.value))[0])
+    expected = weights.transforms()(Image.fromarray(noise(*size)))
+    np.testing.assert_allclose(prepared(advised, picture=noise(*size)), expected, atol=1e-5)
+
+
 def test_steps_are_never_guessed(prepared):
     with pytest.raises(SchemaError, match="Set imageConfig"):
         prepared(None)
@@ -145,6 +157,7 @@ SETTINGS = [
     {"do_flip_channel_order": True},
     {"do_normalize": True, "image_mean": MEAN, "image_std": STD},
     {"do_rescale": False},
+    {"use_square_size": True},
     {"rescale_factor": 0.5, "resample": 0},
     {"size": 18, "default_to_square": False},
     {"size": 18, "default_to_square": True},

@@ -5,7 +5,7 @@ import json
 import pytest
 import tokenizers
 
-from sparkml_infer import ModelError, OnnxClassifier, OnnxRegressor
+from sparkml_infer import ModelError, OnnxRegressor
 from tests.support import texts
 from tests.support.tables import STRING
 from tests.support.texts import ids_of
@@ -139,19 +139,22 @@ SIGMOID = "torch.nn.modules.activation.Sigmoid"
 
 
 @pytest.mark.parametrize(
-    ("configs", "warns"),
+    ("configs", "columns", "expected"),
     [
-        ({"config.json": {"sentence_transformers": {"activation_fn": SIGMOID}}}, True),
-        ({"config.json": {"sbert_ce_default_activation_function": SIGMOID}}, True),
-        ({"config_sentence_transformers.json": {"activation_fn": SIGMOID}}, True),
-        ({"config.json": {"sbert_ce_default_activation_function": "torch.nn.Identity"}}, False),
+        ({"config.json": {"sentence_transformers": {"activation_fn": SIGMOID}}}, "a", 0.880797),
+        ({"config.json": {"sbert_ce_default_activation_function": "torch.nn.Tanh"}}, "a", 0.964028),
+        ({"config_sentence_transformers.json": {"activation_fn": SIGMOID}}, "a", 0.880797),
+        ({"config.json": {"sbert_ce_default_activation_function": "torch.nn.Identity"}}, "ab", 2),
+        ({"config.json": {"model_type": "bert"}}, "ab", 0.880797),
+        ({"config.json": {"model_type": "bert"}}, "a", 2),
+        ({"config.json": {"problem_type": "regression"}}, "ab", 2),
     ],
 )
-def test_activation_of_a_cross_encoder(score_alone, tmp_path, caplog, configs, warns):
+def test_activation_of_a_cross_encoder(score_alone, tmp_path, configs, columns, expected):
     body = "ids = Cast<to=1>(input_ids) logits = ReduceMin<axes=[1]>(ids)"
     folder = texts.save(tmp_path, texts.text_model("float[N,1] logits", body, mask=False), configs)
-    rows = {"text": (STRING, ["a"])}
-    assert score_alone(folder, rows, OnnxRegressor, inputCol="text") == {"prediction": [2]}
-    assert ["scoreType='sigmoid'" in message for message in caplog.messages] == [True] * warns
-    advised = score_alone(folder, rows, OnnxClassifier, inputCol="text", scoreType="sigmoid")
-    assert advised["probability"][0][1] == pytest.approx(0.880797)
+    rows, names = dict.fromkeys(columns, (STRING, ["a"])), list(columns)
+    results = score_alone(folder, rows, OnnxRegressor, inputCols=names)
+    assert results["prediction"] == [pytest.approx(expected)]
+    results = score_alone(folder, rows, OnnxRegressor, inputCols=names, modelOutput="logits")
+    assert results["prediction"] == [2]
