@@ -19,6 +19,7 @@ from benchmarks.kernel import report_kernel
 from benchmarks.long_texts import report_chunks, report_entities
 from benchmarks.memory import report_memory
 from benchmarks.mlp import Mlp
+from benchmarks.profiling import report_profiling
 from benchmarks.scaling import report_driver_time, report_growth
 from benchmarks.session import CORES, start_spark
 from benchmarks.sharing import report_sharing
@@ -66,6 +67,7 @@ PARTS = [
     "csv",
     "chunks",
     "entities",
+    "profile",
     "driver",
     "memory",
     "sharing",
@@ -116,6 +118,8 @@ def main(
             report_chunks(spark, rounds)
         if "entities" in parts:
             report_entities(spark, rounds)
+        if "profile" in parts:
+            report_profiling(spark, WORKLOADS["trees"], rounds)
         if "driver" in parts:
             report_driver_time(spark)
     if "memory" in parts:

@@ -72,6 +72,11 @@ class SchemaError(SparkMLInferError):
 class InvalidRowError(SparkMLInferError):
     """The model cannot take some of the values that it was given."""
 
+    def __init__(self, message: str = "", summary: str | None = None) -> None:
+        super().__init__(message)
+        #: The message without anything that it quotes from the row, for a report.
+        self.summary = summary or str(self)
+
 
 class DataError(SparkMLInferError):
     """A job cannot read its input or write its output, or has no rows to replace an output with."""

@@ -17,9 +17,9 @@ from sparkml_infer.datasets.reading import Reading
 from sparkml_infer.datasets.scoring import adding_hint, with_numbers
 from sparkml_infer.datasets.text_columns import needed_columns
 from sparkml_infer.errors import DataError
+from sparkml_infer.monitoring.drift import measure_drift
 from sparkml_infer.monitoring.report import ScoringReport, check_may_replace, save_bytes
 
-_MOST_SHOWN = 10
 _WRITERS: dict[str, Callable[[ScoringReport, Path], None]] = {
     ".json": ScoringReport.save,
     ".html": ScoringReport.save_html,
@@ -38,7 +38,7 @@ _WRITERS: dict[str, Callable[[ScoringReport, Path], None]] = {
     help="A .json, .html or .sbe file on this machine. Repeat it for several.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace earlier reports.")
-@click.option("--baseline", help="The JSON report to take the edges from, and to compare with.")
+@click.option("--baseline", help="An earlier JSON report to compare with.")
 @click.option(
     "--max-drift",
     type=float,
@@ -87,7 +87,7 @@ def profile(
     if earlier is not None:
         if not report.rows:
             raise DataError("The input has no rows, so there is nothing to compare.")
-        _judge_drift(report.compare(earlier), max_drift)
+        _judge_drift(measure_drift(report, earlier).indices, max_drift)
 
 
 def _check_target(target: Path, overwrite: bool) -> None:
@@ -102,9 +102,6 @@ def _check_target(target: Path, overwrite: bool) -> None:
 
 
 def _judge_drift(indices: Mapping[str, float], limit: float | None) -> None:
-    click.echo("Population stability index, the largest first:")
-    for name, index in list(indices.items())[:_MOST_SHOWN]:
-        click.echo(f"{index:9.3f}  {name!r}")
     if limit is not None and (past := sum(index > limit for index in indices.values())):
-        click.echo(f"{past} of {len(indices)} histograms have drifted past {limit}.", err=True)
+        click.echo(f"{past} of {len(indices)} columns have drifted past {limit}.", err=True)
         raise SystemExit(DRIFT_EXIT_CODE)

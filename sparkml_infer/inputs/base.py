@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array, Indices, Mask, ShapedRows
 from sparkml_infer.engines.base import Device
-from sparkml_infer.errors import listing
+from sparkml_infer.errors import InvalidRowError, listing
 from sparkml_infer.model.limits import DEFAULT_LIMITS, Limits
 from sparkml_infer.model.variables import DType, RowShape, Variable, tensor_dtype
 
@@ -69,6 +69,8 @@ class RowFaults:
         self.invalid: Mask = np.zeros(count, bool)
         self.truncated: Mask = np.zeros(count, bool)
         self.reasons = np.full(count, None, object)
+        #: The reasons without anything that they quote from the rows, for a report.
+        self.summaries = np.full(count, None, object)
         #: What the encoders note about each row for the heads, such as a picture's size.
         self.extras: dict[str, Array] = {TRUNCATED: self.truncated}
 
@@ -77,17 +79,29 @@ class RowFaults:
         return ~(self.missing | self.invalid)
 
     def mark_missing(self, rows: Indices, reason: str) -> None:
-        self.reasons[rows[~self.missing[rows]]] = reason
+        fresh = rows[~self.missing[rows]]
+        self.reasons[fresh] = reason
+        self.summaries[fresh] = reason
         self.missing[rows] = True
         self.invalid[rows] = False
 
-    def mark_invalid(self, rows: Indices, reason: Callable[[int], str]) -> None:
+    def mark_invalid(
+        self, rows: Indices, summary: str, reason: Callable[[int], str] | None = None
+    ) -> None:
+        """Mark rows with a summary that quotes none of them. `reason` may say more of each row."""
         fresh = rows[~(self.missing[rows] | self.invalid[rows])]
-        self.reasons[fresh] = [reason(row) for row in fresh.tolist()]
+        self.reasons[fresh] = list(map(reason, fresh.tolist())) if reason else summary
+        self.summaries[fresh] = summary
         self.invalid[fresh] = True
 
-    def mark_row_invalid(self, row: int, reason: str) -> None:
-        self.mark_invalid(np.array([row]), lambda _: reason)
+    def mark_row_invalid(self, row: int, summary: str, reason: str) -> None:
+        self.mark_invalid(np.array([row]), summary, lambda _: reason)
+
+    def mark_unreadable(self, row: int, column: str, error: InvalidRowError) -> None:
+        """Mark a row with an error whose message goes on from the column's name."""
+        self.mark_row_invalid(
+            row, f"Column {column!r} {error.summary}", f"Column {column!r} {error}"
+        )
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,18 @@ import enum
 import math
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sparkml_infer.batching.arrays import Array, Indices
+from sparkml_infer.batching.arrays import Array, Indices, bounds_of
 from sparkml_infer.errors import ParamError
+
+if TYPE_CHECKING:
+    from sparkml_infer.inputs.tensors.numbers import Numbers
 
 #: Slots beside the bins.
 OUTER_SLOTS = 5
@@ -48,20 +52,42 @@ class Bins:
         edges[0], edges[-1] = self.low, self.high
         return np.clip(edges, self.low, self.high)  # Tiny steps round up, and pass the end.
 
+    @property
+    def starts(self) -> Array:
+        """The least value of each bin, and the least one above them."""
+        return np.append(self.edges[:-1], math.nextafter(self.high, math.inf))
+
 
 class SlotCounter:
-    def __init__(self, bins: Bins) -> None:
-        self.slots: Indices = np.zeros(bins.count + OUTER_SLOTS, np.int64)
-        past_the_end = math.nextafter(bins.high, math.inf)
-        self._starts = np.hstack(
-            [-math.inf, -sys.float_info.max, bins.edges[:-1], past_the_end, math.inf, math.nan]
-        )
+    """Counts values by comparing them with the edges, since dividing by the width would round."""
 
-    def add(self, values: Array, times: int = 1) -> None:
-        """Values are compared with the edges, since dividing by the width would round."""
-        for start in range(0, len(values), _BLOCK):
-            ordered = np.sort(values[start : start + _BLOCK].astype(np.float64))  # NaN goes last.
-            self.slots += times * np.diff(ordered.searchsorted(self._starts), append=len(ordered))
+    def __init__(self, bins: Bins) -> None:
+        self.bins = bins
+        self._slots: Indices = np.zeros(bins.count + OUTER_SLOTS, np.int64)
+        self._starts = np.hstack([-math.inf, -sys.float_info.max, bins.starts, math.inf, math.nan])
+
+    def add(self, numbers: Numbers) -> None:
+        for block in sorted_blocks(numbers.values):
+            self.add_sorted(block)
+        if numbers.zeros:
+            self.add_sorted(np.zeros(1), np.array([numbers.zeros]))
+
+    def add_sorted(self, values: Array, counts: Indices | None = None) -> None:
+        """Count doubles that are in order, each once or as often as `counts` says."""
+        positions = np.append(values.searchsorted(self._starts), len(values))
+        self._slots += np.diff(positions if counts is None else bounds_of(counts)[positions])
+
+    def merge(self, other: SlotCounter) -> None:
+        self._slots += other._slots
+
+    def histogram(self, stat_type: StatsType) -> Histogram:
+        return from_slots(stat_type, self.bins, self._slots.tolist())
+
+
+def sorted_blocks(values: Array) -> Iterator[Array]:
+    """Yield the values in blocks, each as doubles in order, with NaN last."""
+    for start in range(0, len(values), _BLOCK):
+        yield np.sort(values[start : start + _BLOCK]).astype(np.float64, copy=False)
 
 
 def finite_span(values: Array) -> tuple[float, float] | None:
@@ -183,7 +209,10 @@ class Histogram:
             )
         if span is not None and not -math.inf < span[0] <= span[1] < math.inf:
             raise ParamError(f"span must be two finite numbers, the lower first, not {span}.")
-        return counted(stat_type, Bins.over(span or finite_span(numbers), bins), numbers)
+        counter = SlotCounter(Bins.over(span or finite_span(numbers), bins))
+        for block in sorted_blocks(numbers):
+            counter.add_sorted(block)
+        return counter.histogram(stat_type)
 
     @property
     def edges(self) -> Array:
@@ -223,12 +252,6 @@ class Histogram:
             )
         sums = list(map(operator.add, slots_of(self), slots_of(other)))
         return from_slots(self.stat_type, bins, sums)
-
-
-def counted(stat_type: StatsType, bins: Bins, values: Array) -> Histogram:
-    counter = SlotCounter(bins)
-    counter.add(values)
-    return from_slots(stat_type, bins, counter.slots.tolist())
 
 
 def from_slots(stat_type: StatsType | None, bins: Bins, slots: Sequence[int]) -> Histogram:

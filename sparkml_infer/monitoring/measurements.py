@@ -1,16 +1,12 @@
-"""What a report holds, and the population stability index between two reports."""
+"""What a report holds."""
 
-import logging
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from sparkml_infer.batching.arrays import Array, Indices
-from sparkml_infer.errors import ParamError, listing
-from sparkml_infer.monitoring.histogram import APART, Histogram, bins_of
-
-logger = logging.getLogger(__name__)
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.monitoring.histogram import Histogram
+from sparkml_infer.monitoring.quantiles import Quantile, share_below
 
 ROLES = ("input", "output", "tensor", "weight")
 #: Where a task's time goes, and how that reads.
@@ -21,16 +17,18 @@ PHASES = {
     "model": "in the model",
 }
 
-#: The usual readings of the index.
-MODERATE, LARGE = 0.1, 0.25
+#: Categories that a report does not name are counted in so many buckets, by their hash.
+BUCKETS = 256
 
-_QUANTILES = 10
-#: Stands in for a smaller share, since the logarithm of 0 is infinite.
-_LEAST_SHARE = 1e-4
+
+def bucket_of(category: str) -> int:
+    return hashlib.blake2b(category.encode(errors="replace"), digest_size=1).digest()[0]
 
 
 @dataclass(frozen=True)
 class Distribution:
+    """The summary of a column of numbers, or of the lengths of texts."""
+
     #: One of ROLES.
     role: str
     histogram: Histogram
@@ -38,11 +36,47 @@ class Distribution:
     null_rows: int = 0
     #: Nulls inside arrays.
     null_elements: int = 0
+    #: A report of format 1 has None. A sketch is random, so these take no part in equality.
+    quantiles: Sequence[Quantile] | None = field(default=None, compare=False)
+
+    @property
+    def finite_count(self) -> int:
+        histogram = self.histogram
+        infinite = histogram.negative_infinity + histogram.positive_infinity
+        return histogram.total - histogram.nan - infinite
+
+    def share_below(self, points: Array) -> Array:
+        """Estimate the share of the finite values that lie below each point."""
+        return share_below(points, self.histogram, self.quantiles or ())
+
+
+@dataclass(frozen=True)
+class Categories:
+    """The summary of a column of categories or labels."""
+
+    #: One of ROLES.
+    role: str
+    #: The categories that the report may name, the commonest first, apart from unseen ones.
+    counts: Mapping[str, int]
+    #: The values of all other categories, apart from unseen ones.
+    other: int
+    #: Those by `bucket_of`, with 0 for a bucket that has too few. It is empty if all have.
+    other_by_hash: Sequence[int]
+    #: The values that the model has not seen, if it lists its categories.
+    unseen: int
+    #: Those among the unseen that the report may name.
+    unseen_counts: Mapping[str, int]
+    null_rows: int
+    null_elements: int
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values()) + self.other + self.unseen
 
 
 @dataclass(frozen=True)
 class Reason:
-    #: One of the messages that differ only in their numbers.
+    #: It quotes no value of a row.
     text: str
     rows: int
 
@@ -78,6 +112,27 @@ class Measurements:
     #: What limits the job, and what to try.
     bottleneck: str
     distributions: Mapping[str, Distribution]
+    categories: Mapping[str, Categories] = field(default_factory=dict)
+    text_lengths: Mapping[str, Distribution] = field(default_factory=dict)
+    #: The inputs that the report leaves out, wholly or in part, each with the reason.
+    not_covered: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def column_names(self) -> list[str]:
+        return list({**self.categories, **self.text_lengths, **self.distributions})
+
+    def summary(self, name: str) -> Categories | Distribution:
+        """Return a column's summary. Numbered categories count as categories."""
+        return self.categories.get(name) or self.text_lengths.get(name) or self.distributions[name]
+
+    def summaries_shared_with(
+        self, other: "Measurements", name: str
+    ) -> tuple[Categories | Distribution, Categories | Distribution] | None:
+        """Return a column's summary in both reports, of the first kind that both have."""
+        for kind in ("categories", "text_lengths", "distributions"):
+            if name in getattr(self, kind) and name in getattr(other, kind):
+                return getattr(self, kind)[name], getattr(other, kind)[name]
+        return None
 
     @property
     def rows(self) -> int:
@@ -103,53 +158,3 @@ class Measurements:
 def seconds_of(partitions: Iterable[PartitionTimes]) -> dict[str, float]:
     listed = list(partitions)
     return {phase: sum(getattr(each, phase) for each in listed) for phase in PHASES}
-
-
-def stability_indices(current: Measurements, baseline: Measurements) -> dict[str, float]:
-    """By name, the largest first."""
-    if not (current.rows and baseline.rows):
-        empty = "baseline" if current.rows else "report"
-        raise ParamError(f"The {empty} has no rows, so there is nothing to compare.")
-    names = [name for name in current.distributions if name in baseline.distributions]
-    if not names:
-        raise ParamError(
-            f"The report has {listing(current.distributions)} and the baseline "
-            f"{listing(baseline.distributions)}, so there is nothing to compare."
-        )
-    now, before = current.histograms, baseline.histograms
-    if unequal := [name for name in names if bins_of(now[name]) != bins_of(before[name])]:
-        raise ParamError(
-            f"The histograms of {listing(unequal)} have other edges than the baseline's. Make the "
-            "report with profile(df, baseline=baseline)."
-        )
-    if lone := sorted(now.keys() ^ before.keys()):
-        logger.warning("Only one of the two reports has %s, which is not compared.", listing(lone))
-    indices = {name: _index(name, current, baseline) for name in names}
-    return dict(sorted(indices.items(), key=lambda item: -item[1]))
-
-
-def _index(name: str, current: Measurements, baseline: Measurements) -> float:
-    starts = _group_starts(np.array(baseline.distributions[name].histogram.counts))
-    now, before = (_shares(m.distributions[name], m.rows, starts) for m in (current, baseline))
-    return float(((now - before) * np.log(now / before)).sum())
-
-
-def _group_starts(counts: Indices) -> Indices:
-    """Join bins into the baseline's deciles. A bin that holds a tenth stands alone.
-
-    Ten equal bins would be blind to a long tail, and many small ones would add up their noise.
-    """
-    total = max(counts.sum(), 1)
-    ends = np.flatnonzero(np.diff(counts.cumsum() * _QUANTILES // total, prepend=0)) + 1
-    heavy = np.flatnonzero(counts * _QUANTILES >= total)
-    starts: Indices = np.unique(np.hstack([0, ends[ends < len(counts)], heavy]))
-    return starts
-
-
-def _shares(distribution: Distribution, rows: int, starts: Indices) -> Array:
-    histogram, null_share = distribution.histogram, distribution.null_rows / rows
-    apart = [distribution.null_elements, *(getattr(histogram, name) for name in APART)]
-    counts = np.hstack([np.add.reduceat(np.array(histogram.counts), starts), apart])
-    # A null row weighs as much as any other, however many values those hold.
-    shares = np.append(counts / max(counts.sum(), 1) * (1 - null_share), null_share)
-    return np.asarray(np.maximum(shares, _LEAST_SHARE))

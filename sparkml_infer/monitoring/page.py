@@ -1,33 +1,26 @@
-"""A report as HTML and SVG, with no script and nothing to fetch.
+"""A report as an HTML page, with no script and nothing to fetch."""
 
-The page is built as a tree, so that no name or message is ever read as markup.
-"""
+from collections.abc import Iterator, Mapping
+from xml.etree.ElementTree import Element
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from xml.etree.ElementTree import Element, tostring
-
-import numpy as np
-
-from sparkml_infer.batching.arrays import Array
-from sparkml_infer.monitoring.histogram import Histogram, bins_of
+from sparkml_infer.errors import listing
+from sparkml_infer.monitoring.charts import category_chart, number_chart
+from sparkml_infer.monitoring.drift import LARGE, MODERATE, Drift, measure_drift, shift_size
+from sparkml_infer.monitoring.markup import NOT_MATHS, as_html, table, tag
 from sparkml_infer.monitoring.measurements import (
-    LARGE,
-    MODERATE,
     PHASES,
+    Categories,
     Distribution,
     Measurements,
     seconds_of,
-    stability_indices,
 )
-
-#: Without these classes, notebooks typeset whatever stands between two dollar signs.
-NOT_MATHS = "tex2jax_ignore mathjax_ignore"
 
 _TITLE = "Scoring report"
 TITLE_TAG = f"<title>{_TITLE}</title>"
 _HEADINGS = {"output": "Outputs", "input": "Inputs", "tensor": "Inner tensors", "weight": "Weights"}
-_MOST_PARTITIONS, _MOST_SHIFTS = 20, 10
+_MOST_PARTITIONS = 20
+_MOST_SHIFTS = 10
+_MOST_UNSEEN = 5
 
 # Every rule names our own class, and colours are see-through, to fit any notebook's theme.
 _STYLE = """
@@ -58,35 +51,6 @@ _STYLE = """
 & .large { background: #e0303055; }
 """.replace("&", ".sparkml-infer-report")
 
-_MOST_BARS = 40
-_WIDTH, _HEIGHT, _FLOOR, _TALLEST = 280, 112, 94, 78
-#: The bins lie between two margins, which hold the bars for values below and above them.
-_MARGIN, _OUTER_BAR, _LONE_BAR = 26, 14, 24
-
-
-def tag(name: str, /, *content: Element | str, **attributes: object) -> Element:
-    """In an attribute's name, `_` stands for `-`, or ends a keyword as in `class_`."""
-    named = {key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()}
-    element = Element(name, named)
-    for item in content:
-        if isinstance(item, Element):
-            element.append(item)
-        elif len(element):
-            element[-1].tail = (element[-1].tail or "") + item
-        else:
-            element.text = (element.text or "") + item
-    return element
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[Element | str]]) -> Element:
-    head = tag("thead", tag("tr", *(tag("th", title) for title in header)))
-    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
-    return tag("div", tag("table", head, body), class_="scrolls")
-
-
-def as_html(element: Element) -> str:
-    return tostring(element, encoding="unicode", method="html")
-
 
 def whole(report: Measurements, baseline: Measurements | None) -> str:
     policy = "default-src 'none'; style-src 'unsafe-inline'"
@@ -108,16 +72,16 @@ def fragment(report: Measurements, baseline: Measurements | None) -> str:
 
 def _content(report: Measurements, baseline: Measurements | None) -> Element:
     baseline = baseline if report.rows else None
-    indices = stability_indices(report, baseline) if baseline else {}
+    drift = measure_drift(report, baseline) if baseline else Drift({}, [])
     return tag(
         "div",
         tag("style", _STYLE),
         tag("h1", _TITLE),
         tag("p", report.model, class_="quiet"),
+        *(_drift(report, baseline, drift) if baseline else ()),
         *_rows(report),
+        *_columns(report, baseline, drift.indices),
         *_times(report),
-        *(_drift(report, baseline, indices) if baseline else ()),
-        *_distributions(report, baseline, indices),
         class_=f"sparkml-infer-report {NOT_MATHS}",
     )
 
@@ -131,10 +95,13 @@ def _rows(report: Measurements) -> Iterator[Element]:
         "padding": f"{report.padding_share:.1%}",
     }
     figures = (tag("div", tag("b", value), what) for what, value in totals.items())
+    yield tag("h2", "Rows")
     yield tag("div", *figures, class_="totals")
     if report.reasons:
         rows = ((reason.text, f"{reason.rows:,}") for reason in report.reasons)
         yield table(["Why rows got no result", "Rows"], rows)
+    for name, why in report.not_covered.items():
+        yield tag("p", "Not covered: ", tag("b", name), f". {why}")
 
 
 def _times(report: Measurements) -> Iterator[Element]:
@@ -162,20 +129,17 @@ def _times(report: Measurements) -> Iterator[Element]:
     )
 
 
-def _drift(
-    report: Measurements, baseline: Measurements, indices: Mapping[str, float]
-) -> Iterator[Element]:
-    shifted = [(name, _index_cell(index)) for name, index in indices.items() if index >= MODERATE]
+def _drift(report: Measurements, baseline: Measurements, drift: Drift) -> Iterator[Element]:
     yield tag("h2", "Drift")
     yield tag(
         "p",
-        f"{len(shifted)} of {len(indices)} histograms have shifted. A population stability index "
-        f"(PSI) from {MODERATE} is a moderate shift, and from {LARGE} a large one.",
+        tag("b", drift.summary),
+        f" A population stability index (PSI) from {MODERATE} is a moderate shift, and from "
+        f"{LARGE} a large one.",
     )
-    if shifted:
+    if shifted := [(name, _index_cell(index)) for name, index in drift.shifted.items()]:
         yield table(["Largest shifts", ""], shifted[:_MOST_SHIFTS])
-    if gone := [name for name in baseline.distributions if name not in indices]:
-        yield tag("p", f"Only in the baseline: {', '.join(gone)}")
+    yield from (tag("p", gap) for gap in drift.gaps)
     yield tag(
         "p",
         tag("span", class_="key current"),
@@ -185,40 +149,43 @@ def _drift(
     )
 
 
-def _distributions(
+def _columns(
     report: Measurements, baseline: Measurements | None, indices: Mapping[str, float]
 ) -> Iterator[Element]:
-    earlier = baseline.distributions if baseline else {}
+    """Yield a chart of each column under its role's heading, the largest shifts first."""
+    figures: dict[str, list[Element]] = {role: [] for role in _HEADINGS}
+    shifts = {name: index for name, index in indices.items() if index >= MODERATE}
+    for name in sorted(report.column_names, key=lambda name: -shifts.get(name, 0)):
+        shared = baseline and report.summaries_shared_with(baseline, name)
+        current, earlier = shared or (report.summary(name), None)
+        if isinstance(current, Categories):
+            pairs = (
+                [(earlier, baseline.rows)] if baseline and isinstance(earlier, Categories) else []
+            )
+            chart = category_chart((current, report.rows), *pairs)
+        else:
+            chart = number_chart(current, earlier if isinstance(earlier, Distribution) else None)
+        notes = ["Length in characters" if name in report.text_lengths else "", _notes(current)]
+        if earlier and _notes(earlier):
+            notes.append(f"Baseline: {_notes(earlier)}")
+        caption = tag("figcaption", tag("b", name), _index_cell(indices[name]) if shared else "")
+        lines = (tag("div", note, class_="quiet") for note in notes if note)
+        figures[current.role].append(tag("figure", caption, chart, *lines))
     for role, heading in _HEADINGS.items():
-        figures = [
-            _figure(name, each, earlier.get(name), indices.get(name))
-            for name, each in report.distributions.items()
-            if each.role == role
-        ]
-        if figures:
+        if figures[role]:
             yield tag("h2", heading)
-            yield tag("div", *figures, class_="charts")
+            yield tag("div", *figures[role], class_="charts")
 
 
-def _figure(
-    name: str, current: Distribution, baseline: Distribution | None, index: float | None
-) -> Element:
-    notes = [_apart(current), baseline and _apart(baseline) and f"Baseline: {_apart(baseline)}"]
-    return tag(
-        "figure",
-        tag("figcaption", tag("b", name), "" if index is None else _index_cell(index)),
-        chart(current.histogram, baseline.histogram if baseline else None),
-        *(tag("div", note, class_="quiet") for note in notes if note),
-    )
-
-
-def _apart(distribution: Distribution) -> str:
-    histogram = distribution.histogram
+def _notes(column: Distribution | Categories) -> str:
+    """Return what a column's chart does not show."""
+    if isinstance(column, Categories):
+        unseen = list(column.unseen_counts)[:_MOST_UNSEEN]
+        return f"Unseen values include {listing(unseen)}" if unseen else ""
+    histogram = column.histogram
     counts = {
-        "below": histogram.below,
-        "above": histogram.above,
-        "null": distribution.null_rows,
-        "null inside arrays": distribution.null_elements,
+        "null": column.null_rows,
+        "null inside arrays": column.null_elements,
         "NaN": histogram.nan,
         "infinite": histogram.negative_infinity + histogram.positive_infinity,
     }
@@ -226,59 +193,5 @@ def _apart(distribution: Distribution) -> str:
 
 
 def _index_cell(index: float) -> Element:
-    size = "large" if index >= LARGE else "moderate" if index >= MODERATE else ""
+    size = shift_size(index)
     return tag("span", f"PSI {index:.2f} {size}".strip(), class_=f"index {size}".strip())
-
-
-def chart(current: Histogram, baseline: Histogram | None) -> Element:
-    drawn = {"baseline": baseline, "current": current}
-    shares = {kind: _bin_shares(each) for kind, each in drawn.items() if each is not None}
-    tallest = max(each.max() for each in shares.values())
-    places = _places(len(shares["current"]) - 2)
-    parts = [
-        tag("path", d=_bars(places, each / (tallest or 1)), class_=kind)
-        for kind, each in shares.items()
-    ]
-    parts.append(tag("path", d=f"M{_MARGIN} {_FLOOR + 0.5}H{_WIDTH - _MARGIN}", class_="axis"))
-    parts.append(tag("text", f"tallest bar {tallest:.1%}", x=_MARGIN, y=10))
-
-    bins = bins_of(current)
-    low, high = _distinct_texts(bins.low, bins.high)
-    labels = [(low, _MARGIN, "start"), (high, _WIDTH - _MARGIN, "end")]
-    if bins.low == bins.high:
-        labels = [(low if tallest else "no finite value", _WIDTH // 2, "middle")]
-    for side, sign, x in ((0, "<", _OUTER_BAR // 2), (-1, ">", _WIDTH - _OUTER_BAR // 2)):
-        if any(each[side] for each in shares.values()):
-            labels.append((sign, x, "middle"))
-    parts += [tag("text", text, x=x, y=_HEIGHT - 4, text_anchor=at) for text, x, at in labels]
-    label = f"Histogram from {low} to {high}"
-    return tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=label)
-
-
-def _bin_shares(histogram: Histogram) -> Array:
-    """Of the values below, in each bar, and above."""
-    counts = np.array(histogram.counts)
-    starts = np.arange(0, len(counts), math.ceil(len(counts) / _MOST_BARS))
-    bars = np.hstack([histogram.below, np.add.reduceat(counts, starts), histogram.above])
-    return np.asarray(bars / max(histogram.total, 1))
-
-
-def _places(bars: int) -> list[tuple[float, float]]:
-    """The left side and the width of each bar."""
-    width = (_WIDTH - 2 * _MARGIN) / bars if bars > 1 else _LONE_BAR
-    inner = [((_WIDTH - width * bars) / 2 + width * bar, width) for bar in range(bars)]
-    return [(0, _OUTER_BAR), *inner, (_WIDTH - _OUTER_BAR, _OUTER_BAR)]
-
-
-def _bars(places: list[tuple[float, float]], heights: Array) -> str:
-    """A rare value still gets a bar that can be seen."""
-    return "".join(
-        f"M{left:.1f} {_FLOOR}v-{max(height * _TALLEST, 1):.1f}h{width - 0.7:.1f}V{_FLOOR}z"
-        for (left, width), height in zip(places, heights, strict=True)
-        if height
-    )
-
-
-def _distinct_texts(low: float, high: float) -> tuple[str, str]:
-    digits = next((n for n in range(4, 18) if f"{low:.{n}g}" != f"{high:.{n}g}"), 6)
-    return f"{low:.{digits}g}", f"{high:.{digits}g}"

@@ -1,35 +1,26 @@
-"""What `stage.profile` returns, and its JSON. docs/monitoring.md describes the format."""
+"""What `stage.profile` returns, and saving it."""
 
 from __future__ import annotations
 
-import json
-import math
+import logging
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from sparkml_infer.errors import ParamError, PersistenceError
 from sparkml_infer.monitoring import page
-from sparkml_infer.monitoring.histogram import APART, Histogram, StatsType, bins_of, slots_of
-from sparkml_infer.monitoring.measurements import (
-    PHASES,
-    ROLES,
-    Distribution,
-    Measurements,
-    PartitionTimes,
-    Reason,
-    stability_indices,
-)
+from sparkml_infer.monitoring.drift import Drift, measure_drift, shift_size
+from sparkml_infer.monitoring.measurements import PHASES, Measurements
+from sparkml_infer.monitoring.report_json import FORMAT, read_json, write_json
 from sparkml_infer.monitoring.sbe import decode_histograms, encode_histograms
 from sparkml_infer.storage.store import copy_permissions, replacing
 
-FORMAT, FORMAT_VERSION = "sparkml_infer.ScoringReport", 1
+logger = logging.getLogger(__name__)
+
+_MOST_INDICES_PRINTED = 10
 #: A saved report names its kind within so many bytes of its start.
 _RECOGNISED_BYTES = 1024
-
-_PLAIN_TYPES: dict[object, tuple[type, ...]] = {str: (str,), int: (int,), float: (int, float)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +43,10 @@ class ScoringReport(Measurements):
         What limits the job, and what to try.
     histograms, distributions : dict
         The counts of each numeric input and result, by name.
+    categories, text_lengths : dict
+        The counts of each column of categories or labels, and of the lengths of each text.
+    not_covered : dict
+        The inputs that the report leaves out, each with the reason.
 
     Examples
     --------
@@ -65,15 +60,21 @@ class ScoringReport(Measurements):
     (2, ['rooms', 'prediction'])
     """
 
-    #: The report that gave the edges, which pages draw behind this one. It is not saved.
+    #: The report that this one is compared with when it is shown. It is not saved.
     baseline: ScoringReport | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         times = ", ".join(f"{self.seconds[phase]:.2f} s {text}" for phase, text in PHASES.items())
         lines = [
+            *(
+                _drift_lines(measure_drift(self, self.baseline))
+                if self.baseline and self.rows
+                else ()
+            ),
             f"{self.rows:,} rows: {self.rows_scored:,} scored, {self.rows_null:,} null, "
             f"{self.rows_invalid:,} invalid",
             *(f"  {reason.rows:,}: {reason.text}" for reason in self.reasons),
+            *(f"Not covered: {name!r}. {why}" for name, why in self.not_covered.items()),
             f"Padding: {self.padding_share:.1%}",
             f"Time on {', '.join(self.seconds_by_device) or 'no device'}: {times}",
             self.bottleneck,
@@ -84,24 +85,27 @@ class ScoringReport(Measurements):
         return page.fragment(self, self.baseline)
 
     def compare(self, baseline: ScoringReport) -> dict[str, float]:
-        """Measure how far each distribution has drifted from a baseline.
+        """Measure how far each column has drifted from a baseline.
 
         Parameters
         ----------
         baseline : ScoringReport
-            It must have the same edges, which ``profile(df, baseline)`` ensures.
+            Any report on the same columns.
 
         Returns
         -------
         dict
-            The population stability index of each histogram that both have, the largest first.
+            The population stability index of each column that both have, the largest first.
 
         Examples
         --------
         >>> stage.profile(df, report).compare(report)["prediction"]
         0.0
         """
-        return stability_indices(self, checked_baseline(baseline))
+        drift = measure_drift(self, checked_baseline(baseline))
+        for gap in drift.gaps:
+            logger.warning("%s", gap)
+        return drift.indices
 
     def to_html(self, baseline: ScoringReport | None = None) -> str:
         """Draw the report as one page that loads nothing else.
@@ -146,6 +150,7 @@ class ScoringReport(Measurements):
 
         Examples
         --------
+        >>> import json
         >>> json.loads(report.to_json())["rows_scored"]
         2
         """
@@ -285,78 +290,8 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
-def write_json(report: Measurements) -> str:
-    document = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        **_plain_fields(Measurements, vars(report)),
-        "reasons": list(map(vars, report.reasons)),
-        "partitions": list(map(vars, report.partitions)),
-        "distributions": [_entry(name, each) for name, each in report.distributions.items()],
-    }
-    return json.dumps(document, allow_nan=False) + "\n"
-
-
-def read_json(text: str | bytes) -> dict[str, Any]:
-    """The fields of `Measurements`. A ValueError says why there are none."""
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is cut off or not JSON ({error}).") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError("it is JSON, but no report.")
-    if (version := document.get("format_version")) != FORMAT_VERSION:
-        raise ValueError(
-            f"it has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade "
-            "sparkml_infer."
-        )
-    try:
-        return {
-            **_plain_fields(Measurements, document),
-            "reasons": tuple(Reason(**_plain_fields(Reason, e)) for e in document["reasons"]),
-            "partitions": tuple(
-                PartitionTimes(**_plain_fields(PartitionTimes, e)) for e in document["partitions"]
-            ),
-            "distributions": dict(map(_named_distribution, document["distributions"])),
-        }
-    except KeyError as error:
-        raise ValueError(f"it is damaged ({error} is missing or unknown).") from None
-    except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"it is damaged ({error}).") from None
-
-
-def _entry(name: str, distribution: Distribution) -> dict[str, Any]:
-    histogram = distribution.histogram
-    assert histogram.stat_type is not None
-    return {
-        "name": name,
-        **_plain_fields(Distribution, vars(distribution)),
-        "stat_type": histogram.stat_type.name,
-        **{key: getattr(histogram, key) for key in ("min_value", "max_value", *APART, "counts")},
-    }
-
-
-def _named_distribution(entry: Mapping[str, Any]) -> tuple[str, Distribution]:
-    histogram = Histogram(
-        StatsType[entry["stat_type"]],
-        entry["min_value"],
-        entry["max_value"],
-        entry["counts"],
-        **{key: entry[key] for key in APART},
-    )
-    is_whole = bins_of(histogram).count > 0 and sum(slots_of(histogram)) < 2**59
-    if not (is_whole and isinstance(entry["name"], str) and entry["role"] in ROLES):
-        raise ValueError(f"{entry['name']!r} has no usable name, role or counts")
-    return entry["name"], Distribution(histogram=histogram, **_plain_fields(Distribution, entry))
-
-
-def _plain_fields(record: type, values: Mapping[str, Any]) -> dict[str, Any]:
-    """The texts and numbers among a dataclass's fields, checked. No number here is negative."""
-    plain = {}
-    for each in (each for each in fields(record) if each.type in _PLAIN_TYPES):
-        value = plain[each.name] = values[each.name]
-        if type(value) not in _PLAIN_TYPES[each.type] or not (
-            each.type is str or 0 <= float(value) < math.inf
-        ):
-            raise ValueError(f"{each.name} is {value!r}")
-    return plain
+def _drift_lines(drift: Drift) -> Iterator[str]:
+    yield f"Drift: {drift.summary} The largest population stability indices:"
+    for name, index in list(drift.indices.items())[:_MOST_INDICES_PRINTED]:
+        yield f"{index:9.3f}  {name!r}  {shift_size(index)}".rstrip()
+    yield from drift.gaps

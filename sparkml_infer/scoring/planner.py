@@ -61,6 +61,8 @@ class ScoringRequest(InputRequest):
     log_every: int
     #: A column for each row's DEVICE_FIELD, which only the command line asks for.
     device_column: str | None = None
+    #: Whether the results join the input's columns, so that their names must be free.
+    appends_results: bool = True
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ def make_plan(request: ScoringRequest, columns: Columns, *, has_gpus: bool = Fal
     heads = [task.make_head(behaviour) for task in request.tasks]
     _check_heads_are_served(request, binding, heads)
     results = [column.name for head in heads for column in head.columns]
-    columns.check_free([*results, request.error_column] if request.error_column else results)
+    beside = columns if request.appends_results else columns.retyped([])
+    beside.check_free([*results, request.error_column] if request.error_column else results)
 
     precision, bundle, encoders = request.options.precision, analysis.bundle, binding.encoders
     if _is_tuned_for_cuda(request, has_gpus):

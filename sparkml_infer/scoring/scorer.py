@@ -89,7 +89,8 @@ class Scorer:
             parts += [self._score_window(feed, window) for window in feed.windows()]
             owned.append(owners)
             for piece in np.flatnonzero(feed.faults.invalid):
-                faults.mark_row_invalid(owners[piece], feed.faults.reasons[piece])
+                summary = feed.faults.summaries[piece]
+                faults.mark_row_invalid(owners[piece], summary, feed.faults.reasons[piece])
             faults.truncated[owners[feed.faults.truncated]] = True
         self._raise_if_asked(faults)
         owners, usable = np.concatenate(owned), faults.usable
@@ -143,8 +144,10 @@ class Scorer:
         except InvalidRowError as error:
             if len(rows) == 1:
                 self._check_is_rows_fault(error)
-                reason = f"{error} (from column {listing(self._plan.columns)})"
-                feed.faults.mark_invalid(rows, lambda _: reason)
+                source = f"(from column {listing(self._plan.columns)})"
+                feed.faults.mark_row_invalid(
+                    rows[0], f"{error.summary} {source}", f"{error} {source}"
+                )
         except OutOfMemoryError:
             if release(lambda engine: engine is not self._engine):
                 logger.warning("Out of memory, so this worker's other models were unloaded.")

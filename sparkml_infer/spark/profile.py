@@ -1,39 +1,44 @@
-"""Profiling a DataFrame, in one pass or two."""
+"""Profiling a DataFrame: one pass over its rows, and another only for bins that need it."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkml_infer.errors import ParamError, raising_worker_errors
 from sparkml_infer.graph.nodes import read_weights
-from sparkml_infer.inputs.columns import Columns, column_form, holds_numbers
+from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.inputs.tensors.numbers import Numbers
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.monitoring.advice import bottleneck
-from sparkml_infer.monitoring.histogram import Bins, StatsType, bins_of, counted, finite_span
+from sparkml_infer.monitoring.histogram import Bins, SlotCounter, StatsType, bins_of, finite_span
 from sparkml_infer.monitoring.measurements import Distribution
 from sparkml_infer.monitoring.report import ScoringReport
-from sparkml_infer.monitoring.tallies import (
-    TALLY_TYPE,
-    CountedColumn,
-    Sums,
-    Tally,
-    distinct,
-    result_sources,
-)
+from sparkml_infer.monitoring.sketches import NumberSketch, datasketches
+from sparkml_infer.monitoring.tallies import RowCounter
 from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
-from sparkml_infer.scoring.plan import ScoringPlan, wire_name
+from sparkml_infer.scoring.plan import wire_name
 from sparkml_infer.scoring.planner import ScoringRequest
 from sparkml_infer.scoring.schemas import result_type
 from sparkml_infer.spark.frames import prepare_job
 from sparkml_infer.spark.job import Job
-from sparkml_infer.spark.profile_task import COLUMNS, ProfileTask
+from sparkml_infer.spark.profile_coverage import Coverage, distinct_name, plan_coverage
+from sparkml_infer.spark.profile_task import (
+    CHUNK_TYPE,
+    COLUMNS,
+    ROWS_KEY,
+    Chunk,
+    ProfileTask,
+    merge_chunks,
+    read_summaries,
+)
 from sparkml_infer.spark.transports import pack
 from sparkml_infer.tasks.base import Task
+
+_MOST_DISTINCT_WEIGHTS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -51,92 +56,140 @@ def profile_frame(
 ) -> ScoringReport:
     if frame.isStreaming:
         raise ParamError("A stream has no end to report on. Call profile inside foreachBatch.")
-    columns, own_heads = Columns.of(frame), len(scoring.tasks)
-    tasks = [*scoring.tasks, *asked.tensors]
-    request = replace(scoring, tasks=tasks, handle_invalid="keep", error_column=None)
+    datasketches()  # Its absence is reported before any job starts.
+    columns = Columns.of(frame)
+    request = replace(
+        scoring,
+        tasks=[*scoring.tasks, *asked.tensors],
+        handle_invalid="keep",
+        error_column=None,
+        appends_results=False,
+    )
     job = prepare_job(frame.sparkSession, request, columns)
-    plan = job.plan
+    heads = job.plan.heads[: len(scoring.tasks)]
+    coverage = plan_coverage(job.plan, scoring.bundle, columns, len(heads))
 
-    roles: dict[str, str] = {}
-    sources = [*_input_sources(plan, columns), *result_sources(plan, own_heads)]
-    named = [(each, [_claim(name, each.role, roles) for name in each.names]) for each in sources]
-    earlier = asked.baseline.histograms if asked.baseline else {}
-    known = {name: bins_of(histogram) for name, histogram in earlier.items()}
-    bins = {name: known[name] for name in roles if name in known}
-    if asked.baseline is not None and not (bins and asked.baseline.rows):
-        raise ParamError(
-            "The baseline has no rows, or none of this stage's columns. Make it with this stage."
-        )
+    sent, packing = pack(frame, job.plan.columns)
+    inputs = frame.select(*(part.alias(f"input{index}") for index, (part, _) in enumerate(sent)))
+    fields = [wire_name(index, name) for index, head in enumerate(heads) for name in head.fields]
+    bins = _bins_of_baseline(coverage, asked.baseline)
+    task = ProfileTask(packing, coverage.columns, bins, fields, is_first_pass=True)
+    summaries = _run_pass(inputs, job, task)
+    rows = summaries.pop(ROWS_KEY, RowCounter())
+    counters = _count_bins(inputs, job, task, summaries, asked.bins)
 
-    sent, packing = pack(frame, plan.columns)
-    inputs = frame.select(*(part.alias(f"input{at}") for at, (part, _) in enumerate(sent)))
-    fields = [wire_name(at, name) for at in range(own_heads) for name in plan.heads[at].fields]
-    task = ProfileTask(packing, named, bins, fields, is_timed=True)
-    timed = sums = _run_pass(inputs, job, task)
-    if len(bins) < len(roles):
-        bins = {name: bins.get(name) or Bins.over(timed.span(name), asked.bins) for name in roles}
-        sums = _run_pass(inputs, job, replace(task, bins=bins, is_timed=False))
-
-    distributions = {name: sums.distribution(name, roles[name], bins[name]) for name in roles}
+    by_kind: dict[str, dict[str, Any]] = {"numbers": {}, "categories": {}, "text": {}}
+    for key, (name, column) in enumerate(coverage.summaries):
+        if column.kind == "categories":
+            summary = summaries[key].categories(column.role)
+        else:
+            summary = summaries[key].distribution(column.role, counters[key])
+        by_kind[column.kind][name] = summary
     if asked.weights:
-        distributions |= _weights(scoring.bundle, known, asked.bins, roles)
+        by_kind["numbers"] |= _weights(scoring.bundle, asked, coverage)
+    partitions = tuple(sorted(rows.partitions, key=lambda times: times.partition))
     return ScoringReport(
         model=asked.model,
-        rows_scored=sums.total("scored"),
-        rows_null=sums.total("null"),
-        rows_invalid=sums.total("invalid"),
-        rows_truncated=sums.total("truncated"),
-        reasons=sums.reasons,
-        padding_share=sums.padding_share,
-        partitions=timed.partitions,
-        bottleneck=bottleneck(timed.partitions, timed.padding_share, plan),
-        distributions=distributions,
+        rows_scored=rows.counts["scored"],
+        rows_null=rows.counts["null"],
+        rows_invalid=rows.counts["invalid"],
+        rows_truncated=rows.counts["truncated"],
+        reasons=rows.reasons,
+        padding_share=rows.padding_share,
+        partitions=partitions,
+        bottleneck=bottleneck(partitions, rows.padding_share, job.plan),
+        distributions=by_kind["numbers"],
+        categories=by_kind["categories"],
+        text_lengths=by_kind["text"],
+        not_covered=coverage.not_covered,
         baseline=asked.baseline and replace(asked.baseline, baseline=None),
     )
 
 
-def _input_sources(plan: ScoringPlan, columns: Columns) -> Iterable[CountedColumn]:
-    sources: dict[str, CountedColumn] = {}
-    for each in plan.inputs:
-        is_fixed = len(each.columns) == 1 and each.pad_value is None
-        whole = math.prod(size or 0 for size in each.row_shape) if is_fixed else None
-        for field in (columns.get(column.name) for column in each.columns):
-            if holds_numbers(field.dataType):
-                width = column_form(field, each.variable).size or whole or None
-                sources.setdefault(
-                    field.name, CountedColumn("input", field.name, field.name, width)
-                )
-    return sources.values()
+def _bins_of_baseline(coverage: Coverage, baseline: ScoringReport | None) -> dict[int, Bins]:
+    """Return the baseline's bins by the key of each summary, and check that it has a use."""
+    if baseline is None:
+        return {}
+    earlier: dict[str, Mapping[str, object]] = {
+        "numbers": baseline.distributions,
+        "text": baseline.text_lengths,
+        "categories": baseline.categories,
+    }
+    shared = {
+        key: earlier[column.kind][name]
+        for key, (name, column) in enumerate(coverage.summaries)
+        if name in earlier[column.kind]
+    }
+    if not (shared and baseline.rows):
+        raise ParamError(
+            "The baseline has no rows, or none of this stage's columns. Make it with this stage."
+        )
+    return {
+        key: bins_of(summary.histogram)
+        for key, summary in shared.items()
+        if isinstance(summary, Distribution)
+    }
 
 
-def _claim(name: str, role: str, roles: dict[str, str]) -> str:
-    name = distinct(name, roles)
-    roles[name] = role
-    return name
+def _count_bins(
+    inputs: DataFrame, job: Job, task: ProfileTask, summaries: Mapping[int, Any], bin_count: int
+) -> dict[int, SlotCounter]:
+    """Return each histogram's exact counts, with a second pass for those that the first lacks."""
+    counters = {}
+    uncounted = {}
+    for key, sketch in summaries.items():
+        if isinstance(sketch, NumberSketch):
+            bins = Bins.over(sketch.span, bin_count)
+            if counter := sketch.slot_counter(bins):
+                counters[key] = counter
+            else:
+                uncounted[key] = bins
+    if uncounted:
+        counters |= _run_pass(inputs, job, replace(task, bins=uncounted, is_first_pass=False))
+    return counters
 
 
-def _run_pass(inputs: DataFrame, job: Job, task: ProfileTask) -> Sums:
-    run = job.on_worker(task)
+def _run_pass(inputs: DataFrame, job: Job, task: ProfileTask) -> dict[int, Any]:
+    """Return the merged summaries by key. Workers merge them, so the driver gets one of each."""
+    count = job.on_worker(task)
+    merge = job.shipment.carry(merge_chunks)
 
     def profile_onnx(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return run(batches)
+        return count(batches)
 
-    results = T.StructType([result_type(job.plan)[name] for name in task.result_fields])
-    schema = T.StructType(list(map(T.StructField, COLUMNS, [results, from_arrow_type(TALLY_TYPE)])))
-    tallies = inputs.mapInArrow(profile_onnx, schema).where("tally is not null").select("tally.*")
-    summed = tallies.groupBy("kind", "key", "slot").agg(
-        F.sum("total"), F.min("text"), F.min("low"), F.max("high")
-    )
+    def merge_profiles(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        yield from merge(batches)
+
+    chunk_type: Any = from_arrow_type(CHUNK_TYPE)
+    if task.is_first_pass:
+        results = T.StructType([result_type(job.plan)[name] for name in task.result_fields])
+        schema = T.StructType(list(map(T.StructField, COLUMNS, [results, chunk_type])))
+        counted = inputs.mapInArrow(profile_onnx, schema)
+        chunks = counted.where("chunk is not null").select("chunk.*")
+    else:
+        chunks = inputs.mapInArrow(profile_onnx, chunk_type)
+    ordered = chunks.repartition("key").sortWithinPartitions("key", "partition", "offset")
     with raising_worker_errors():
-        return Sums(map(Tally._make, summed.collect()))
+        merged = ordered.mapInArrow(merge_profiles, chunk_type).collect()
+    return task.new_summaries() | dict(read_summaries(map(Chunk._make, merged)))
 
 
 def _weights(
-    bundle: ModelBundle, known: Mapping[str, Bins], count: int, roles: dict[str, str]
+    bundle: ModelBundle, asked: ProfileRequest, coverage: Coverage
 ) -> dict[str, Distribution]:
+    earlier = asked.baseline.histograms if asked.baseline else {}
+    taken = {name for name, _ in coverage.summaries}
     distributions = {}
-    for own_name, values in read_weights(bundle):
-        name = _claim(own_name, "weight", roles)
-        bins = known.get(name) or Bins.over(finite_span(values), count)
-        distributions[name] = Distribution("weight", counted(StatsType.PARAMETERS, bins, values))
+    for weight_name, values in read_weights(bundle):
+        name = distinct_name(weight_name, taken)
+        taken.add(name)
+        if name in earlier:
+            bins = bins_of(earlier[name])
+        else:
+            bins = Bins.over(finite_span(values), asked.bins)
+        sketch = NumberSketch(bins, _MOST_DISTINCT_WEIGHTS)
+        sketch.add(Numbers(values, null_rows=0))
+        counter = sketch.slot_counter(bins)
+        assert counter is not None
+        distributions[name] = sketch.distribution("weight", counter, StatsType.PARAMETERS)
     return distributions

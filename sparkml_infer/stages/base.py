@@ -268,10 +268,11 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         Parameters
         ----------
         dataset : DataFrame
-            The rows to score. It cannot be a stream.
+            The rows to score. It cannot be a stream. Result columns that it already has are not
+            read, and the model scores its rows again.
         baseline : ScoringReport, optional
-            An earlier report. The histograms take its edges, so that the two can be compared.
-            Without one, a first pass over the rows finds each range.
+            An earlier report, to show the drift from. The histograms take its edges, which spares
+            a second pass over a large input.
         tensors : list of str, optional
             Inner tensors of an ONNX model to count as well.
         weights : bool, default False

@@ -12,7 +12,7 @@ from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.features import kind as features
 from sparkml_infer.model.bundle import ModelBundle, ModelReference
 from sparkml_infer.model.variables import Variable, type_text
-from sparkml_infer.monitoring.page import NOT_MATHS, as_html, table, tag
+from sparkml_infer.monitoring.markup import NOT_MATHS, as_html, table, tag
 from sparkml_infer.scoring.planner import ScoringRequest, analyse, choose_engine, select_for
 from sparkml_infer.scoring.schemas import column_type, variable_to_schema
 from sparkml_infer.tasks.base import Head

@@ -48,6 +48,8 @@ class Field:
     depth: int
     #: Given these, the innermost level is a map from them.
     keys: tuple[Label, ...] | None = None
+    #: The values that it can take, if it holds labels.
+    labels: tuple[Label, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -188,8 +190,14 @@ class RecordsHead:
     column: str
 
     @property
+    def label_names(self) -> tuple[str, ...]:
+        """The values that a record's `label` can take."""
+        raise NotImplementedError
+
+    @property
     def fields(self) -> dict[str, Field]:
-        return {name: Field(dtype, 1) for name, dtype in self.types.items()}
+        fields = {name: Field(dtype, 1) for name, dtype in self.types.items()}
+        return fields | {"label": Field(self.types["label"], 1, labels=self.label_names)}
 
     @property
     def columns(self) -> list[ResultColumn]:

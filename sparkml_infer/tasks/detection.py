@@ -52,6 +52,10 @@ class DetectionHead(RecordsHead):
     threshold: float
 
     @property
+    def label_names(self) -> tuple[str, ...]:
+        return self.labels
+
+    @property
     def reading(self) -> dict[str, str]:
         return {"Scores": "a softmax for each query" if self.rule.is_softmax else "sigmoids"}
 

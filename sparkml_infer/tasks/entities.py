@@ -38,8 +38,12 @@ class EntityHead(RecordsHead):
         return [self.layout]
 
     @property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._names[self._names != _OUTSIDE]))
+
+    @property
     def reading(self) -> dict[str, str]:
-        return {"Labels": ", ".join(dict.fromkeys(self._names[self._names != _OUTSIDE]))}
+        return {"Labels": ", ".join(self.label_names)}
 
     def finish(self, tensors: Mapping[str, Array], run: Run) -> dict[str, Nested]:
         rows = map(self._entities, tensors[self.layout.name], run.extras[PIECE])

@@ -47,8 +47,8 @@ def test_drift_has_its_own_exit_code_and_the_report_is_still_written(profile, tm
     flags = "--baseline base.json --max-drift 0.25 --output now.html --overwrite"
     assert profile(range(100), flags).exit_code == 0
     drifted = profile(range(50, 150), flags)
-    assert (drifted.exit_code, "2 of 2 histograms have drifted" in drifted.output) == (3, True)
-    assert "2 of 2 histograms have shifted" in (tmp_path / "now.html").read_bytes().decode()
+    assert (drifted.exit_code, "2 of 2 columns have drifted" in drifted.output) == (3, True)
+    assert "2 of 2 columns have shifted" in (tmp_path / "now.html").read_bytes().decode()
     assert profile(range(50, 150), "--baseline base.json").exit_code == 0
     empty = profile([], flags)
     assert (empty.exit_code, "has no rows" in empty.output) == (1, True)
@@ -78,4 +78,4 @@ def test_speed_lines_of_a_local_spark_reach_the_terminal(arguments):
     command = [sys.executable, "-m", "sparkml_infer", *arguments(range(120), "--batch-size 1")]
     finished = subprocess.run([*command, "--device", "cpu"], capture_output=True, text=True)
     line = r"INFO sparkml_infer: Batch (\d+): [\d.]+ rows/s, partition=0, device=cpu"
-    assert re.findall(line, finished.stderr) == ["50", "100"] * 2, finished.stderr
+    assert re.findall(line, finished.stderr) == ["50", "100"], finished.stderr

@@ -105,6 +105,7 @@ def test_vectors_count_the_zeros_that_they_leave_out(profile, width, histograms)
     rows = [Vectors.sparse(width, {1: 4.0}), None, Vectors.dense([2.0] * width)]
     report = profile(models.row_sum(shape=f"[N,{width}]"), {"x": (VECTOR, rows)})
     assert len(report.histograms) == histograms
+    assert list(report.not_covered) == ["x"] * (width > 64)
     if width > 64:
         values = [4, *[0] * (width - 1), *[2] * width]
         assert report.distributions["x"] == counted("input", values, 1)
@@ -141,6 +142,7 @@ def test_text_and_images_have_only_their_results_counted(profile, tmp_path):
     report = profile(pictures.pixels(), files, imageConfig=pictures.UNCHANGED)
     assert [reason.rows for reason in report.reasons] == [2]
     assert report.distributions == {"y": counted("output", picture, 2)}
+    assert "Not covered: 'x'. It holds pictures." in str(report)
 
 
 @pytest.mark.parametrize(
@@ -184,6 +186,14 @@ def test_baseline_gives_the_edges(spark):
     indices = report.compare(baseline)
     assert indices["x"] == indices["y"] > 1
     assert "Baseline, 3 rows" in report._repr_html_()
+
+
+def test_frame_that_has_the_result_columns(spark):
+    stage = OnnxClassifier(model=models.logits(2), errorCol="why")
+    frame = frame_of(spark, x=(array(FLOAT), [[1.0, 2.0], [4.0, 3.0], None, [5.0]]))
+    plain, scored = stage.profile(frame), stage.profile(stage.transform(frame))
+    assert (scored.distributions, scored.categories) == (plain.distributions, plain.categories)
+    assert (scored.rows_scored, scored.rows_null, scored.rows_invalid) == (2, 1, 1)
 
 
 def test_no_rows(profile):

@@ -10,7 +10,8 @@ import pytest
 from sparkml_infer import Histogram, OnnxTransformer, StatsType
 from tests.support import models
 
-ROWS = 90_000
+#: More distinct values than a task counts exactly.
+ROWS = 150_000
 
 
 def numbers(spark):
@@ -41,7 +42,7 @@ def test_partitions_add_up(spark, stage, device):
     assert "limits this job" in report.bottleneck
 
 
-def test_baseline_spares_the_first_pass(spark, stage, tmp_path):
+def test_second_pass_is_made_only_for_unknown_bins_of_many_values(spark, stage, tmp_path):
     def note_each_read(batches):
         with (tmp_path / "reads").open("a") as reads:
             reads.write("x")
@@ -50,8 +51,10 @@ def test_baseline_spares_the_first_pass(spark, stage, tmp_path):
     frame = numbers(spark).mapInArrow(note_each_read, "x long")
     baseline = stage.profile(frame)
     assert (tmp_path / "reads").stat().st_size == 6
-    assert stage.profile(frame, baseline).compare(baseline) == {"x": 0, "y": 0}
+    assert max(stage.profile(frame, baseline).compare(baseline).values()) < 0.001
     assert (tmp_path / "reads").stat().st_size == 9
+    assert stage.profile(frame.selectExpr("x % 5000 as x")).histograms["x"].max_value == 4999
+    assert (tmp_path / "reads").stat().st_size == 12
 
 
 @pytest.mark.only_on("cluster")

@@ -1,9 +1,11 @@
 import json
 import math
 import pickle
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from sparkml_infer import Histogram, PersistenceError, ScoringReport, StatsType, decode_histograms
@@ -13,7 +15,8 @@ from tests.support.reports import report_of
 #: Written by `profile` in the first release. It is never made again.
 SAVED = Path(__file__).with_name("saved") / "report-1.json"
 REPORT = report_of(
-    {"年齢": [0.1, 1 / 3, math.nan, math.inf, None], "same": [7] * 5},
+    {"年齢": [0.1, 1 / 3, math.nan, math.inf, None], "same": [7] * 5, "city": list("aabbb")},
+    known=["a"],
     reasons=(Reason("Column '年齢' holds a null.", 1),),
 )
 
@@ -54,6 +57,15 @@ def test_format_version_1_opens_whole():
     assert json.loads(report.to_json()) == json.loads(SAVED.read_bytes())
 
 
+def test_format_version_2_opens_whole():
+    saved = SAVED.with_name("report-2.json")
+    report = ScoringReport.load(saved)
+    assert report.categories["city"].counts == {"Lyon": 30, "Graz": 10}
+    assert report.categories["city"].unseen_counts == {"LYON": 20}
+    assert report.text_lengths["note"].quantiles == ((3, 0, 0.5), (6, 0.5, 0), (9, 0.5, 0.5))
+    assert json.loads(report.to_json()) == json.loads(saved.read_bytes())
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_as_an_editor_saves_it(tmp_path, encoding):
     text = json.dumps(json.loads(REPORT.to_json()), indent=2, ensure_ascii=False, sort_keys=True)
@@ -64,9 +76,14 @@ def test_as_an_editor_saves_it(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format_version": 1', '"format_version": 2', "version 2.*Upgrade"),
+        ('"format_version": 2', '"format_version": 3', "version 3.*Upgrade"),
         ('"format":', '"other":', "no report"),
-        ("]}]}", "", "cut off"),
+        ("{}}\n", "", "cut off"),
+        ("[[7.0, 0.0, 1.0]]", "[[7.0, 0.0, 2.0]]", "no usable"),
+        ("[[7.0, 0.0, 1.0]]", "[[7.0]]", "damaged"),
+        ('{"a": 2}', '{"a": -2}', "no usable"),
+        ('{"a": 2}', "[2]", "damaged"),
+        ('"other_by_hash": []', '"other_by_hash": [1]', "no usable"),
         ('"rows_null": 0', '"rows_null": "0"', "rows_null is '0'"),
         ('"rows_null": 0', '"rows_null": -1', "rows_null is -1"),
         ('"rows_null": 0, ', "", "'rows_null' is missing"),
@@ -107,27 +124,55 @@ class Page(HTMLParser):
 @pytest.mark.parametrize("draw", [ScoringReport.to_html, ScoringReport._repr_html_])
 def test_names_and_messages_stay_text(draw):
     def page_with(text):
-        baseline = report_of({text: [0, 1], f"{text} gone": [0, 1]})
+        baseline = report_of({text: [0, 1], f"{text} gone": [0, 1], "c": [text] * 2}, known=[text])
         texts = {"model": text, "bottleneck": text, "reasons": [Reason(text, 1)]}
-        return Page(draw(report_of({text: [1, 5]}, baseline, **texts)))
+        return Page(
+            draw(report_of({text: [1, 5], "c": [text] * 2}, baseline, known=[text], **texts))
+        )
 
     hostile = "</style></svg><script>alert(1)</script><img src=x onerror='a'>\" &amp; {0} %s"
     page, plain = page_with(hostile), page_with("plain")
     assert (page.tags, page.attributes) == (plain.tags, plain.attributes)
-    assert page.texts.count(hostile) == 5
+    assert page.texts.count(hostile) == 6
     assert {"script", "link", "img"}.isdisjoint(page.tags)
     assert {"src", "href"}.isdisjoint(dict(page.attributes))
 
 
-def test_baseline_is_drawn_behind():
-    baseline = report_of({"x": [0, 0, 0, 1]}, bins=2)
-    loaded = ScoringReport.from_json(report_of({"x": [1, 9]}, baseline, bins=2).to_json())
+def bar_heights(page, kind):
+    path = page.attributes[page.attributes.index(("class", kind)) - 1][1]
+    return list(map(float, re.findall(r"v-([\d.]+)", path)))
+
+
+def test_drift_leads_and_the_baseline_is_drawn_behind():
+    baseline = report_of({"x": [0, 0, 0, 1]})
+    loaded = ScoringReport.from_json(report_of({"x": [0, 1]}).to_json())
     page = Page(loaded.to_html(baseline))
-    before, now, _ = (value for name, value in page.attributes if name == "d")
-    assert before == "M26.0 94v-78.0h113.3V94zM140.0 94v-26.0h113.3V94z"
-    assert now == "M140.0 94v-52.0h113.3V94zM266.0 94v-52.0h13.3V94z"
-    assert {"1 above", "tallest bar 75.0%", "PSI 11.12 large"} <= set(page.texts)
+    assert (bar_heights(page, "baseline"), bar_heights(page, "current")) == ([78, 26], [52, 52])
+    assert {"tallest bar 75.0%", "PSI 0.27 large"} <= set(page.texts)
+    assert page.texts.index("Drift") < page.texts.index("Rows")
     assert "Drift" not in Page(loaded.to_html()).texts
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.random.default_rng(0).lognormal(0, 2, 5000),
+        np.random.default_rng(0).standard_cauchy(5000),
+        np.append(np.random.default_rng(0).normal(size=5000), 999_999),
+        np.append(np.random.default_rng(0).normal(size=99), 999_999),
+    ],
+)
+def test_skewed_column_is_spread_over_the_bars(values):
+    heights = bar_heights(Page(report_of({"x": values}).to_html()), "current")
+    assert max(heights) / sum(heights) < 0.25
+
+
+def test_categories_are_bars():
+    baseline = report_of({"x": list("aaab")}, known=["a", "b"])
+    page = Page(report_of({"x": ["a", "a", "z", None]}, baseline, known=["a", "b"]).to_html())
+    widths = [float(value) for name, value in page.attributes if name == "width"]
+    assert widths == pytest.approx(np.array([3, 2, 1, 0, 0, 1, 0, 1]) / 3 * 140, abs=0.1)
+    assert {"a", "b", "unseen by model", "null", "50.0%"} <= set(page.texts)
 
 
 @pytest.mark.parametrize(

@@ -5,17 +5,14 @@ import re
 from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
 import pyarrow as pa
 import pytest
 
 from sparkml_infer import OnnxTransformer
 from sparkml_infer.graph.nodes import read_weights
-from sparkml_infer.inputs.base import RowFaults
 from sparkml_infer.monitoring import speedometer
 from sparkml_infer.monitoring.advice import bottleneck
 from sparkml_infer.monitoring.measurements import PartitionTimes
-from sparkml_infer.monitoring.tallies import RowCounter
 from sparkml_infer.scoring.scorer import Scorer
 from sparkml_infer.spark.job import SpeedLog
 from tests.support import models
@@ -64,23 +61,6 @@ def test_advice_names_a_partition_that_holds_the_job_up():
     assert "Partition 3 takes" in bottleneck(
         [*even, replace(TIMES, partition=3, model=40)], 0, plan
     )
-
-
-def reasons_of(messages):
-    counter, faults = RowCounter(), RowFaults(len(messages))
-    faults.mark_invalid(np.arange(len(messages)), messages.__getitem__)
-    counter.finished(faults)
-    return {tally.text: tally.total for tally in counter.reasons()}
-
-
-def test_reasons_differ_by_name_and_not_by_number():
-    messages = ["'f 1' holds 2.5.", "'f 1' holds -1e-09.", "'f 2' holds 7."]
-    assert reasons_of(messages) == {"'f 1' holds -1e-09.": 2, "'f 2' holds 7.": 1}
-
-
-def test_endless_kinds_of_reason_lose_no_row():
-    reasons = reasons_of([f"'{number}' is unknown." for number in range(3000)])
-    assert (len(reasons), sum(reasons.values())) == (1001, 3000)
 
 
 def weights_of(model):

@@ -60,13 +60,15 @@ class CatBoost:
         kind = "CatBoostClassifier" if is_classifier else "CatBoostRegressor"
         self._model = getattr(self._library, kind)().load_model(str(path))
         self._result: Any = "Probability" if is_classifier else None
+        #: The features that it reads as words, and not as categories.
+        self.text_positions: list[int] = self._model.get_text_feature_indices()
 
     def predict(self, rows: Array, what: str) -> Array:
         model, threads = self._model, self._threads
         pool = self._library.Pool(
             rows if rows.dtype == object else rows.astype(np.float32),
             cat_features=model.get_cat_feature_indices() or None,
-            text_features=model.get_text_feature_indices() or None,
+            text_features=self.text_positions or None,
             thread_count=threads,
         )
         if what == "contributions":

@@ -206,7 +206,10 @@ def _as_input(array: Array, variable: Variable) -> Array:
         raise InvalidRowError(f"The input {variable} takes numbers, not {array.dtype}.")
     converted, unfit = convert_numbers(array, dtype)
     if unfit is not None:
-        raise InvalidRowError(f"The input {variable} cannot hold the value {array[unfit][0]}.")
+        raise InvalidRowError(
+            f"The input {variable} cannot hold the value {array[unfit][0]}.",
+            f"The input {variable} cannot hold a value.",
+        )
     return converted
 
 

@@ -81,7 +81,9 @@ def run_failure(error: Exception, device: object) -> SparkMLInferError:
     if _is_device_fault(error):
         return DeviceError(f"The device {device} failed: {reason(error)}")
     if type(error).__name__ in _REFUSED_VALUES:
-        return InvalidRowError(f"The model refused its input: {reason(error)}")
+        return InvalidRowError(
+            f"The model refused its input: {reason(error)}", "The model refused its input."
+        )
     return ModelError(f"The model cannot run on {device}: {reason(error)}")
 
 

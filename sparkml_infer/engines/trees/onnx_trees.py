@@ -53,6 +53,7 @@ class OnnxTrees:
         (rows,) = batch.data
         if rows.ndim != 2 or rows.shape[1] < self._width:
             raise InvalidRowError(
-                f"The model's trees read {self._width} values, but a row has {np.size(rows[0])}."
+                f"The model's trees read {self._width} values, but a row has {np.size(rows[0])}.",
+                f"The model's trees read {self._width} values, but a row has another number.",
             )
         return self._rest.run(DataBatch(self._forest(rows)))

@@ -44,7 +44,10 @@ def strict_pillow(most_pixels: int) -> Iterator[None]:
 
 def check_pixels(width: int, height: int, most_pixels: int, state: str = "holds a picture") -> None:
     if width * height > most_pixels:
-        raise InvalidRowError(f"{state} of {width} by {height} pixels, {_past(most_pixels)}")
+        raise InvalidRowError(
+            f"{state} of {width} by {height} pixels, {_past(most_pixels)}",
+            f"{state} {_past(most_pixels)}",
+        )
 
 
 def from_file(data: bytes, most_pixels: int) -> Image.Image:
@@ -60,11 +63,11 @@ def from_file(data: bytes, most_pixels: int) -> Image.Image:
     except Image.DecompressionBombError:
         raise InvalidRowError(f"holds a picture {_past(most_pixels)}") from None
     except UnidentifiedImageError:
-        raise InvalidRowError(
-            f"holds {len(data):,} bytes that are no image, or not one of {', '.join(formats)}."
-        ) from None
+        fault = f"bytes that are no image, or not one of {', '.join(formats)}."
+        raise InvalidRowError(f"holds {len(data):,} {fault}", f"holds {fault}") from None
     except Exception as error:  # Pillow's readers raise many kinds on a damaged file.
-        raise InvalidRowError(f"holds an image that is cut off or damaged ({error}).") from None
+        fault = "holds an image that is cut off or damaged"
+        raise InvalidRowError(f"{fault} ({error}).", f"{fault}.") from None
 
 
 def from_struct(fields: Mapping[str, Any], most_pixels: int) -> Image.Image:
@@ -76,7 +79,8 @@ def from_struct(fields: Mapping[str, Any], most_pixels: int) -> Image.Image:
     if not mode or len(data) != width * height * len(order):
         raise InvalidRowError(
             f"holds {len(data):,} bytes in mode {fields['mode']}, which is not {width} by {height} "
-            "pixels of 8-bit grey, BGR or BGRA."
+            "pixels of 8-bit grey, BGR or BGRA.",
+            "holds bytes that are not its pixels in 8-bit grey, BGR or BGRA.",
         )
     return _flattened(Image.frombytes(mode, (width, height), data, "raw", order))
 

@@ -107,7 +107,7 @@ class ImageEncoder(Encoder):
                     image = read(content, most)
                     sizes[row], rows[row] = image.size, to_pixels(image, self.recipe, levels, most)
             except InvalidRowError as error:
-                faults.mark_row_invalid(row, f"Column {self.column!r} {error}")
+                faults.mark_unreadable(row, self.column, error)
 
         threads = resources.threads + (_READERS if root else 0)
         with decoding.strict_pillow(most), ThreadPoolExecutor(threads) as pool:

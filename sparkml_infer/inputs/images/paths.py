@@ -39,7 +39,7 @@ class PathRoot:
         uri = Uri.parse(quote(given, safe=":/@"))  # In a file's name, "?" and "#" mean nothing.
         shown = given if uri is None else unquote(str(uri))
         path = given if uri is None else unquote(uri.path)
-        outside = InvalidRowError(f"holds the path {shown!r}, which is outside pathRoot.")
+        outside = _bad_path(shown, "which is outside pathRoot")
         if uri is not None and _store_of(uri) != _store_of(self._uri):
             raise outside
         # Spark's binaryFile source gives URIs as they are, and its _metadata column with escapes.
@@ -55,10 +55,8 @@ class PathRoot:
                 if not isinstance(error, ValueError) and code not in _OF_THE_ROW:
                     raise self._failure(str(error)) from None
                 if code == errno.EACCES:
-                    raise InvalidRowError(
-                        f"holds the path {shown!r}, which this user may not read."
-                    ) from None
-        raise InvalidRowError(f"holds the path {shown!r}, where there is no file.")
+                    raise _bad_path(shown, "which this user may not read") from None
+        raise _bad_path(shown, "where there is no file")
 
     def _locate(self, path: str) -> tuple[fs.FileSystem, str]:
         """The path in pyarrow's terms, without any `..` or link."""
@@ -73,7 +71,10 @@ class PathRoot:
             return None
         if info.size > self._limits.row_elements:
             past = self._limits.past("rowElements")
-            raise InvalidRowError(f"names a file of {info.size:,} bytes, which is {past}")
+            raise InvalidRowError(
+                f"names a file of {info.size:,} bytes, which is {past}",
+                f"names a file of a size {past}",
+            )
         with self._files.open_input_file(info.path) as file:
             return bytes(file.read())
 
@@ -91,3 +92,7 @@ def _store_of(uri: Uri) -> tuple[str, str]:
     host = (uri.host or "").lower()
     is_this_machine = (uri.scheme, host) == ("file", "localhost")
     return uri.scheme.replace("s3a", "s3"), "" if is_this_machine else host
+
+
+def _bad_path(path: str, fault: str) -> InvalidRowError:
+    return InvalidRowError(f"holds the path {path!r}, {fault}.", f"holds a path {fault}.")

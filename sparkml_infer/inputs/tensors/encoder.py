@@ -20,6 +20,7 @@ from sparkml_infer.batching.arrays import (
     owners,
     spans,
 )
+from sparkml_infer.errors import InvalidRowError
 from sparkml_infer.inputs.arrow import (
     convert_elements,
     list_depth,
@@ -97,10 +98,8 @@ def read_array(
         uneven = np.flatnonzero(lengths != np.repeat(shapes[:, level], lists_per_row))
         faults.mark_invalid(
             np.unique(owners(bounds, uneven)),
-            lambda _: (
-                f"Column {column.name!r} holds inner arrays of unequal length, but the input "
-                f"{plan.variable} takes a rectangular array."
-            ),
+            f"Column {column.name!r} holds inner arrays of unequal length, but the input "
+            f"{plan.variable} takes a rectangular array.",
         )
         bounds, array = bounds_of(lengths)[bounds], array.flatten()
     return DenseRows.between(read_elements(array, bounds, column, plan, faults), bounds), shapes
@@ -143,7 +142,7 @@ def read_vectors(
     outside = np.flatnonzero((positions < 0) | (positions >= np.repeat(sizes, stored.sizes)))
     faults.mark_invalid(
         np.union1d(owners(bounds, outside), np.flatnonzero(sparse & ~sound)),
-        lambda _: f"Column {column.name!r} holds a sparse Vector whose indices do not fit it.",
+        f"Column {column.name!r} holds a sparse Vector whose indices do not fit it.",
     )
     rows = SparseRows(stored, DenseRows.between(positions, bounds), sizes, background)
     return rows, sizes[:, np.newaxis]
@@ -162,6 +161,8 @@ def read_elements(
         culprits = dict(zip(rows.tolist(), array.take(positions[first]).to_pylist(), strict=True))
         faults.mark_invalid(
             rows,
+            f"Column {column.name!r} {verb} a value that does not fit: the input {plan.variable} "
+            f"takes {expectation}.",
             lambda row: (
                 f"Column {column.name!r} {verb} "
                 f"{column.fill if culprits[row] is None else culprits[row]}, "
@@ -188,8 +189,9 @@ def read_elements(
     return values
 
 
-def long_text(length: int, limits: Limits) -> str:
-    return f"has {length:,} characters, which is {limits.past('textCharacters')}"
+def long_text(length: int, limits: Limits) -> InvalidRowError:
+    past = limits.past("textCharacters")
+    return InvalidRowError(f"has {length:,} characters, which is {past}", f"has a length {past}")
 
 
 def _mark_long_texts(
@@ -198,7 +200,7 @@ def _mark_long_texts(
     lengths = pc.utf8_length(array).fill_null(0).to_numpy()
     long = np.flatnonzero(lengths > plan.limits.text_characters)
     for row, length in zip(owners(bounds, long), lengths[long], strict=True):
-        faults.mark_row_invalid(row, f"Column {column.name!r} {long_text(length, plan.limits)}")
+        faults.mark_unreadable(row, column.name, long_text(length, plan.limits))
 
 
 def mark_nulls(nulls: Mask, bounds: Indices, column: ColumnPlan, faults: RowFaults) -> None:

@@ -27,7 +27,7 @@ def all_numbers(array: pa.Array) -> Numbers:
         left_out = size.fill_null(0).to_numpy() - list_lengths(values)  # A dense one has no size.
         zeros = int(np.maximum(left_out, 0).sum())
         return Numbers(_plain(values.flatten()), kind.null_count, zeros=zeros)
-    elements, _ = _flattened(array)
+    elements, _ = flattened(array)
     inside = elements.null_count if pa.types.is_nested(array.type) else 0
     return Numbers(_plain(elements), array.null_count, inside)
 
@@ -36,7 +36,7 @@ def numbers_by_position(array: pa.Array, width: int) -> list[Numbers]:
     """A row of another width has no value at any position."""
     if pa.types.is_struct(array.type):
         return [Numbers(line, len(array) - len(line)) for line in _dense(array, width).T]
-    elements, bounds = _flattened(array)
+    elements, bounds = flattened(array)
     starts = bounds[:-1][np.diff(bounds) == width]
     if len(starts) * width < len(elements):
         elements = elements.take(spans(starts, np.full(len(starts), width)))
@@ -47,8 +47,8 @@ def numbers_by_position(array: pa.Array, width: int) -> list[Numbers]:
     ]
 
 
-def _flattened(array: pa.Array) -> tuple[pa.Array, Indices]:
-    """The elements, and where each row's start."""
+def flattened(array: pa.Array) -> tuple[pa.Array, Indices]:
+    """Return the innermost elements, and where each row's start."""
     bounds = np.arange(len(array) + 1)
     while list_depth(array.type) or pa.types.is_map(array.type):
         if pa.types.is_map(array.type):

@@ -95,10 +95,20 @@ class InputRows:
         self.shapes, unfit = fit_shapes(found, plan)
         #: The least that each row is padded to.
         self.run_shapes = self.shapes
-        faults.mark_invalid(np.flatnonzero(unfit), lambda row: misfit_text(found[row], plan))
+        if unfit.any():
+            faults.mark_invalid(
+                np.flatnonzero(unfit),
+                f"{plan.source_text} has a shape that the input {plan.variable} does not take.",
+                lambda row: misfit_text(found[row], plan),
+            )
         counts = self._rows.sizes
         too_large = np.flatnonzero(counts > plan.limits.row_elements)
-        faults.mark_invalid(too_large, lambda row: excess_text(counts[row], plan))
+        if len(too_large):
+            faults.mark_invalid(
+                too_large,
+                f"{plan.source_text} has a size {plan.limits.past('rowElements')}",
+                lambda row: excess_text(counts[row], plan),
+            )
 
     def tensor(self, rows: Indices) -> Array:
         """Rows of unequal shape are padded, so they may be asked for only with a pad value."""

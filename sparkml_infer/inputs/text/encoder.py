@@ -112,9 +112,7 @@ class TextEncoder(Encoder):
         ids, types, lengths = self.template.join(parts)
         faults.mark_invalid(
             np.flatnonzero(lengths == 0),
-            lambda _: (
-                f"Column {self.columns[0].name!r} gives no tokens, so the model has no input."
-            ),
+            f"Column {self.columns[0].name!r} gives no tokens, so the model has no input.",
         )
         positions = spans(np.zeros_like(lengths), lengths)
         values = {
@@ -142,7 +140,7 @@ class TextEncoder(Encoder):
             try:
                 texts.append(str(column.fill or "") if data is None else self._decoded(data))
             except InvalidRowError as error:
-                faults.mark_row_invalid(row, f"Column {column.name!r} {error}")
+                faults.mark_unreadable(row, column.name, error)
                 texts.append("")
         return texts
 
@@ -154,7 +152,7 @@ class TextEncoder(Encoder):
                 "holds bytes that are not UTF-8. Read the source in its own encoding."
             ) from None
         if len(text) > self.limits.text_characters:
-            raise InvalidRowError(long_text(len(text), self.limits))
+            raise long_text(len(text), self.limits)
         return text
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from pyspark.sql.types import NullType
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.batching.data_batch import DataBatch
@@ -171,7 +172,11 @@ def claim(
     if columns is None:
         found = bool(names) and configs.TOKENIZER in request.configs
     else:
-        found = bool(names) and all(is_text(columns.get(name).dataType) for name in names)
+        types = [columns.get(name).dataType for name in names]
+        may_be_null = configs.TOKENIZER in request.configs  # A column of nulls has no other type.
+        found = bool(names) and all(
+            is_text(kind) or (may_be_null and isinstance(kind, NullType)) for kind in types
+        )
     if not found:
         return []
     if len(names) > 2:

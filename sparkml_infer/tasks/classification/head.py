@@ -76,12 +76,14 @@ class ClassifierHead:
     @property
     def fields(self) -> dict[str, Field]:
         labels = self._shown.dtype if self.classes else self.layouts[0].dtype
+        shown = self.classes.shown if self.classes else None
+        numbers = tuple(range(len(shown))) if shown and labels == STRING else shown
         every = {
-            "prediction": Field(DOUBLE, int(self.multi_label)),
-            "predictedLabel": Field(labels, int(self.multi_label)),
+            "prediction": Field(DOUBLE, int(self.multi_label), labels=numbers),
+            "predictedLabel": Field(labels, int(self.multi_label), labels=shown),
             "probability": Field(DOUBLE, 1),
             "raw": Field(DOUBLE, 1),
-            "label": Field(labels, 1),
+            "label": Field(labels, 1, labels=shown),
             "score": Field(DOUBLE, 1),
         }
         return {name: every[name] for column in self.columns for name in column.fields}
