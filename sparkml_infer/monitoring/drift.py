@@ -15,6 +15,7 @@ from sparkml_infer.monitoring.measurements import (
     Distribution,
     Measurements,
     bucket_of,
+    shared_summaries,
 )
 from sparkml_infer.monitoring.quantiles import LEAST_SHARED_ROWS, quantile_curve
 
@@ -64,7 +65,7 @@ def measure_drift(current: Measurements, baseline: Measurements) -> Drift:
     indices = {}
     too_coarse = []
     for name in current.column_names:
-        match current.summaries_shared_with(baseline, name):
+        match shared_summaries(current, baseline, name):
             case (Categories() as now, Categories() as before):
                 indices[name] = _category_index(now, before, current.rows, baseline.rows)
             case (Distribution() as now, Distribution() as before):
@@ -151,8 +152,10 @@ def _edges_of_deciles(distribution: Distribution) -> Array:
     if not distribution.quantiles:
         return np.empty(0)
     points, shares = quantile_curve(distribution.quantiles)
-    positions = shares.searchsorted(np.arange(1, _GROUPS) / _GROUPS - _DECILE_SLACK)
-    edges = set(points[np.minimum(positions, len(points) - 1)].tolist())
+    levels = np.arange(1, _GROUPS) / _GROUPS
+    distances = shares[:, np.newaxis] - levels
+    distances[distances < -_DECILE_SLACK] = 1
+    edges = set(points[abs(distances).argmin(axis=0)].tolist())
     values = [-math.inf, *(quantile.value for quantile in distribution.quantiles), math.inf]
     for position, (value, _, share) in enumerate(distribution.quantiles):
         if share >= 1 / _GROUPS:

@@ -121,19 +121,6 @@ class Measurements:
     def column_names(self) -> list[str]:
         return list({**self.categories, **self.text_lengths, **self.distributions})
 
-    def summary(self, name: str) -> Categories | Distribution:
-        """Return a column's summary. Numbered categories count as categories."""
-        return self.categories.get(name) or self.text_lengths.get(name) or self.distributions[name]
-
-    def summaries_shared_with(
-        self, other: "Measurements", name: str
-    ) -> tuple[Categories | Distribution, Categories | Distribution] | None:
-        """Return a column's summary in both reports, of the first kind that both have."""
-        for kind in ("categories", "text_lengths", "distributions"):
-            if name in getattr(self, kind) and name in getattr(other, kind):
-                return getattr(self, kind)[name], getattr(other, kind)[name]
-        return None
-
     @property
     def rows(self) -> int:
         return self.rows_scored + self.rows_null + self.rows_invalid
@@ -158,3 +145,20 @@ class Measurements:
 def seconds_of(partitions: Iterable[PartitionTimes]) -> dict[str, float]:
     listed = list(partitions)
     return {phase: sum(getattr(each, phase) for each in listed) for phase in PHASES}
+
+
+def summary_of(report: Measurements, name: str) -> Categories | Distribution:
+    """Return a column's summary. Numbered categories count as categories."""
+    return (
+        report.categories.get(name) or report.text_lengths.get(name) or report.distributions[name]
+    )
+
+
+def shared_summaries(
+    report: Measurements, baseline: Measurements, name: str
+) -> tuple[Categories | Distribution, Categories | Distribution] | None:
+    """Return a column's summary in both reports, of the first kind that both have."""
+    for kind in ("categories", "text_lengths", "distributions"):
+        if name in getattr(report, kind) and name in getattr(baseline, kind):
+            return getattr(report, kind)[name], getattr(baseline, kind)[name]
+    return None

@@ -13,6 +13,8 @@ from sparkml_infer.monitoring.measurements import (
     Distribution,
     Measurements,
     seconds_of,
+    shared_summaries,
+    summary_of,
 )
 
 _TITLE = "Scoring report"
@@ -156,8 +158,8 @@ def _columns(
     figures: dict[str, list[Element]] = {role: [] for role in _HEADINGS}
     shifts = {name: index for name, index in indices.items() if index >= MODERATE}
     for name in sorted(report.column_names, key=lambda name: -shifts.get(name, 0)):
-        shared = baseline and report.summaries_shared_with(baseline, name)
-        current, earlier = shared or (report.summary(name), None)
+        shared = baseline and shared_summaries(report, baseline, name)
+        current, earlier = shared or (summary_of(report, name), None)
         if isinstance(current, Categories):
             pairs = (
                 [(earlier, baseline.rows)] if baseline and isinstance(earlier, Categories) else []

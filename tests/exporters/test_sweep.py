@@ -39,6 +39,7 @@ REFUSED = {
     r"XGBoost\((rank:.*|survival:cox|binary:logistic,regressor)\)/.*/booster": "Use OnnxClassifier",
     r"XGBoost\(binary:hinge\)/.*/booster": "Use OnnxRegressor",
     r"XGBoost\(reg:squarederror\)/two targets/.*": "targets have no trees",
+    r"(BayesianRidge|GaussianProcessRegressor)/.*return_std=True.*": "Choose one with modelOutput",
     r"RadiusNeighbors.*": "The model refused its input|has no batch axis",
     r"BaggingRegressor/two targets/.*|BaggingClassifier\(LinearSVC\)/.*": "has no batch axis",
     r"(SVC\(probability\)|OneVsRestClassifier\(tree\))/1,2/raw_scores=True": "Set scoreType",

@@ -51,7 +51,7 @@ def catboost():
     [(pipeline, ["plan"], 600), (exported_pipeline, [], 600), (catboost, ["plan"], 0)],
 )
 def test_categories_labels_and_texts(spark, make_model, numbered, unseen):
-    stage = OnnxClassifier(model=make_model())
+    stage = OnnxClassifier(model=make_model(), locale="C")
     frame = spark.createDataFrame(list(ROWS.itertuples(index=False)), list(ROWS))
     baseline = ScoringReport.from_json(stage.profile(frame).to_json())
     assert list(baseline.categories) == ["city", *numbered, "prediction", "predictedLabel"]

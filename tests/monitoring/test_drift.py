@@ -17,7 +17,7 @@ SHAPES = {
     "skewed": lambda rng, shift: rng.lognormal(2 * shift, 2, ROWS),
     "cauchy": lambda rng, shift: rng.standard_cauchy(ROWS) + shift,
     "pareto": lambda rng, shift: rng.pareto(0.5, ROWS) * (1 + 3 * shift),
-    "epoch": lambda rng, shift: 1.79e12 + np.round(1000 * (rng.random(ROWS) + shift / 5)),
+    "epoch": lambda rng, shift: 1.79e12 + np.round(1000 * (rng.random(ROWS) + shift / 4.5)),
     "tiny": lambda rng, shift: rng.normal(shift, 1, ROWS) * 1e-200,
     "counts": lambda rng, shift: rng.poisson(3 + shift, ROWS),
     "ages": lambda rng, shift: np.round(rng.normal(45 + 12 * shift, 12, ROWS)),

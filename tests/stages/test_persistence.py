@@ -284,8 +284,8 @@ def test_saved_text_is_never_read_as_an_address(saved, tmp_path, name):
 
 
 def test_newer_format_says_so(saved):
-    edit_metadata(saved, lambda metadata: metadata.update(formatVersion=3))
-    with pytest.raises(PersistenceError, match="format version 3, which is newer"):
+    edit_metadata(saved, lambda metadata: metadata.update(formatVersion=99))
+    with pytest.raises(PersistenceError, match="format version 99, which is newer"):
         OnnxTransformer.load(saved)
 
 

@@ -14,7 +14,10 @@ from sparkml_infer import Device
 from sparkml_infer.errors import OutOfMemoryError
 
 ARROW_PACKAGES = ("numpy", "pandas", "pyarrow", "python-dateutil", "six", "pytz", "setuptools")
-WORKER_PACKAGES = (*ARROW_PACKAGES, "onnxruntime", "onnxruntime-gpu", "pillow", "tokenizers")
+WORKER_PACKAGES = (
+    *ARROW_PACKAGES,
+    *("datasketches", "onnxruntime", "onnxruntime-gpu", "pillow", "tokenizers"),
+)
 TREE_PACKAGES = ("numba", "llvmlite", "lightgbm", "narwhals", "scipy")
 GPU_BYTES = 16 << 30
 

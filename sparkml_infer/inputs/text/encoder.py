@@ -81,7 +81,8 @@ class TextEncoder(Encoder):
         read = self._characters_held()
         total = np.full(batch.num_rows, _BYTES_PER_ROW)
         for column in self.columns:
-            sizes = pc.binary_length(batch.column(column.name)).fill_null(0).to_numpy()
+            texts = batch.column(column.name).cast(pa.large_binary())
+            sizes = pc.binary_length(texts).fill_null(0).to_numpy()
             total += sizes + np.minimum(sizes.astype(np.int64), read) * _BYTES_PER_CHARACTER
         return total
 
