@@ -15,7 +15,8 @@ from benchmarks.tabular import Tabular
 from benchmarks.text import Text
 from benchmarks.trees import EXPORT, LIBRARY, Trees
 from benchmarks.workloads import Score, Workload
-from sparkml_infer.spark.transports import COLUMNAR_INPUT, HAS_ARROW_UDF
+from sparkml_infer.spark.transport_choice import HAS_ARROW_UDF
+from sparkml_infer.spark.transports import COLUMNAR_INPUT
 from sparkml_infer.stages.base import OnnxStage
 
 AUTO, PARQUET, BY_HAND, MLFLOW = "transport=auto", "transformParquet", "Arrow UDF by hand", "MLflow"

@@ -15,7 +15,7 @@ from benchmarks.trees import OWN_FILE, Trees
 from sparkml_infer import DataBatch
 from sparkml_infer.engines.native.engine import NativeEngine
 from sparkml_infer.model.native import LABEL, PROBABILITIES
-from sparkml_infer.sources.pinning import pin_model
+from sparkml_infer.model_kinds.pinning import pin_model
 
 ROWS = 10_000
 OURS, RUNTIME = "tree engine", "ONNX Runtime"
@@ -50,7 +50,7 @@ def report_kernel(workloads: Sequence[Trees], rounds: int) -> None:
 
 
 def race(title: str, model: object, export: Path, library: Callable, rounds: int) -> None:
-    bundle, session = pin_model(model).bundle, peer_session(export, "cpu")
+    bundle, session = pin_model(model).model.bundle, peer_session(export, "cpu")
     assert bundle.native.predictor.forest
     engine = NativeEngine(bundle.native, bundle.folder, [LABEL, PROBABILITIES])
     rows = np.random.default_rng(1).standard_normal((ROWS, len(bundle.native.features)))

@@ -12,7 +12,7 @@ from pyspark.sql.types import DataType
 
 from benchmarks.peer import kept_session
 from benchmarks.workloads import Feeds, Score, Variants
-from sparkml_infer.spark.transports import HAS_ARROW_UDF
+from sparkml_infer.spark.transport_choice import HAS_ARROW_UDF
 
 #: Rows in a run of the hand-written UDF and the bare runtime. Larger ones are no faster.
 RUN_ROWS = 2048

@@ -82,8 +82,16 @@ class DataError(SparkMLInferError):
     """A job cannot read its input or write its output, or has no rows to replace an output with."""
 
 
+class LoneQuoteError(DataError):
+    """A quoted value of CSV is broken, which a wrong separator can also cause."""
+
+
 class PersistenceError(SparkMLInferError):
     """A stage, a report or encoded histograms cannot be saved or loaded."""
+
+
+class Inexact(Exception):
+    """One way of scoring an imported model would not give its library's answer, and why."""
 
 
 class FastPathClosed(Exception):

@@ -7,7 +7,7 @@ import pytest
 
 from sparkml_infer import OnnxTransformer
 from sparkml_infer.engines import nvidia
-from sparkml_infer.spark.transports import HAS_ARROW_UDF
+from sparkml_infer.spark.transport_choice import HAS_ARROW_UDF
 from tests.support.sessions import KINDS, QUICK_JVM
 from tests.support.tables import score_with_spark, score_without_spark
 

@@ -17,7 +17,7 @@ from sparkml_infer.cli.common import flag_for
 from sparkml_infer.cli.flags import TASKS
 from sparkml_infer.cli.main import main
 from sparkml_infer.cli.score import score
-from sparkml_infer.model.limits import DEFAULT_LIMITS, LIMIT_FIELDS
+from sparkml_infer.stages.shared_params import LIMITS
 from tests.support import models, pictures, texts
 from tests.support.sessions import restoring_settings
 
@@ -176,7 +176,7 @@ def test_manual_has_every_flag_and_limit():
     stated = re.findall(r"\| `(\w+)` \| (\d+) (GiB|million)", read("docs/limits.md"))
     assert {
         key: int(count) * {"GiB": 2**30, "million": 10**6}[unit] for key, count, unit in stated
-    } == {key: getattr(DEFAULT_LIMITS, field) for key, field in LIMIT_FIELDS.items()}
+    } == {limit.key: limit.default for limit in LIMITS}
 
 
 def test_quoted_messages_are_the_codes():

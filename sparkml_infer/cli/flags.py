@@ -12,9 +12,9 @@ from sparkml_infer.cli import values
 from sparkml_infer.cli.common import Decorator, flag_for, pairs_option, together
 from sparkml_infer.datasets.places import Place, input_place, named_place
 from sparkml_infer.model import configs
-from sparkml_infer.sources.pinning import pin_model
+from sparkml_infer.model_kinds.pinning import pin_model
+from sparkml_infer.params import converters as check
 from sparkml_infer.sources.preprocessors import pin_tokenizer
-from sparkml_infer.stages import converters as check
 from sparkml_infer.stages.base import OnnxStage
 from sparkml_infer.stages.classifier import OnnxClassifier
 from sparkml_infer.stages.embedder import OnnxEmbedder
@@ -144,7 +144,7 @@ class StageFlags:
         if tokenizer := chosen.get("tokenizer"):
             files = tokenizer.companions.items()
             chosen["tokenizer"] = sorted(path.stem for name, path in files if name in _RECORDED)
-        return {**chosen, "task": self.task, "model": stage._pinned_model().bundle.digest}
+        return {**chosen, "task": self.task, "model": stage._pinned_model().model.digest}
 
 
 def _reader(name: str) -> Callable[[str], Any]:

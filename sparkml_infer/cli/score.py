@@ -19,10 +19,10 @@ from sparkml_infer.datasets.places import Place, output_place
 from sparkml_infer.datasets.reading import Reading
 from sparkml_infer.datasets.scoring import Scoring
 from sparkml_infer.datasets.text_columns import needed_columns
+from sparkml_infer.params.converters import names_or_empty
+from sparkml_infer.params.declaration import checked
 from sparkml_infer.spark.outcomes import Outcome
 from sparkml_infer.stages.base import OnnxStage
-from sparkml_infer.stages.converters import names_or_empty
-from sparkml_infer.stages.params import checked
 
 _PACING_OPTIONS = ("latestfirst", "maxbytespertrigger", "maxfileage", "maxfilespertrigger")
 #: Spark's settings of values and files, and not those of speed.

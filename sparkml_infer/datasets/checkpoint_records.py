@@ -10,7 +10,8 @@ from pyspark.sql import functions as F
 from sparkml_infer.errors import ParamError, PersistenceError, listing
 from sparkml_infer.redaction import public_options, without_secrets
 from sparkml_infer.sessions import setting
-from sparkml_infer.storage.paths import list_files, literal, spark_path, whole_files
+from sparkml_infer.storage.connectors import spark_path
+from sparkml_infer.storage.paths import list_files, literal, whole_files
 
 FORMAT_VERSION = 1
 INPUTS = "inputs"

@@ -22,8 +22,9 @@ from sparkml_infer.errors import ParamError, listing
 from sparkml_infer.redaction import without_secrets
 from sparkml_infer.sessions import observed
 from sparkml_infer.spark.outcomes import Outcome, measures
+from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import STREAM_LOG
-from sparkml_infer.storage.paths import list_files, literal, spark_path
+from sparkml_infer.storage.paths import list_files, literal
 
 logger = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from sparkml_infer.datasets.csv_parser import FINDINGS, Dialect, Parser, Part, R
 from sparkml_infer.datasets.places import Place
 from sparkml_infer.datasets.reading import Input, Reading, TextRows
 from sparkml_infer.errors import DataError, ParamError, listing
-from sparkml_infer.inputs.binding import candidates_among
 from sparkml_infer.inputs.columns import quoted
+from sparkml_infer.inputs.matching import candidates_among
 from sparkml_infer.pyspark_internals import from_arrow_schema as from_arrow_schema
 from sparkml_infer.sessions import slots
 
@@ -230,9 +230,9 @@ def _checked(
         if found is None or any(task.is_later_part for task in found):
             found = check(parser)
     rows, malformed = (sum(task[key] for task in found) for key in ("rows", "malformed"))
-    if error := next(filter(None, (task.error for task in found)), None):
-        is_of_quotes = "lone quote" in error and hint != _TITLE_ADVICE
-        raise DataError(f"{hint} {error}".strip() if is_of_quotes else error)
+    if failed := next((task for task in found if task.error), None):
+        needs_hint = failed.has_lone_quote and hint != _TITLE_ADVICE
+        raise DataError(f"{hint} {failed.error}".strip() if needs_hint else failed.error)
     if malformed:
         place = next(filter(None, (task.first_malformed for task in found)))
         advice = _TITLE_ADVICE if malformed == rows > 1 else "Correct or remove them."

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sparkml_infer.datasets.csv_parser import Dialect, Part, decoded_start, records
-from sparkml_infer.inputs.binding import candidates_among
+from sparkml_infer.inputs.matching import candidates_among
 
 SEPARATORS = (",", ";", "\t", "|")
 _MOST_LINES_ABOVE_HEADER = 100

@@ -23,7 +23,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sparkml_infer.errors import DataError
+from sparkml_infer.errors import DataError, LoneQuoteError
 
 #: The columns of a batch of lines. Any partition columns follow them.
 LINE_COLUMNS = 3
@@ -35,6 +35,7 @@ FINDINGS = pa.schema(
         "malformed": pa.int64(),
         "first_malformed": pa.string(),
         "error": pa.string(),
+        "has_lone_quote": pa.bool_(),
     }
 )
 
@@ -240,7 +241,9 @@ def records(part: Part, dialect: Dialect, width: int = 0) -> Iterator[Record | p
             number += len(held)
             held.clear()
     except csv.Error as error:
-        raise DataError(f"{part.place(held[0], number + 1)} ({error}). {_LONE_QUOTE}") from None
+        raise LoneQuoteError(
+            f"{part.place(held[0], number + 1)} ({error}). {_LONE_QUOTE}"
+        ) from None
 
 
 def _plain_rows(block: str, dialect: Dialect, width: int) -> pa.Table | None:
@@ -331,6 +334,7 @@ class Parser:
                             text, number
                         )
             except DataError as error:
+                found["has_lone_quote"] = isinstance(error, LoneQuoteError)
                 found["error"] = str(error)
         yield pa.RecordBatch.from_pylist(
             [found | {"rows": count, "malformed": malformed}], FINDINGS

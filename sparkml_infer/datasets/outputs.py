@@ -30,6 +30,7 @@ from sparkml_infer.spark.outcomes import (
     no_rows_error,
 )
 from sparkml_infer.spark.parquet.writing import write_by_spark, write_parquet
+from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import (
     RESULTS,
     STREAM,
@@ -39,7 +40,6 @@ from sparkml_infer.storage.overwriting import (
     check_outside_tables,
     table_noun,
 )
-from sparkml_infer.storage.paths import spark_path
 from sparkml_infer.storage.table_logs import read_table, table_at
 from sparkml_infer.storage.uris import Uri, overlaps
 
@@ -162,7 +162,7 @@ def write(scoring: Scoring, output: Place, overwrite: bool) -> Outcome:
     check = partial(_check_is_earlier_output, marked.sparkSession, output, results)
     check()
     if output.format in (TABLE, *TRANSACTIONAL):
-        return _write_table(scoring, marked, output, overwrite, check)
+        return _write_table(scoring, marked, results, output, overwrite, check)
     return _score_then_write(scoring, marked, output, overwrite, check)
 
 
@@ -188,6 +188,7 @@ def _write_folder(scoring: Scoring, output: Place, overwrite: bool) -> Outcome:
 def _write_table(
     scoring: Scoring,
     marked: DataFrame,
+    results: Sequence[str],
     output: Place,
     overwrite: bool,
     check_again: Callable[[], None],
@@ -209,7 +210,7 @@ def _write_table(
         _save(frame, output, overwrite and _earlier(spark, output) is not None)
         written = spark.read.load(output.location, output.format)
     # A row has all of its results or none.
-    ((rows, scored),) = written.agg(F.count("*"), F.count(column(marked.columns[-3]))).collect()
+    ((rows, scored),) = written.agg(F.count("*"), F.count(column(results[-1]))).collect()
     if scoring.request.handle_invalid == "skip":
         rows = scoring.count_rows()
     example = marked.where(~is_scored).select(REASON).first() if rows > scored else None

@@ -15,7 +15,8 @@ from sparkml_infer.datasets.places import TABLE, TRANSACTIONAL, Place
 from sparkml_infer.sessions import setting, slots
 from sparkml_infer.spark.parquet.source import ParquetSource
 from sparkml_infer.spark.shipping import ship
-from sparkml_infer.storage.paths import literal, spark_path
+from sparkml_infer.storage.connectors import spark_path
+from sparkml_infer.storage.paths import literal
 
 Batches: TypeAlias = Iterable[pa.RecordBatch]
 

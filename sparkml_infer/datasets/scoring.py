@@ -10,7 +10,7 @@ from sparkml_infer.datasets.reading import Input, Reading
 from sparkml_infer.datasets.text_columns import TextColumns
 from sparkml_infer.errors import SchemaError
 from sparkml_infer.inputs.columns import Columns, quoted
-from sparkml_infer.scoring.planner import ScoringRequest
+from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.spark.frames import ScoredBatches, as_frame, score_frame
 from sparkml_infer.spark.outcomes import DEVICE, REASON, marking, unmarked
 from sparkml_infer.spark.parquet.route import kept_fields, score_source

@@ -17,15 +17,14 @@ from sparkml_infer.datasets.reading import Reading, TextRows
 from sparkml_infer.datasets.text_values import WHOLE, TextTask, WrittenColumn, are_numbers
 from sparkml_infer.errors import DataError
 from sparkml_infer.inputs.columns import Columns, innermost, is_text
-from sparkml_infer.inputs.features import kind as features
+from sparkml_infer.inputs.images.kind import ImageOptions
 from sparkml_infer.inputs.registry import claim_inputs
-from sparkml_infer.inputs.tensors import kind as tensors
 from sparkml_infer.model import configs
 from sparkml_infer.model.variables import STRING, Variable, row_shape, tensor_dtype
 from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
-from sparkml_infer.scoring.planner import ScoringRequest, select_for
+from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.spark.frames import ScoredBatches, prepare_job
-from sparkml_infer.spark.transports import choose_transport
+from sparkml_infer.spark.transport_choice import choose_transport
 
 #: A text that opens more arrays than this is taken for no array.
 _DEEPEST = 6
@@ -39,15 +38,10 @@ def needed_columns(request: ScoringRequest) -> list[str]:
     """Return the names of the columns that a request reads, as far as no schema is needed."""
     if request.input_columns is not None:
         return list(request.input_columns)
-    claims = claim_inputs(request, select_for(request).bundle, None).values()
-    # A feature that a pipeline drops has no column. Other inputs are then matched by their names.
-    is_native = request.bundle.native is not None
-    return [
-        name
-        for kind in claims
-        for claim in kind
-        for name in claim.names or ([] if is_native else [claim.lead.name])
-    ]
+    by_kind = claim_inputs(request, request.model.select(request), None).values()
+    used = [claim for claims in by_kind for claim in claims if claim.is_used]
+    # An input without a named column is matched by its own name.
+    return [name for claim in used for name in claim.names or [claim.lead.name]]
 
 
 class TextColumns:
@@ -58,10 +52,10 @@ class TextColumns:
     ) -> None:
         self._text, self._request = text, request
         samples = _Samples(text.samples)
-        has_paths = request.path_root is not None
+        has_paths = request.options_of(ImageOptions).path_root is not None
         takes_text = has_paths or configs.TOKENIZER in request.configs
         may_be_text = has_paths or any(
-            str(variable.dtype).startswith("int") for variable in request.bundle.inputs
+            str(variable.dtype).startswith("int") for variable in request.model.inputs
         )
         likely = [
             T.StructField(field.name, T.DoubleType())
@@ -70,9 +64,9 @@ class TextColumns:
             else field
             for field in columns.fields
         ]
-        claims = claim_inputs(request, select_for(request).bundle, columns.retyped(likely))
+        claims = claim_inputs(request, request.model.select(request), columns.retyped(likely))
         self._fed = {
-            claim.lead: claim.names for claim in claims.get(tensors) or claims.get(features, ())
+            claim.lead: claim.names for kind in claims if not kind.decodes for claim in claims[kind]
         }
         self.written: dict[str, WrittenColumn] = {}
         for variable, names in self._fed.items():

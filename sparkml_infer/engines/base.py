@@ -10,12 +10,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.errors import ParamError
 
+Precision = Literal["model", "int8", "tf32", "fp16"]
 #: The precisions for which the graph is converted.
 CONVERTED = ("int8", "fp16")
 

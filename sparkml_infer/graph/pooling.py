@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import onnx
@@ -18,13 +19,15 @@ HIDDEN, EMBEDDING = f"{ADDED}hidden", f"{ADDED}embedding"
 
 _SMALLEST_NORM = 1e-12
 
+PoolingMode = Literal["mean", "cls", "max", "none"]
+
 
 @dataclass(frozen=True)
 class Pooling:
     tensor: str
     row_shape: RowShape
     #: "mean", "max", "cls" or "none".
-    mode: str
+    mode: PoolingMode
     #: The axes of a row that hold tokens or pixels.
     axes: tuple[int, ...]
     #: The input that is 0 for padding. It is added to the model if it has none.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import onnx
 
+from sparkml_infer.engines.base import Precision
 from sparkml_infer.engines.onnx_runtime.internals import float16_model, fused_model
 from sparkml_infer.errors import ModelError
 from sparkml_infer.graph.loading import bundle_file, bundle_graph
@@ -28,7 +29,7 @@ _lock = threading.Lock()
 
 
 @store.cached(lambda bundle: bundle.paths)
-def convert(bundle: ModelBundle, precision: str) -> ModelBundle:
+def convert(bundle: ModelBundle, precision: Precision) -> ModelBundle:
     """The same inputs and outputs, computed in "int8" or "fp16"."""
     try:
         converted = _made_with(_to_int8 if precision == "int8" else _to_fp16, bundle)

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.graph.lineage import (
@@ -25,6 +26,9 @@ from sparkml_infer.model.variables import (
     Label,
     Variable,
 )
+
+#: What a graph says of its scores. "regression" stands for what is no class score.
+ScoreKind: TypeAlias = Literal["probabilities", "margin", "logits", "regression"]
 
 _NAMED = ("modelOutput names it",)
 
@@ -51,8 +55,7 @@ class ClassifierGraph:
     label: str | None
     scores: Choice
     classes: tuple[Label, ...] | None
-    #: "probabilities", "margin", "logits", or "regression" for what is no class score.
-    score_kind: str
+    score_kind: ScoreKind
     #: The label is a class's position among the scores, and not its name.
     label_is_position: bool
     #: The tensors that hold the scores: one, or the items of a sequence.
@@ -332,6 +335,7 @@ def _with_meaning(outputs: _Outputs, graph: ClassifierGraph, *, is_chosen: bool)
     lineage, scores, label = outputs.lineage, str(graph.scores.name), graph.label
     maker, origin = lineage.maker(scores), lineage.origin(scores)
     has_classes = label is not None or graph.classes is not None or graph.label_count > 1
+    kind: ScoreKind
     if origin.is_probability:
         kind = "probabilities"
     elif maker.op_type.endswith("Regressor"):

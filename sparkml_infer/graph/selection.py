@@ -1,6 +1,5 @@
 """Editing a graph so that it gives exactly the tensors that are wanted."""
 
-import difflib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,17 +8,13 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from sparkml_infer.errors import SchemaError, listing
 from sparkml_infer.graph import analysis
 from sparkml_infer.graph.loading import bundle_graph
 from sparkml_infer.graph.nodes import all_nodes, class_labels, names_read, read_graph, upstream
 from sparkml_infer.graph.repairs import repaired
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import (
-    OUTPUT_PREFIX,
     Label,
-    find_variable,
-    names_text,
 )
 from sparkml_infer.storage import store
 
@@ -34,8 +29,6 @@ class Selection:
 
 @functools.lru_cache(maxsize=128)
 def inner_tensors(bundle: ModelBundle) -> tuple[str, ...]:
-    if bundle.native is not None:
-        return tuple(variable.name for variable in bundle.native.tensors)
     return tuple(name for node in read_graph(bundle).graph.node for name in node.output if name)
 
 
@@ -114,17 +107,3 @@ def _keep_only(items: Any, keep: Callable[[Any], bool]) -> bool:
     for position in reversed(unwanted):
         del items[position]
     return bool(unwanted)
-
-
-def tensor_name(bundle: ModelBundle, key: str, advice: str = "") -> str:
-    """The output or inner tensor that `key` picks."""
-    if variable := find_variable(key, bundle.outputs, OUTPUT_PREFIX):
-        return variable.name
-    if key in inner_tensors(bundle):
-        return key
-    close = difflib.get_close_matches(key, inner_tensors(bundle))
-    raise SchemaError(
-        f"The model has no output {key!r}. Its outputs are {names_text(bundle.outputs)}"
-        + (f", and it has inner tensors such as {listing(close)}." if close else ".")
-        + advice
-    )

@@ -3,21 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array
+from sparkml_infer.errors import Inexact
+from sparkml_infer.importers.values import Values
 from sparkml_infer.model.forest import Forest
 from sparkml_infer.model.native import Predictor
 from sparkml_infer.model.variables import Label
-
-if TYPE_CHECKING:
-    from sparkml_infer.importers.values import Values
-
-
-class Inexact(Exception):
-    """Why one way of scoring would not give the library's answer."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,7 @@ class Reader(ABC):
     def __init__(self, model: Any) -> None:
         self.model = model
 
-    def take(self, values: "Values", inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
+    def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
         """Add the steps that its library does before the predictor, such as coding categories."""
         return inputs
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from sparkml_infer.importers.base import Candidate, Reader
 from sparkml_infer.importers.trees import TREE_ENGINE
 from sparkml_infer.model.forest import Forest
-from sparkml_infer.model.native import Predictor
+from sparkml_infer.model.native import BoosterLibrary, Predictor
 from sparkml_infer.storage import store
 
 
 class BoosterReader(Reader):
-    library: str
+    library: BoosterLibrary
 
     @abstractmethod
     def saved(self) -> bytes:

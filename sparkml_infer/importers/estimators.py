@@ -1,7 +1,7 @@
 """Estimators that are no trees: linear ones, and those that skl2onnx converts."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -11,21 +11,14 @@ import numpy as np
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native.graphs import graph_entry
 from sparkml_infer.engines.native.steps import KERNELS
-from sparkml_infer.errors import require
+from sparkml_infer.errors import Inexact, require
 from sparkml_infer.graph.loading import bundle_graph
 from sparkml_infer.graph.repairs import repaired
 from sparkml_infer.graph.selection import select
-from sparkml_infer.importers.base import (
-    Answers,
-    Candidate,
-    Inexact,
-    Reader,
-    dense,
-    estimator_answers,
-)
+from sparkml_infer.importers.base import Answers, Candidate, Reader, dense, estimator_answers
 from sparkml_infer.importers.trial_rows import parts_of, rows_near, thresholds_of
 from sparkml_infer.importers.values import Values
-from sparkml_infer.model.native import Predictor
+from sparkml_infer.model.native import Link, Predictor
 
 #: The oldest supported runtime has these.
 _OPSETS = {"": 18, "ai.onnx.ml": 3}
@@ -123,7 +116,7 @@ class EstimatorReader(Reader):
         if weights.shape != (plain.outputs, self.width):
             return
         own = replace(plain, weights=np.vstack([weights.T, bias]).tolist(), has_margin=True)
-        links = ["identity", "exp"]
+        links: Sequence[Link] = ["identity", "exp"]
         if self.classes is not None:
             own = replace(own, rule="flags" if self.is_multi_label else "margin")
             links = ["sigmoid", "softmax", "shares"] if own.has_probabilities else ["identity"]

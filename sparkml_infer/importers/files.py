@@ -25,6 +25,8 @@ from sparkml_infer.importers.soundness.skops_archive import check_skops
 from sparkml_infer.importers.soundness.xgboost_json import check_xgboost
 from sparkml_infer.model.limits import Limits
 
+#: The names under which LightGBM, XGBoost, CatBoost and skops usually save a model.
+NATIVE_SUFFIXES = (".cb", ".cbm", ".lgb", ".skops", ".ubj", ".xgb")
 #: Beside skops' own list, the types that the supported models hold. A file's own word is not taken.
 _TRUSTED = re.compile(
     r"catboost\.core\.CatBoost\w*|(lightgbm\.basic|xgboost\.core)\.Booster"

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from sparkml_infer.importers.base import Answers, Inexact, numbered
+from sparkml_infer.errors import Inexact
+from sparkml_infer.importers.base import Answers, numbered
 from sparkml_infer.importers.boosters import BoosterReader
 from sparkml_infer.importers.trees import Tree, joined
 from sparkml_infer.importers.values import Values
 from sparkml_infer.model.forest import LEAF, Forest
-from sparkml_infer.model.native import Predictor
+from sparkml_infer.model.native import Link, Predictor
 
 _MULTI_LABEL = ("MultiCrossEntropy", "MultiLogloss")
-LINKS_OF_CLASSES = {
+LINKS_OF_CLASSES: dict[str, Link] = {
     **dict.fromkeys(["CrossEntropy", "Focal", "Logloss", *_MULTI_LABEL], "sigmoid"),
     "MultiClassOneVsAll": "sigmoid",
     "MultiClass": "softmax",
@@ -73,7 +74,9 @@ class CatBoostReader(BoosterReader):
             has_link = self._loss in ("Poisson", "Tweedie")
             is_linked = has_link and type(self.model).__name__ != "CatBoost"
             return Predictor(self._outputs, "exp" if is_linked else "identity")
-        link = LINKS_OF_CLASSES.get(self._loss, "sigmoid" if self._outputs == 1 else "softmax")
+        link: Link = LINKS_OF_CLASSES.get(
+            self._loss, "sigmoid" if self._outputs == 1 else "softmax"
+        )
         if self._loss in _MULTI_LABEL:
             return Predictor(self._outputs, link, rule="flags")
         metadata = dict(self.model.get_metadata())

@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from sparkml_infer.importers.base import Answers, Inexact, booster_answers, numbered
+from sparkml_infer.errors import Inexact
+from sparkml_infer.importers.base import Answers, booster_answers, numbered
 from sparkml_infer.importers.boosters import BoosterReader
 from sparkml_infer.importers.lightgbm_categories import CategoryColumns
 from sparkml_infer.importers.trees import from_treelite, treelite
 from sparkml_infer.importers.values import Values
 from sparkml_infer.model.forest import Forest, just_below
-from sparkml_infer.model.native import Predictor
+from sparkml_infer.model.native import Link, Predictor
 
 #: LightGBM reads a value up to this size as zero.
 _ZERO = float(np.float32(1e-35))
 #: The decision types of splits on numbers that take zero for missing. Those for NaN are 4 higher.
 _MISSING_ZERO = (4, 6)
-_LINKS = {
+_LINKS: dict[str, Link] = {
     **dict.fromkeys(["binary", "cross_entropy", "multiclassova"], "sigmoid"),
     **dict.fromkeys(["gamma", "poisson", "tweedie"], "exp"),
     "cross_entropy_lambda": "softplus",
@@ -77,7 +78,9 @@ class LightGbmReader(BoosterReader):
         return self._text.encode()
 
     def predictor(self) -> Predictor:
-        link = "signed square" if "sqrt" in self._options else _LINKS.get(self._objective)
+        link: Link | None = (
+            "signed square" if "sqrt" in self._options else _LINKS.get(self._objective)
+        )
         settings = dict(option.split(":") for option in self._options if ":" in option)
         scale = float(settings.get("sigmoid", 1))
         if "\naverage_output\n" in self._text:  # Its raw score is the sum all the same.

@@ -12,14 +12,15 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native.boosters import import_library
-from sparkml_infer.importers.base import Answers, Inexact, booster_answers
+from sparkml_infer.errors import Inexact
+from sparkml_infer.importers.base import Answers, booster_answers
 from sparkml_infer.importers.boosters import BoosterReader
 from sparkml_infer.importers.trees import from_treelite, treelite
 from sparkml_infer.importers.values import Values
 from sparkml_infer.model.forest import Forest
-from sparkml_infer.model.native import Predictor
+from sparkml_infer.model.native import LabelRule, Link, Predictor
 
-_LINKS = {
+_LINKS: dict[str, Link] = {
     **dict.fromkeys(["binary:logistic", "reg:logistic"], "sigmoid"),
     **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie"], "exp"),
     **dict.fromkeys(["survival:aft", "survival:cox"], "exp"),
@@ -112,7 +113,7 @@ class XgBoostReader(BoosterReader):
             )
         if link == "identity":  # The wrapper takes the raw score for a probability.
             return Predictor(self._outputs, rule="margin", cut=0.5, has_probabilities=False)
-        rule = "margin" if self._objective == "multi:softmax" else "best"
+        rule: LabelRule = "margin" if self._objective == "multi:softmax" else "best"
         return Predictor(self._outputs, link, rule=rule)
 
     def forest(self) -> Forest:

@@ -11,8 +11,8 @@ import numpy as np
 from sparkml_infer.batching.arrays import Array, Mask
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.engines.native.engine import NativeEngine
-from sparkml_infer.errors import ModelError
-from sparkml_infer.importers.base import Answers, Candidate, Inexact, Reader, differences
+from sparkml_infer.errors import Inexact, ModelError
+from sparkml_infer.importers.base import Answers, Candidate, Reader, differences
 from sparkml_infer.importers.estimators import LastStepReader
 from sparkml_infer.importers.from_catboost import CatBoostReader
 from sparkml_infer.importers.from_lightgbm import LightGbmReader

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sparkml_infer.errors import listing
-from sparkml_infer.importers.base import Inexact
+from sparkml_infer.errors import Inexact, listing
 
 
 class CategoryColumns:

@@ -12,7 +12,8 @@ import pandas as pd
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native import steps
-from sparkml_infer.importers.base import Inexact, dense, differences
+from sparkml_infer.errors import Inexact
+from sparkml_infer.importers.base import dense, differences
 from sparkml_infer.importers.estimators import converted
 from sparkml_infer.importers.trial_rows import rows_near
 from sparkml_infer.importers.values import Value, Values
@@ -260,9 +261,10 @@ def _vectorise(values: Values, step: Any, inputs: list[int]) -> list[int]:
 
 def _weigh_words(values: Values, step: Any, inputs: list[int]) -> list[int]:
     """A TfidfTransformer joins the CountVectorizer before it."""
-    last = values.steps[-1] if values.steps else Step("", [], 0)
-    is_counts = last.kind == "words" and not (last.settings["norm"] or last.settings["use_idf"])
-    if not is_counts or len(inputs) != last.count:
+    if not values.steps or values.steps[-1].kind != "words":
+        return _converted(values, step, inputs)
+    last = values.steps[-1]
+    if last.settings["norm"] or last.settings["use_idf"] or len(inputs) != last.count:
         return _converted(values, step, inputs)
     settings = {key: getattr(step, key) for key in ("norm", "sublinear_tf", "use_idf")}
     settings |= {"idf": step.idf_.tolist()} if step.use_idf else {}

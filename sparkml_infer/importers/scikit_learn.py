@@ -12,18 +12,19 @@ from typing import Any
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.importers.base import Candidate, Inexact
+from sparkml_infer.errors import Inexact
+from sparkml_infer.importers.base import Candidate
 from sparkml_infer.importers.estimators import EstimatorReader, KernelReader
 from sparkml_infer.importers.pipeline_steps import add_step
 from sparkml_infer.importers.trees import TREE_ENGINE, Tree, from_treelite, joined, treelite
 from sparkml_infer.importers.values import Values
 from sparkml_infer.model.forest import Forest
-from sparkml_infer.model.native import Predictor
+from sparkml_infer.model.native import LabelRule, Link, Predictor
 
 #: With this cut, a margin of zero is for the second class.
 _FROM_ZERO = -5e-324
 #: {scikit-learn's link: ours, and its scale}
-_LINKS = {
+_LINKS: dict[str, tuple[Link, float]] = {
     "LogLink": ("exp", 1),
     "LogitLink": ("sigmoid", 1),
     "HalfLogitLink": ("sigmoid", 2),
@@ -112,7 +113,7 @@ def _average(model: Any) -> tuple[Predictor, Forest]:
         if isinstance(classes, np.ndarray) and values.shape[1] < len(classes):
             values = values @ np.eye(len(classes))[member.classes_.astype(int)]
         trees.append(_tree(member, values, features=own_features))
-    rule = "pairs" if isinstance(classes, list) else "best"
+    rule: LabelRule = "pairs" if isinstance(classes, list) else "best"
     predictor = Predictor(trees[0].values.shape[1], rule=rule, has_margin=False)
     return predictor, _forest(model, trees, len(trees))
 
@@ -151,7 +152,8 @@ def _ada_boost(model: Any) -> tuple[Predictor, Forest]:
         chosen = member.classes_[member.tree_.value[:, 0].argmax(axis=1)][:, np.newaxis]
         votes = np.where(chosen == model.classes_, weight, -1 / (count - 1) * weight)
         trees.append(_tree(member, 2 * votes[:, 1:] if count == 2 else votes))
-    link, outputs = ("sigmoid", 1) if count == 2 else ("softmax", count)
+    link: Link = "sigmoid" if count == 2 else "softmax"
+    outputs = 1 if count == 2 else count
     predictor = Predictor(outputs, link, 1 / (count - 1), rule="margin")
     return predictor, _forest(model, trees, model.estimator_weights_.sum())
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from sparkml_infer.batching.arrays import Array, Indices, Mask, bounds_of, spans
 from sparkml_infer.engines.trees.compiled import load_kernel
-from sparkml_infer.errors import require
-from sparkml_infer.importers.base import Inexact
+from sparkml_infer.errors import Inexact, require
 from sparkml_infer.model.forest import (
     LEAF,
     Forest,

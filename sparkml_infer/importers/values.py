@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.importers.base import Inexact
-from sparkml_infer.model.native import UNSEEN, Feature, Step
+from sparkml_infer.errors import Inexact
+from sparkml_infer.model.native import UNSEEN, Feature, FeatureType, Step, StepKind
 
 _EXACT_INTEGERS = 2**53
 _UNSEEN_TEXT = "a category that no model has seen"
@@ -20,7 +20,7 @@ class Source:
     """A feature, while its uses are being found."""
 
     name: str
-    kind: str = "number"
+    kind: FeatureType = "number"
     #: The number of each text.
     codes: dict[str, int] = field(default_factory=dict)
     takes_missing: bool = True
@@ -59,7 +59,7 @@ class Values:
         return list(range(len(self.sources)))
 
     def add(
-        self, kind: str, inputs: Sequence[int], made: Sequence[Value], **settings: Any
+        self, kind: StepKind, inputs: Sequence[int], made: Sequence[Value], **settings: Any
     ) -> list[int]:
         plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in settings.items()}
         self.steps.append(Step(kind, list(inputs), len(made), plain))
@@ -105,7 +105,7 @@ class Values:
         source = self._claim(at, "text")
         source.takes_missing, source.words = False, words
 
-    def _claim(self, at: int, kind: str) -> Source:
+    def _claim(self, at: int, kind: FeatureType) -> Source:
         source = self.source_of(at)
         if not self.values[at].is_original or source.kind not in ("number", kind):
             raise Inexact(f"the text of {source.name!r} is used in a way that cannot be followed")

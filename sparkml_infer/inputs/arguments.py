@@ -1,67 +1,66 @@
 """The arguments of a model that is called as a function, whose types only a worker sees."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from pyspark.sql import types as T
 
-from sparkml_infer.inputs.binding import candidates_among, rival_columns
 from sparkml_infer.inputs.columns import (
     array_of,
     innermost,
-    is_image,
+    is_number,
     is_text,
     is_vector,
     last_name,
 )
-
-#: A "token" is a string or a whole number, and a "picture" is an image or the path of one.
-Kind: TypeAlias = Literal["number", "string", "token", "image", "picture", "unused"]
+from sparkml_infer.inputs.matching import candidates_among, rival_columns
 
 _MOST_SHOWN = 12
-_SHOWN = {
-    "token": "string or integer",
-    "picture": "image or path",
-    "unused": "any type",
-}
+
+
+@dataclass(frozen=True)
+class ArgumentType:
+    """The SQL types that an input kind takes as one argument."""
+
+    #: What messages call it.
+    name: str
+    #: The type that the plan is made for.
+    planned: T.DataType = field(compare=False)
+    #: An argument's elements must pass one of these. With none, any argument will do.
+    checks: Sequence[Callable[[T.DataType], bool]] = field(compare=False)
+    #: Whether a struct can be one value of it.
+    takes_structs: bool = False
+
+
+NUMBER_ARGUMENT = ArgumentType("number", T.DoubleType(), (is_number,))
+STRING_ARGUMENT = ArgumentType("string", T.StringType(), (is_text,))
 
 
 @dataclass(frozen=True)
 class Argument:
-    #: That of the column in the plan.
+    #: The name of the column in the plan.
     name: str
-    kind: Kind
+    type: ArgumentType
     #: The levels of arrays that are planned for. With any, other depths may fit the input too.
     depth: int = 0
 
     def __str__(self) -> str:
-        arrays = "array or Vector" if self.kind == "number" else "array of strings"
-        return f"{self.name}: {arrays if self.depth else _SHOWN.get(self.kind, self.kind)}"
+        arrays = "array or Vector" if self.type == NUMBER_ARGUMENT else "array of strings"
+        return f"{self.name}: {arrays if self.depth else self.type.name}"
 
     @property
     def planned_type(self) -> T.DataType:
-        if self.kind in ("image", "picture"):
-            return T.BinaryType() if self.kind == "image" else T.StringType()
-        is_string = self.kind in ("string", "token")
-        return array_of(T.StringType() if is_string else T.DoubleType(), self.depth)
+        return array_of(self.type.planned, self.depth)
 
-    def takes(self, given: T.DataType) -> bool:
-        element, depth = (T.DoubleType(), 1) if is_vector(given) else innermost(given)
-        if self.kind == "unused":
+    def takes(self, data_type: T.DataType) -> bool:
+        if not self.type.checks:
             return True
+        element, depth = innermost(
+            T.ArrayType(T.DoubleType()) if is_vector(data_type) else data_type
+        )
         if depth and not self.depth:
             return False
-        return (
-            isinstance(element, T.NullType)
-            or {
-                "number": isinstance(element, T.NumericType | T.BooleanType),
-                "string": is_text(element),
-                "token": is_text(element) or isinstance(element, T.IntegralType | T.BooleanType),
-                "image": is_image(element),
-                "picture": is_image(element) or is_text(element),
-            }[self.kind]
-        )
+        return isinstance(element, T.NullType) or any(fits(element) for fits in self.type.checks)
 
 
 def order_by_name(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +13,7 @@ from sparkml_infer.batching.arrays import Array, Indices, Mask, ShapedRows
 from sparkml_infer.engines.base import Device
 from sparkml_infer.errors import InvalidRowError, listing
 from sparkml_infer.model.limits import DEFAULT_LIMITS, Limits
-from sparkml_infer.model.variables import DType, RowShape, Variable, tensor_dtype
-
-Value: TypeAlias = bool | int | float | str
+from sparkml_infer.model.variables import DType, RowShape, Scalar, Variable, tensor_dtype
 
 #: Rows are encoded in buckets that hold about this much memory.
 BUCKET_BYTES = 64 << 20
@@ -24,12 +22,14 @@ BATCH_BYTES = {"cpu": 4 << 20, "cuda": 128 << 20}
 #: The extra that tells whether a row's text was cut.
 TRUNCATED = "truncated"
 
+CountedAs = Literal["numbers", "categories", "text"]
+
 
 @dataclass(frozen=True)
 class ColumnPlan:
     name: str
     #: Stands in for null.
-    fill: Value | None = None
+    fill: Scalar | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class InputPlan:
     columns: tuple[ColumnPlan, ...]
     #: As declared. An input of unknown rank takes the column's.
     row_shape: RowShape
-    pad_value: Value | None = None
+    pad_value: Scalar | None = None
     zero_as_missing: bool = False
     #: The length of the table that the values index, if they do.
     table_size: int | None = None
@@ -151,17 +151,14 @@ class Encoder(ABC):
 
 
 @dataclass(frozen=True)
-class Splitting:
-    """A text of any length is to be read in pieces."""
+class ColumnUse:
+    """How a model reads a column, and so how a report counts it."""
 
-    #: "chunks" are texts of their own. "windows" are stretches of the whole text's tokens.
-    pieces: Literal["chunks", "windows"]
-    #: The Param or stage that asks for it, for messages.
-    asker: str
-    #: In tokens.
-    overlap: int
-    #: Then it is lowered where it does not fit.
-    is_default: bool
+    kind: CountedAs
+    #: The number of values in every row, if it is known.
+    width: int | None = None
+    #: The categories that the model knows, if it lists them.
+    known: Sequence[Scalar] | None = None
 
 
 @dataclass(frozen=True)
@@ -186,3 +183,14 @@ class Splitter(Encoder):
         resources: Resources,
     ) -> Iterator[Pieces]:
         """At least one piece of each usable row, in order and a bounded number at a time."""
+
+
+class Splitting(ABC):
+    """A task's wish to have each row cut into several rows for the model."""
+
+    #: The Param or stage that asks for it, for messages.
+    asker: ClassVar[str]
+
+    @abstractmethod
+    def splitter(self, encoder: Encoder, resources: Resources) -> Splitter:
+        """Return the encoder that stands in for the one that the input kind has made."""

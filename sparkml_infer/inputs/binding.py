@@ -1,21 +1,27 @@
 """The input seam on the driver: a kind claims columns, and binds them to model inputs."""
 
-import re
-from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias
+from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from sparkml_infer.engines.base import Precision
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import SchemaError, listing
-from sparkml_infer.inputs.base import Encoder, InputPlan, Splitting, Value
-from sparkml_infer.inputs.columns import Columns, last_name
+from sparkml_infer.inputs.arguments import Argument, ArgumentType
+from sparkml_infer.inputs.base import ColumnUse, Encoder, InputPlan, Splitting
+from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.inputs.matching import candidates
 from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.configs import Configs
-from sparkml_infer.model.limits import Limits
+from sparkml_infer.model.limits import Limit, Limits
 from sparkml_infer.model.variables import (
     ARGUMENT_PREFIX,
     RowShape,
+    Scalar,
     Variable,
     find_variable,
     holds,
@@ -23,10 +29,31 @@ from sparkml_infer.model.variables import (
     tensor_dtype,
 )
 
-OneOrEach: TypeAlias = Value | Mapping[str, Value] | None
+OneOrEach: TypeAlias = Scalar | Mapping[str, Scalar] | None
 
 #: {(model input, column): fill}
-Fills: TypeAlias = dict[tuple[str, str], Value]
+Fills: TypeAlias = dict[tuple[str, str], Scalar]
+
+
+class FedModel(Protocol):
+    """What binding needs to know of a model."""
+
+    @property
+    def inputs(self) -> Sequence[Variable]: ...
+
+    @property
+    def input_kinds(self) -> Sequence[InputKind]: ...
+
+
+class KindOptions(Protocol):
+    """The values of one input kind's Params."""
+
+    @property
+    def set_params(self) -> Sequence[str]:
+        """The names of those that the user has set."""
+
+
+Options = TypeVar("Options", bound=KindOptions)
 
 
 @dataclass(frozen=True)
@@ -34,28 +61,23 @@ class InputRequest:
     """The part of a stage's request that says how columns feed the model."""
 
     #: The whole model, by whose inputs Params name and number them.
-    bundle: ModelBundle
+    model: FedModel
     options: RuntimeOptions
     #: The columns of a model with one input.
     input_columns: Sequence[str] | None
     inputs: Mapping[str, Sequence[str]]
     #: The columns that the model was trained on, in order, if it says.
     signature: Sequence[str] | None
-    #: Those beside the model, with the user's tokenizer in place of its own.
+    #: The files beside the model, with the user's tokenizer in place of its own.
     configs: Configs
-    max_length: int | None
-    #: Whether a model with relative positions reads more tokens than its config has positions by
-    #: default. It does in transformers, and does not in sentence-transformers.
-    reads_past_positions: bool
-    #: None: that of the configs.
-    prompt: str | None
+    kind_options: Sequence[KindOptions]
+    #: How a task wants each row to be cut into several, if one does.
     splitting: Splitting | None
-    image_config: Mapping[str, Any] | None
-    path_root: str | None
     limits: Limits
-    pad_value: OneOrEach
     fill_nulls: OneOrEach
-    zero_as_missing: bool
+
+    def options_of(self, kind: type[Options]) -> Options:
+        return next(options for options in self.kind_options if isinstance(options, kind))
 
 
 @dataclass(frozen=True)
@@ -69,6 +91,8 @@ class Claim:
     followers: Sequence[Variable] = ()
     #: The lead, in the type that a value of fillNulls must have. None: no value can stand in.
     filled_as: Variable | None = None
+    #: False for a feature that the model drops, which needs no column.
+    is_used: bool = True
 
     @property
     def variables(self) -> list[Variable]:
@@ -85,8 +109,8 @@ class BoundInput:
 @dataclass(frozen=True)
 class BindContext:
     request: InputRequest
-    #: The part of the model that is run.
-    bundle: ModelBundle
+    #: The graph that is run, for a kind that learns from trial runs. Other models have none.
+    graph: ModelBundle | None
     #: None for a description, which checks nothing and takes the declared shapes.
     columns: Columns | None
     fills: Fills
@@ -106,6 +130,11 @@ class Binding:
         """By topic, for a description."""
         return {}
 
+    @property
+    def pads_dynamic_axis(self) -> bool:
+        padded = (bound for bound in self.inputs if bound.plan.pad_value is not None)
+        return any(None in bound.known_shape for bound in padded)
+
     def may_be_padded(self) -> bool:
         """If not, rows of equal length run together."""
         return True
@@ -114,21 +143,64 @@ class Binding:
         """Add what the probe cannot know."""
         return behaviour
 
-    def for_gpu(self, bundle: ModelBundle, precision: str) -> tuple[ModelBundle, Sequence[Encoder]]:
+    def for_gpu(
+        self, bundle: ModelBundle, precision: Precision
+    ) -> tuple[ModelBundle, Sequence[Encoder]]:
         """A graph that is faster there, with its inputs in the same order, and what feeds it."""
         return bundle, self.encoders
 
 
-class InputKind(Protocol):
-    """A module with these two functions, which `registry.py` lists."""
+class InputRow(NamedTuple):
+    """A line of a description, for a kind whose columns are not the model's inputs."""
 
+    variable: Variable
+    declared_type: str
+    #: It is empty if the model does not use it.
+    columns: Sequence[str]
+
+
+class InputKind(ABC):
+    """A way to make model inputs from columns. A model lists the kinds that can feed it."""
+
+    #: Whether it makes its values from texts or files, and does not read them from the columns.
+    decodes: ClassVar[bool] = False
+    limits: ClassVar[Sequence[Limit]] = ()
+    #: The most columns that a function may give one of the inputs that it decodes.
+    most_columns: ClassVar[int] = 1
+
+    @abstractmethod
     def claim(
         self, request: InputRequest, needed: Sequence[Variable], columns: Columns | None
     ) -> Sequence[Claim]:
-        """Those of the `needed` inputs that it feeds. Without `columns`, only Params tell."""
+        """Choose the `needed` inputs that it feeds. Without `columns`, only Params tell."""
 
+    @abstractmethod
     def bind(self, context: BindContext, claims: Sequence[Claim]) -> Binding:
-        """It is also called with no claims, so that it can refuse Params that then do nothing."""
+        """Plan the claimed inputs. With no claims, it refuses Params that then do nothing."""
+
+    def argument_types(
+        self, request: InputRequest, needed: Sequence[Variable]
+    ) -> Mapping[Variable, ArgumentType]:
+        """Return the SQL type of each input that it expects to decode when called as a function."""
+        return {}
+
+    def signatures(
+        self, request: InputRequest
+    ) -> Iterator[tuple[Sequence[str] | None, Sequence[Argument]]]:
+        """Yield the likely `inputCols` and arguments of a function, if not one for each input."""
+        return iter(())
+
+    def describe(self, request: InputRequest, columns: Columns | None) -> Sequence[InputRow]:
+        """Return the lines of a description, if they are not one for each input."""
+        return ()
+
+    def column_uses(
+        self, context: BindContext, binding: Binding
+    ) -> Iterator[tuple[str, ColumnUse | str]]:
+        """Yield how a report counts each column, or why it does not. A column may count twice."""
+        for bound in binding.inputs:
+            for column in bound.plan.columns:
+                yield column.name, "Its kind of input is not counted."
 
 
 def named_columns(
@@ -143,7 +215,7 @@ def named_columns(
                 "inputs={model input: column}."
             )
         return dict.fromkeys(needed, request.input_columns)
-    inputs = request.bundle.inputs
+    inputs = request.model.inputs
     named: dict[Variable, Sequence[str]] = {}
     for key, names in request.inputs.items():
         variable = find_variable(key, inputs, ARGUMENT_PREFIX)
@@ -159,45 +231,6 @@ def named_columns(
             raise SchemaError(f"inputs names the input {variable.name!r} twice. Remove one.")
         named[variable] = names
     return named
-
-
-def candidates(variable: Variable, columns: Columns) -> list[str]:
-    """The columns that are named like the input, or else the field of a struct that it names."""
-    names = [field.name for field in columns.fields]
-    if found := _closest(variable.name, names, names):
-        return found
-    return [columns.get(variable.name).name] if columns.finds(variable.name) else []
-
-
-def candidates_among(wanted: str, given: Sequence[str]) -> list[str]:
-    """The same among chosen columns, where a lone `user.age` also stands for `age`."""
-    if found := _closest(wanted, given, given):
-        return found
-    fields = _closest(wanted, given, list(map(last_name, given)))
-    return fields if len(fields) == 1 else []
-
-
-def rival_columns(chosen: str, names: Iterable[str], claimed: Container[str]) -> list[str]:
-    """Return the other columns that an exporter would have renamed to `chosen`, as `a b` to `a_b`.
-
-    `claimed` are the names that the model has for its inputs.
-    """
-    others = (name for name in names if name.lower() != chosen.lower() and name not in claimed)
-    return [name for name in others if _sanitised(name) == chosen.lower()]
-
-
-def _closest(wanted: str, names: Sequence[str], known_as: Sequence[str]) -> list[str]:
-    """Those that are equal to `wanted`, equal but for case, or equal once sanitised."""
-    for spelling in (str, str.lower, _sanitised):
-        sought, pairs = spelling(wanted), zip(names, known_as, strict=True)
-        if found := [name for name, known in pairs if spelling(known) == sought]:
-            return found
-    return []
-
-
-def _sanitised(name: str) -> str:
-    """Exporters put underscores for punctuation, and one before a leading digit."""
-    return re.sub(r"^(?=\d)|\W", "_", name.lower())
 
 
 def named_by_inputs(
@@ -235,7 +268,7 @@ def choose_fills(
 ) -> Fills:
     """A column's own entry wins over its input's."""
     pairs = [(variable, name) for variable in names for name in names[variable]]
-    fill_nulls, inputs = request.fill_nulls, request.bundle.inputs
+    fill_nulls, inputs = request.fill_nulls, request.model.inputs
     if fill_nulls is None:
         return {}
     if not pairs:
@@ -260,7 +293,7 @@ def choose_fills(
     return by_input | by_column
 
 
-def able_to_hold(param: str, value: Value, variables: Sequence[Variable]) -> list[Variable]:
+def able_to_hold(param: str, value: Scalar, variables: Sequence[Variable]) -> list[Variable]:
     able = [variable for variable in variables if holds(tensor_dtype(variable), value)]
     if not able:
         raise SchemaError(

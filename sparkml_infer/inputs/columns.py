@@ -156,6 +156,14 @@ def is_text(data_type: T.DataType) -> bool:
     return isinstance(data_type, _TEXT)
 
 
+def is_number(data_type: T.DataType) -> bool:
+    return isinstance(data_type, _NUMBERS)
+
+
+def is_whole_number(data_type: T.DataType) -> bool:
+    return isinstance(data_type, T.IntegralType | T.BooleanType)
+
+
 def holds_numbers(data_type: T.DataType) -> bool:
     return is_vector(data_type) or isinstance(innermost(data_type)[0], _NUMBERS)
 

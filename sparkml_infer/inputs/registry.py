@@ -1,33 +1,34 @@
 """The kinds of input, and binding a model's inputs with all of them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from sparkml_infer.engines.base import Precision
 from sparkml_infer.errors import ModelError, SchemaError
-from sparkml_infer.inputs.base import Encoder
+from sparkml_infer.inputs.base import ColumnUse, Encoder
 from sparkml_infer.inputs.binding import (
     BindContext,
     Binding,
     BoundInput,
     Claim,
+    FedModel,
     InputKind,
     InputRequest,
     choose_fills,
 )
 from sparkml_infer.inputs.columns import Columns
-from sparkml_infer.inputs.features import kind as features
-from sparkml_infer.inputs.images import kind as images
-from sparkml_infer.inputs.tensors import kind as tensors
-from sparkml_infer.inputs.tensors.shapes import excess_text
-from sparkml_infer.inputs.text import kind as text
+from sparkml_infer.inputs.images.kind import ImageKind
+from sparkml_infer.inputs.tensors.kind import TensorKind
+from sparkml_infer.inputs.tensors.shapes import ROW_ELEMENTS, excess_text
+from sparkml_infer.inputs.text.kind import TextKind
 from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.limits import Limits
 
-#: They claim inputs in this order, and the last takes all that are left. They are bound in the
-#: opposite order, since the trial runs of a text model need the shapes of its other inputs.
-INPUT_KINDS: Sequence[InputKind] = (text, images, tensors)
+#: The kinds that can feed a graph. They claim inputs in this order, and the last takes the rest.
+#: They are bound in the opposite order, since a text model's trial runs need the other shapes.
+INPUT_KINDS: Sequence[InputKind] = (TextKind(), ImageKind(), TensorKind())
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,13 @@ class JoinedBinding(Binding):
     """Its inputs are in the model's order."""
 
     parts: Sequence[Binding]
+    #: The kind that made each part, and what it was given.
+    makers: Sequence[tuple[InputKind, BindContext]]
+
+    def column_uses(self) -> Iterator[tuple[str, ColumnUse | str]]:
+        """Yield how a report counts each column, or why it does not."""
+        for part, (kind, context) in zip(self.parts, self.makers, strict=True):
+            yield from kind.column_uses(context, part)
 
     @property
     def facts(self) -> Mapping[str, str]:
@@ -48,7 +56,9 @@ class JoinedBinding(Binding):
             behaviour = part.refine(behaviour)
         return behaviour
 
-    def for_gpu(self, bundle: ModelBundle, precision: str) -> tuple[ModelBundle, Sequence[Encoder]]:
+    def for_gpu(
+        self, bundle: ModelBundle, precision: Precision
+    ) -> tuple[ModelBundle, Sequence[Encoder]]:
         encoders: list[Encoder] = []
         for part in self.parts:
             bundle, own = part.for_gpu(bundle, precision)
@@ -57,32 +67,43 @@ class JoinedBinding(Binding):
 
 
 def bind_inputs(
-    request: InputRequest, bundle: ModelBundle, columns: Columns | None, *, checks: bool
-) -> Binding:
-    """Without `checks`, as for a description, the model's declared shapes stand for numbers."""
-    claimed = list(reversed(claim_inputs(request, bundle, columns).items()))
+    request: InputRequest,
+    model: FedModel,
+    columns: Columns | None,
+    *,
+    checks: bool,
+    graph: ModelBundle | None = None,
+) -> JoinedBinding:
+    """Bind the part of a model that is run. Without `checks`, its declared shapes are trusted."""
+    claimed = list(reversed(claim_inputs(request, model, columns).items()))
     checked = columns if checks else None
-    fillable = {c.filled_as: c.names for _, claims in claimed for c in claims if c.filled_as}
+    claims = [claim for _, kind_claims in claimed for claim in kind_claims]
+    fillable = {claim.filled_as: claim.names for claim in claims if claim.filled_as}
     fills = choose_fills(request, fillable, checked) if checked else {}
     parts: list[Binding] = []
-    bound: list[BoundInput] = []
-    for kind, claims in claimed:
-        parts.insert(0, kind.bind(BindContext(request, bundle, checked, fills, bound), claims))
-        bound = [*bound, *parts[0].inputs]
-    bound.sort(key=lambda each: bundle.inputs.index(each.plan.variable))
+    makers: list[tuple[InputKind, BindContext]] = []
+    inputs: list[BoundInput] = []
+    for kind, kind_claims in claimed:
+        context = BindContext(request, graph, checked, fills, inputs)
+        parts.insert(0, kind.bind(context, kind_claims))
+        makers.insert(0, (kind, context))
+        inputs = [*inputs, *parts[0].inputs]
+    inputs.sort(key=lambda bound: model.inputs.index(bound.plan.variable))
     if checks:
-        bound = [_limited(each, request.limits) for each in bound]
-    return JoinedBinding(bound, [encoder for part in parts for encoder in part.encoders], parts)
+        inputs = [_limited(bound, request.limits) for bound in inputs]
+    encoders = [encoder for part in parts for encoder in part.encoders]
+    return JoinedBinding(inputs, encoders, parts, makers)
 
 
 def claim_inputs(
-    request: InputRequest, bundle: ModelBundle, columns: Columns | None
+    request: InputRequest, model: FedModel, columns: Columns | None
 ) -> dict[InputKind, Sequence[Claim]]:
-    if not bundle.inputs:
+    """Let each kind choose the inputs that it feeds, and their columns."""
+    if not model.inputs:
         raise ModelError("The chosen outputs depend on no input, so they cannot score rows.")
     claimed: dict[InputKind, Sequence[Claim]] = {}
-    left = list(bundle.inputs)
-    for kind in INPUT_KINDS if bundle.native is None else (features,):
+    left = list(model.inputs)
+    for kind in model.input_kinds:
         claimed[kind] = kind.claim(request, left, columns)
         if taken := [variable for claim in claimed[kind] for variable in claim.variables]:
             left = [variable for variable in left if variable not in taken]
@@ -93,6 +114,6 @@ def claim_inputs(
 def _limited(bound: BoundInput, limits: Limits) -> BoundInput:
     """Refused here if the schema shows it, since probing would make such rows."""
     plan, least = replace(bound.plan, limits=limits), math.prod(n or 1 for n in bound.known_shape)
-    if least > limits.row_elements:
+    if least > limits[ROW_ELEMENTS]:
         raise SchemaError(excess_text(least, plan))
     return replace(bound, plan=plan)

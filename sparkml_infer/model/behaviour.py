@@ -129,14 +129,14 @@ class GoodBatch:
 @dataclass(frozen=True)
 class Behaviour:
     outputs: Mapping[str, OutputLayout]
-    #: The rows that every run must have, whether declared or found by trying.
-    fixed_batch_size: int | None
-    fails_on_one_row: bool
     cost: RowCost
+    #: The rows that every run must have, whether declared or found by trying.
+    fixed_batch_size: int | None = None
+    fails_on_one_row: bool = False
     #: {input: length of the table that it indexes}
-    table_sizes: Mapping[str, int]
+    table_sizes: Mapping[str, int] = field(default_factory=dict)
     #: The inputs whose values are rounded to float32 on their way into trees.
-    rounded_for_trees: frozenset[str]
+    rounded_for_trees: frozenset[str] = frozenset()
     #: {output: its values for made-up rows of positive numbers, with one entry a row}
     samples: Mapping[str, Array] = field(default_factory=dict)
     #: The same for numbers of both signs, which some models are not meant for.
@@ -145,6 +145,8 @@ class Behaviour:
     good_batch: GoodBatch | None = None
     #: The outputs whose values for a row were seen to change with the other rows of its batch.
     mixed_outputs: tuple[str, ...] = ()
+    #: Whether it scales its values by the range of the whole batch.
+    is_dynamically_quantised: bool = False
     #: Whether a row is a pair of texts.
     reads_pairs: bool = False
 

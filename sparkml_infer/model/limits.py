@@ -1,42 +1,49 @@
-"""The size limits. docs/limits.md lists them."""
+"""Size limits, and the one on models. Input kinds declare their own. docs/limits.md lists all."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sparkml_infer.errors import ModelError
 
-#: {key of the `limits` Param: field}
-LIMIT_FIELDS = {
-    "modelBytes": "model_bytes",
-    "rowElements": "row_elements",
-    "textCharacters": "text_characters",
-    "imagePixels": "image_pixels",
-}
 #: The most features or outputs of trees, where nothing else in a file confirms their number.
 MOST_FEATURES = 1_000_000
 _PROTOBUF_BYTES = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Limits:
-    """A model past the first is refused, and a row past one of the others is invalid."""
+class Limit:
+    #: Its key in the Param `limits`.
+    key: str
+    default: int
 
-    model_bytes: int = 32 << 30
-    row_elements: int = 100_000_000
-    text_characters: int = 20_000_000
-    image_pixels: int = 120_000_000
+    def refusal(self, most: int) -> str:
+        """Return the end of a message about something that is past this limit."""
+        return f"past limits[{self.key!r}] of {most:,}."
+
+
+MODEL_BYTES = Limit("modelBytes", 32 << 30)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The value of each limit. A model past one is refused, and a row past one is invalid."""
+
+    overrides: tuple[tuple[str, int], ...] = ()
 
     @classmethod
     def of(cls, overrides: Mapping[str, int] | None) -> "Limits":
-        return cls(**{LIMIT_FIELDS[key]: most for key, most in (overrides or {}).items()})
+        return cls(tuple(sorted((overrides or {}).items())))
 
-    def past(self, key: str) -> str:
-        """The end of a refusal."""
-        return f"past limits[{key!r}] of {getattr(self, LIMIT_FIELDS[key]):,}."
+    def __getitem__(self, limit: Limit) -> int:
+        return dict(self.overrides).get(limit.key, limit.default)
+
+    def past(self, limit: Limit) -> str:
+        """Return the end of a message about something that is past a limit."""
+        return limit.refusal(self[limit])
 
     def check_model(self, size: int, origin: str) -> None:
-        if size > self.model_bytes:
-            past = self.past("modelBytes")
+        if size > self[MODEL_BYTES]:
+            past = self.past(MODEL_BYTES)
             raise ModelError(f"The model {origin} has at least {size:,} bytes, which is {past}")
 
     def check_graph(self, size: int, origin: str) -> None:

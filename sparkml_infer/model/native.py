@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,12 +20,27 @@ BIAS = "(bias)"
 #: The number of a text that is not among its feature's categories, which count from 1.
 UNSEEN = -1
 
+#: A "category" is text that becomes a number, and a "text" stays text.
+FeatureType = Literal["number", "category", "text", "unused"]
+StepKind = Literal[
+    "arithmetic", "bins", "blank", "fill", "function", "graph", "is_missing", "kernel", "look_up",
+    "normalise", "one_hot", "products", "require", "words", "yeo_johnson",
+]  # fmt: skip
+#: The function from raw scores to results. With "library", the booster's own library applies it.
+Link = Literal[
+    "exp", "identity", "isolation", "library", "shares", "sigmoid", "signed square", "softmax",
+    "softplus", "step",
+]  # fmt: skip
+#: How a label is chosen: by the "best" score, by a "margin" above a cut, by "flags" or "pairs" of
+#: scores for each of several labels, or as "given" by a graph.
+LabelRule = Literal["best", "margin", "flags", "pairs", "given"]
+BoosterLibrary = Literal["catboost", "lightgbm", "xgboost"]
+
 
 @dataclass(frozen=True)
 class Feature:
     name: str
-    #: "number", "category" (text that becomes a number), "text" or "unused".
-    kind: str = "number"
+    kind: FeatureType = "number"
     categories: Sequence[str] = ()
     takes_missing: bool = True
 
@@ -34,7 +49,7 @@ class Feature:
 class Step:
     """Values are numbered, the features first. A step reads some, and makes the next `count`."""
 
-    kind: str
+    kind: StepKind
     inputs: Sequence[int]
     count: int
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -47,11 +62,10 @@ class Predictor:
     #: The raw scores in a row.
     outputs: int
     #: The function of `scale` times a raw score that gives the result, less `shift`.
-    link: str = "identity"
+    link: Link = "identity"
     scale: float = 1.0
     shift: float = 0.0
-    #: How a label is chosen: "best" score, "margin" above `cut`, "flags", "pairs" or "given".
-    rule: str = "best"
+    rule: LabelRule = "best"
     cut: float = 0.0
     has_probabilities: bool = True
     has_margin: bool = True
@@ -59,7 +73,7 @@ class Predictor:
     #: Of a linear model: a line for each value, and then the intercepts.
     weights: Sequence[Sequence[float]] | None = None
     #: A booster's library and its own file.
-    library: str | None = None
+    library: BoosterLibrary | None = None
     booster: str | None = None
     #: Conversions to ONNX, as `open_graph` takes them.
     graph: Mapping[str, Any] | None = None

@@ -18,6 +18,7 @@ OUTPUT_PREFIX = "OUTPUT_"
 
 #: The shape of one row. None is an axis of any size.
 RowShape: TypeAlias = tuple[int | None, ...]
+Scalar: TypeAlias = bool | int | float | str
 Label: TypeAlias = bool | int | float | str
 
 

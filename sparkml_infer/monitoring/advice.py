@@ -62,13 +62,7 @@ def _for_batches(partitions: Sequence[PartitionTimes], padding: float, plan: Sco
 
 def _for_model(partitions: Sequence[PartitionTimes], plan: ScoringPlan) -> str:
     on_cpu = all(each.device == "cpu" for each in partitions)
-    ideas = ["more cores", "a GPU"] if on_cpu else ["more GPUs"]
-    operators = plan.operators
-    if plan.precision == "model" and not operators.isdisjoint({"MatMul", "Gemm"}):
-        ideas.append("precision='int8'" if on_cpu else "precision='fp16'")
-    # Trees run only on a CPU, and so does a model from its own library, which has no operators.
-    if not operators or any(operator.startswith("TreeEnsemble") for operator in operators):
-        ideas = ["more cores"]
+    ideas = list(plan.speed_advice.get("cpu" if on_cpu else "cuda", ["more cores"]))
     if plan.has_tokens:
         ideas.append("a lower maxLength")
     return f"try {', '.join(ideas)} or a smaller model"

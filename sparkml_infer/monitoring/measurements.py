@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.monitoring.histogram import Histogram
 from sparkml_infer.monitoring.quantiles import Quantile, share_below
 
-ROLES = ("input", "output", "tensor", "weight")
+ColumnRole = Literal["input", "output", "tensor", "weight"]
+ROLES = get_args(ColumnRole)
 #: Where a task's time goes, and how that reads.
 PHASES = {
     "loading": "loading the model",
@@ -29,8 +31,7 @@ def bucket_of(category: str) -> int:
 class Distribution:
     """The summary of a column of numbers, or of the lengths of texts."""
 
-    #: One of ROLES.
-    role: str
+    role: ColumnRole
     histogram: Histogram
     #: Rows with no value here.
     null_rows: int = 0
@@ -54,8 +55,7 @@ class Distribution:
 class Categories:
     """The summary of a column of categories or labels."""
 
-    #: One of ROLES.
-    role: str
+    role: ColumnRole
     #: The categories that the report may name, the commonest first, apart from unseen ones.
     counts: Mapping[str, int]
     #: The values of all other categories, apart from unseen ones.

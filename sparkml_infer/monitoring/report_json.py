@@ -87,6 +87,7 @@ def _distribution_entries(distributions: Mapping[str, Distribution]) -> list[dic
         assert histogram.stat_type is not None
         entry = {
             "name": name,
+            "role": distribution.role,
             **_plain_fields(Distribution, vars(distribution)),
             "stat_type": histogram.stat_type.name,
         }
@@ -112,7 +113,9 @@ def _named_distribution(entry: Mapping[str, Any]) -> tuple[str, Distribution]:
         quantiles = tuple(Quantile(*map(float, point)) for point in entry["quantiles"])
         is_whole = is_whole and _are_sound(quantiles)
     plain = _plain_fields(Distribution, entry)
-    return _name(entry, is_whole), Distribution(histogram=histogram, quantiles=quantiles, **plain)
+    return _name(entry, is_whole), Distribution(
+        entry["role"], histogram, quantiles=quantiles, **plain
+    )
 
 
 def _are_sound(quantiles: tuple[Quantile, ...]) -> bool:
@@ -128,6 +131,7 @@ def _are_sound(quantiles: tuple[Quantile, ...]) -> bool:
 
 def _named_categories(entry: Mapping[str, Any]) -> tuple[str, Categories]:
     column = Categories(
+        role=entry["role"],
         counts=dict(entry["counts"].items()),
         other_by_hash=tuple(entry["other_by_hash"]),
         unseen_counts=dict(entry["unseen_counts"].items()),

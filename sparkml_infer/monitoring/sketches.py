@@ -15,7 +15,13 @@ from sparkml_infer.batching.arrays import Array, Indices
 from sparkml_infer.errors import require
 from sparkml_infer.inputs.tensors.numbers import Numbers, flattened
 from sparkml_infer.monitoring.histogram import Bins, SlotCounter, StatsType, sorted_blocks
-from sparkml_infer.monitoring.measurements import BUCKETS, Categories, Distribution, bucket_of
+from sparkml_infer.monitoring.measurements import (
+    BUCKETS,
+    Categories,
+    ColumnRole,
+    Distribution,
+    bucket_of,
+)
 from sparkml_infer.monitoring.quantiles import LEAST_SHARED_ROWS, WeightedValues, coarse_quantiles
 
 #: The size of the KLL sketch. Its ranks are off by less than 0.15% of the rows.
@@ -151,7 +157,7 @@ class NumberSketch:
         return counter
 
     def distribution(
-        self, role: str, counter: SlotCounter, stat_type: StatsType = StatsType.ACTIVATIONS
+        self, role: ColumnRole, counter: SlotCounter, stat_type: StatsType = StatsType.ACTIVATIONS
     ) -> Distribution:
         """Return what a report may hold of the column, with the counts of its bins."""
         quantiles = coarse_quantiles(self._weighted_values(), [counter.bins.low, counter.bins.high])
@@ -215,7 +221,7 @@ class CategorySketch:
         self._null_rows += other._null_rows
         self._null_elements += other._null_elements
 
-    def categories(self, role: str) -> Categories:
+    def categories(self, role: ColumnRole) -> Categories:
         """Return what a report may hold of the counts."""
         others = sum(self._buckets)
         rows = others + self._known_counts.total() + self._null_rows

@@ -5,34 +5,31 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml_infer.batching.data_batch import DataBatch
-from sparkml_infer.inputs.base import RowFaults
+from sparkml_infer.inputs.base import CountedAs, RowFaults
 from sparkml_infer.inputs.tensors.numbers import (
     Numbers,
     all_numbers,
     flattened,
     numbers_by_position,
 )
-from sparkml_infer.monitoring.measurements import PartitionTimes, Reason
+from sparkml_infer.monitoring.measurements import ColumnRole, PartitionTimes, Reason
 from sparkml_infer.scoring.feed import Feed
 
 #: Up to this many values a row, each position has a histogram. Wider arrays share one.
 MOST_POSITIONS = 64
 MOST_REASONS = 10
 
-CountedAs = Literal["numbers", "categories", "text"]
-
 
 @dataclass(frozen=True)
 class CountedColumn:
     """A column that a report covers, and how it is counted."""
 
-    role: str
+    role: ColumnRole
     name: str
     #: The plan's column for an input, and else the scorer's field.
     key: str

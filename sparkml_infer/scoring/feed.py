@@ -66,7 +66,7 @@ class Feed:
             return batch
         assert batch.index is not None
         full = self._full_size(batch.index[0], budget)
-        is_convolution = "Conv" in self._plan.operators and not self._rounds_lengths
+        is_convolution = self._plan.has_convolutions and not self._rounds_lengths
         least = _LEAST_FOR_A_CONVOLUTION if is_convolution else 1
         return batch.padded(min(max(1 << (batch.size - 1).bit_length(), least), full))
 

@@ -1,13 +1,14 @@
 """Everything that a worker needs to know. It travels inside the task, so it holds no weights."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkml_infer.engines.base import EngineSpec
+from sparkml_infer.engines.base import EngineSpec, Precision
 from sparkml_infer.inputs.base import Encoder, InputPlan, Splitter
 from sparkml_infer.model.behaviour import GoodBatch, RowCost
 from sparkml_infer.scoring.rounding import Rounding
@@ -17,6 +18,9 @@ REASON_FIELD = "reason"
 #: The index of the GPU that a row went to, or ON_CPU.
 DEVICE_FIELD, ON_CPU = "device", -1
 
+#: The last argument is the schema of the columns.
+EngineForColumns = Callable[[EngineSpec, Sequence[Encoder], Sequence[InputPlan], Any], EngineSpec]
+
 
 def wire_name(head: int, field: str) -> str:
     return f"{field}{head}"
@@ -25,15 +29,18 @@ def wire_name(head: int, field: str) -> str:
 @dataclass(frozen=True)
 class ScoringPlan:
     engine: EngineSpec
+    #: Returns the engine for a function's arguments, if it depends on their types.
+    engine_for_columns: EngineForColumns | None
     #: Where the files of the engine and the encoders lie on this machine.
     folder: Path
     #: None: as many as the task has CPUs.
     threads: int | None
     #: Whether one process holds the model for all of an executor's workers.
     shares_model: bool
-    precision: str
-    #: Those of the graph that is run, for a report's advice.
-    operators: frozenset[str]
+    precision: Precision
+    has_convolutions: bool
+    #: What a report advises if the model limits a job, by the kind of device.
+    speed_advice: Mapping[str, Sequence[str]]
     #: In the order of the model's inputs.
     inputs: tuple[InputPlan, ...]
     #: For each of their columns that is a field of a struct, the names that lead to it.

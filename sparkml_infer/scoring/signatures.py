@@ -11,19 +11,13 @@ from dataclasses import dataclass, replace
 from pyspark.sql import types as T
 
 from sparkml_infer.errors import SchemaError
-from sparkml_infer.inputs.arguments import Argument, Kind
+from sparkml_infer.inputs.arguments import NUMBER_ARGUMENT, STRING_ARGUMENT, Argument, ArgumentType
 from sparkml_infer.inputs.binding import named_by_inputs
 from sparkml_infer.inputs.columns import Columns
-from sparkml_infer.inputs.features import kind as features
 from sparkml_infer.inputs.registry import claim_inputs
-from sparkml_infer.inputs.text import roles
-from sparkml_infer.model import configs
-from sparkml_infer.model.bundle import ModelBundle
-from sparkml_infer.model.native import FEATURES, NativeModel
 from sparkml_infer.model.variables import STRING, Variable, row_shape, tensor_dtype
-from sparkml_infer.scoring.planner import ScoringRequest, select_for
+from sparkml_infer.scoring.model import Model, ScoringRequest
 
-_FEATURE_KINDS: dict[str, Kind] = {"number": "number", "category": "string", "text": "token"}
 #: A wider input is not planned for as one SQL argument for each value, unless inputCols says so.
 _MOST_UNNAMED = 1000
 
@@ -43,83 +37,51 @@ class Signature:
 
 
 def signatures(request: ScoringRequest, count: int | None) -> list[Signature]:
-    """The likeliest first. `count` is the number of arguments in the call, if that is known."""
-    model = request.bundle.native
-    found = _of_graph(request, count) if model is None else _of_features(request, model)
-    return list({each.arguments: each for each in found}.values())
+    """List the signatures, the likeliest first. `count` is the call's number of arguments."""
+    stated = [
+        Signature(replace(request, input_columns=names), _distinct(arguments))
+        for kind in request.model.input_kinds
+        for names, arguments in kind.signatures(request)
+    ]
+    candidates = stated or _of_inputs(request, count)
+    return list({signature.arguments: signature for signature in candidates}.values())
 
 
-def _of_features(request: ScoringRequest, model: NativeModel) -> Iterator[Signature]:
-    is_open = request.input_columns is None and not request.inputs
-    each = request
-    if is_open and not model.has_names:
-        each = replace(request, input_columns=[feature.name for feature in model.features])
-    claims = features.claim(each, model.inputs, None)
-    if features.is_joined(claims):
-        yield Signature(each, _distinct([Argument(n, "number", 1) for n in claims[0].names]))
-        return
-    kinds = {
-        (claim.names or [feature.name])[0]: _FEATURE_KINDS.get(feature.kind, "unused")
-        for feature, claim in zip(model.features, claims, strict=True)
-    }
-    arguments = _distinct(
-        [Argument(n, kinds.get(n, "unused")) for n in each.input_columns or kinds]
-    )
-    if each.input_columns is None:
-        yield Signature(each, tuple(a for a in arguments if a.kind != "unused"))
-    yield Signature(each, arguments)
-    if is_open:
-        yield Signature(
-            replace(request, input_columns=[FEATURES]), (Argument(FEATURES, "number", 1),)
-        )
-    elif each.input_columns is not None and len(arguments) == 1:
-        yield Signature(each, (Argument(arguments[0].name, "number", 1),))
-
-
-def _of_graph(request: ScoringRequest, count: int | None) -> Iterator[Signature]:
-    bundle = select_for(request).bundle
-    decoded, failures, found = _decoded_inputs(request, bundle.inputs), [], 0
-    for kinds in [decoded, {}] if decoded else [{}]:
-        for named in (request, *_spread(request, bundle.inputs, kinds, count)):
+def _of_inputs(request: ScoringRequest, count: int | None) -> list[Signature]:
+    """List the signatures with arguments for each input, the decoded forms first."""
+    model = request.model.select(request)
+    decoded: dict[Variable, ArgumentType] = {}
+    most_columns = 1
+    for kind in model.input_kinds:
+        for variable, argument_type in kind.argument_types(request, model.inputs).items():
+            if variable not in decoded:
+                decoded[variable] = argument_type
+                most_columns = kind.most_columns
+    fitting = []
+    failures = []
+    for types in [decoded, {}] if decoded else [{}]:
+        spread = _spread(request, list(types or model.inputs), most_columns if types else count)
+        for named in (request, *spread):
             for arrays in (None, True, False):
                 try:
-                    yield _signature(named, bundle, kinds, arrays)
-                    found += 1
+                    fitting.append(_signature(named, model, types, arrays))
                 except SchemaError as failure:
                     failures.append(failure)
-    if not found:
+    if not fitting:
         raise failures[0]
-
-
-def _decoded_inputs(request: ScoringRequest, needed: Sequence[Variable]) -> dict[Variable, Kind]:
-    """Those that the model's configs can make from a text or an image."""
-    kinds: dict[Variable, Kind] = {}
-    if configs.TOKENIZER in request.configs and (ids := roles.ids_input(needed)):
-        kinds[ids] = "string"
-    if request.image_config is not None or request.configs.image_settings() is not None:
-        kind: Kind = "image" if request.path_root is None else "picture"
-        kinds |= {v: kind for v in needed if v not in kinds and len(v.shape or "NCHW") == 4}
-    return kinds
+    return fitting
 
 
 def _spread(
-    request: ScoringRequest,
-    needed: Sequence[Variable],
-    kinds: dict[Variable, Kind],
-    count: int | None,
+    request: ScoringRequest, leads: Sequence[Variable], count: int | None
 ) -> Iterator[ScoringRequest]:
-    """Where no Param names columns, one input may take several: a pair of texts, or its values."""
-    if request.input_columns is not None or request.inputs:
+    """Yield a request in which a lone input takes several columns, if no Param names any."""
+    if request.input_columns is not None or request.inputs or len(leads) != 1:
         return
-    if list(kinds.values()) == ["string"]:
-        (lead,), count = kinds, 2
-    elif len(needed) == 1 and not kinds:
-        (lead,) = needed
-        count = count or _width(lead)
-    else:
-        return
+    count = count or _width(leads[0])
     if count and 1 < count <= _MOST_UNNAMED:
-        yield replace(request, input_columns=[f"{lead.name}_{at + 1}" for at in range(count)])
+        names = [f"{leads[0].name}_{number}" for number in range(1, count + 1)]
+        yield replace(request, input_columns=names)
 
 
 def _width(variable: Variable) -> int | None:
@@ -129,24 +91,28 @@ def _width(variable: Variable) -> int | None:
 
 
 def _signature(
-    request: ScoringRequest, bundle: ModelBundle, kinds: dict[Variable, Kind], arrays: bool | None
+    request: ScoringRequest,
+    model: Model,
+    decoded: dict[Variable, ArgumentType],
+    arrays: bool | None,
 ) -> Signature:
-    """`arrays` says whether tensors come as arrays or as scalars. None: as their shapes suggest."""
-    named = dict(named_by_inputs(request, bundle.inputs))
-    if request.input_columns is not None and bundle.inputs:
-        named[next(iter(kinds or bundle.inputs))] = request.input_columns
+    """Make one signature. Tensors come as `arrays` or scalars, or with None as their shapes say."""
+    named = dict(named_by_inputs(request, model.inputs))
+    if request.input_columns is not None and model.inputs:
+        named[next(iter(decoded or model.inputs))] = request.input_columns
     offered: dict[str, Argument] = {}
-    for variable in (*kinds, *bundle.inputs):
+    for variable in (*decoded, *model.inputs):
         names = named.get(variable, [variable.name])
-        is_text = tensor_dtype(variable) == STRING
-        kind: Kind = kinds.get(variable, "string" if is_text else "number")
-        depth = 0 if variable in kinds else _depth(variable, len(names), arrays)
-        offered = {name: Argument(name, kind, depth) for name in names} | offered
+        plain = STRING_ARGUMENT if tensor_dtype(variable) == STRING else NUMBER_ARGUMENT
+        depth = 0 if variable in decoded else _depth(variable, len(names), arrays)
+        argument_type = decoded.get(variable, plain)
+        offered = {name: Argument(name, argument_type, depth) for name in names} | offered
     columns = Signature(request, tuple(offered.values())).columns
-    claims = [claim for own in claim_inputs(request, bundle, columns).values() for claim in own]
-    claims.sort(key=lambda claim: bundle.inputs.index(claim.lead))
+    by_kind = claim_inputs(request, model, columns).values()
+    claims = [claim for kind_claims in by_kind for claim in kind_claims]
+    claims.sort(key=lambda claim: model.inputs.index(claim.lead))
     arguments = [offered[name] for claim in claims for name in claim.names]
-    return Signature(request, _distinct(arguments), decodes=bool(kinds))
+    return Signature(request, _distinct(arguments), decodes=bool(decoded))
 
 
 def _depth(variable: Variable, count: int, arrays: bool | None) -> int:

@@ -9,7 +9,6 @@ import yaml
 
 from sparkml_infer.errors import ModelError
 from sparkml_infer.model import configs
-from sparkml_infer.model.bundle import ModelReference, with_companions
 from sparkml_infer.sources.hub import SCHEME, HubFiles
 from sparkml_infer.sources.preprocessors import pin_companions
 from sparkml_infer.storage import store
@@ -33,10 +32,10 @@ def note_base_model(files: HubFiles, companions: Mapping[str, Path]) -> dict[str
     return {configs.BASE_MODELS: store.put_bytes(json.dumps(names).encode(), ".json")}
 
 
-def with_base_configs(model: ModelReference, advice: str) -> ModelReference:
-    """Return the model with those configs of its base model that it lacks itself."""
-    names = configs.read_json(model.companions[configs.BASE_MODELS], configs.BASE_MODELS, list)
-    problem = f"The model {model.origin} is an export without all of its configs"
+def with_base_configs(companions: Mapping[str, Path], origin: str, advice: str) -> dict[str, Path]:
+    """Return a model's configs, with those of its base model that it lacks itself."""
+    names = configs.read_json(companions[configs.BASE_MODELS], configs.BASE_MODELS, list)
+    problem = f"The model {origin} is an export without all of its configs"
     if len(names) != 1:
         cause = "names several base models" if names else "is not in the hub's cache"
         raise ModelError(f"{problem}, and its card {cause}. {advice}")
@@ -46,10 +45,10 @@ def with_base_configs(model: ModelReference, advice: str) -> ModelReference:
         raise ModelError(
             f"{problem}, and those of its base model {names[0]} cannot be fetched. {advice} {error}"
         ) from None
-    if configs.TOKENIZER in model.companions:
+    if configs.TOKENIZER in companions:
         base = {name: path for name, path in base.items() if name not in _OF_THE_TOKENIZER}
-    own = {name: path for name, path in model.companions.items() if name != configs.BASE_MODELS}
-    return with_companions(model, base | own)
+    own = {name: path for name, path in companions.items() if name != configs.BASE_MODELS}
+    return base | own
 
 
 def _named_in(card: Path) -> list[str]:

@@ -56,7 +56,7 @@ def open_location(location: str) -> Iterator[tuple[Files, PurePath, str]]:
 def _remote_files(uri: Uri, scratch: Path) -> Files:
     # A local model is loaded without Spark.
     from sparkml_infer.sessions import running_session
-    from sparkml_infer.storage.paths import ConnectorFiles, spark_path
+    from sparkml_infer.storage.connectors import ConnectorFiles, spark_path
 
     spark = running_session()
     if spark is not None and spark_path(spark, uri.with_secrets(uri.path or "/")).has_connector():

@@ -33,8 +33,9 @@ from sparkml_infer.spark.worker_calls import run_in_tasks
 from sparkml_infer.storage.arrow import ArrowPath
 from sparkml_infer.storage.commits import Commit, adopt_marker, try_writing
 from sparkml_infer.storage.connect import ConnectPath
+from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import NotReplaceable, check_outside_tables, part_files
-from sparkml_infer.storage.paths import literal, spark_path
+from sparkml_infer.storage.paths import literal
 from sparkml_infer.storage.swaps import SUCCESS, discard
 from sparkml_infer.storage.uris import Uri, check_query_is_public, overlaps
 

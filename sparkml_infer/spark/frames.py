@@ -12,13 +12,14 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
 from sparkml_infer.inputs.columns import Columns, scratch_name
+from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.scoring.plan import DEVICE_FIELD, REASON_FIELD, wire_name
-from sparkml_infer.scoring.planner import ScoringRequest, make_plan
+from sparkml_infer.scoring.planner import make_plan
 from sparkml_infer.scoring.schemas import column_field, column_type, result_type
 from sparkml_infer.sessions import is_at_least, setting
 from sparkml_infer.spark.gpus import TASK_AMOUNT
 from sparkml_infer.spark.job import Job, TaskScorer
-from sparkml_infer.spark.transports import choose_transport
+from sparkml_infer.spark.transport_choice import choose_transport
 from sparkml_infer.tasks.base import Field, ResultColumn
 
 logger = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """A model that is called as a function, on a worker: choosing the plan that fits the arguments."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,10 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import types as T
 
-from sparkml_infer.engines.native.engine import NativeSpec
 from sparkml_infer.errors import SchemaError, listing
 from sparkml_infer.inputs.arguments import Argument, order_by_name, signatures_text
-from sparkml_infer.inputs.columns import Columns, innermost, is_image
-from sparkml_infer.inputs.features.kind import float32_features
-from sparkml_infer.inputs.tensors.kind import check_assembled_order, check_fit
+from sparkml_infer.inputs.columns import Columns, innermost
+from sparkml_infer.inputs.tensors.checks import check_assembled_order, check_fit
 from sparkml_infer.model.variables import row_shape
 from sparkml_infer.pyspark_internals import field_metadata, from_arrow_type, to_arrow_type
 from sparkml_infer.scoring.plan import REASON_FIELD
@@ -51,10 +49,9 @@ class Overload:
         for each in plan.inputs:
             if any(by_name[column.name].depth for column in each.columns):
                 check_fit(each, [columns.get(column.name) for column in each.columns])
-        if not isinstance(plan.engine, NativeSpec):
+        if plan.engine_for_columns is None:
             return self.setup
-        narrow = float32_features(plan.encoders, plan.inputs, columns)
-        engine = replace(plan.engine, float32_features=narrow)
+        engine = plan.engine_for_columns(plan.engine, plan.encoders, plan.inputs, schema)
         return replace(self.setup, plan=replace(plan, engine=engine))
 
 
@@ -74,7 +71,7 @@ class FunctionScorer:
         self._result = callee.result
         self._column_order = callee.column_order
         self._folder = folder
-        self._scorers: dict[Hashable, TaskScorer] = {}
+        self._scorers: dict[object, TaskScorer] = {}
         self._choose = functools.cache(self._choose_anew)
 
     def score(
@@ -115,8 +112,13 @@ class FunctionScorer:
         """Return whether a struct is a Vector or a picture, and so no record of arguments."""
         if [field.name for field in kind] == _VECTOR_FIELDS:
             return True
-        kinds = [[argument.kind for argument in overload.arguments] for overload in self._overloads]
-        return (["image"] in kinds or ["picture"] in kinds) and is_image(from_arrow_type(kind))
+        lone = [
+            overload.arguments[0] for overload in self._overloads if len(overload.arguments) == 1
+        ]
+        return any(
+            argument.type.takes_structs and argument.takes(from_arrow_type(kind))
+            for argument in lone
+        )
 
     def _order(self, positional: int, names: list[str], ignores_others: bool = False) -> list[int]:
         signatures = [overload.arguments for overload in self._overloads]
@@ -138,7 +140,7 @@ class FunctionScorer:
             types = [a.planned_type if _lost_type(k, a) else _spark_type(k) for k, a in pairs]
             if overload.takes(types):
                 setup = overload.setup_for(types)
-                key = at, getattr(setup.plan.engine, "float32_features", None)
+                key = at, setup.plan.engine_for_columns and setup.plan.engine
                 return overload, self._scorers.setdefault(key, TaskScorer(setup, self._folder))
         came = ", ".join(_spark_type(kind).simpleString() for kind in kinds)
         raise SchemaError(

@@ -17,9 +17,9 @@ from pyspark.sql import types as T
 from sparkml_infer.errors import ModelError, ParamError, SchemaError, listing
 from sparkml_infer.inputs.arguments import order_by_name, signatures_text
 from sparkml_infer.inputs.columns import array_of, innermost
-from sparkml_infer.inputs.tensors.kind import check_assembled_order
+from sparkml_infer.inputs.tensors.checks import check_assembled_order
 from sparkml_infer.pyspark_internals import column_metadata, column_name, to_arrow_type
-from sparkml_infer.scoring.planner import ScoringRequest
+from sparkml_infer.scoring.model import ScoringRequest, TransportName
 from sparkml_infer.scoring.schemas import column_type
 from sparkml_infer.scoring.signatures import Signature, signatures
 from sparkml_infer.sessions import running_session
@@ -35,7 +35,8 @@ from sparkml_infer.spark.function_task import (
 from sparkml_infer.spark.job import Job
 from sparkml_infer.spark.pandas_transport import score_series
 from sparkml_infer.spark.shipping import Shipment
-from sparkml_infer.spark.transports import prefer_row_input, settle_transport
+from sparkml_infer.spark.transport_choice import settle_transport
+from sparkml_infer.spark.transports import prefer_row_input
 
 #: 10,000 such rows, which is Spark's batch, come near the most that one array holds.
 _LARGE_RESULT_BYTES = 64 << 10
@@ -184,12 +185,8 @@ def _prepare(spark: SparkSession, request: ScoringRequest, fitting: list[Signatu
     files = list(dict.fromkeys(name for _, job in alike for name in job.shipment.files))
     overloads = [Overload(each.arguments, job.setup) for each, job in alike]
     shipment = replace(planned[0][1].shipment, files=files)
-    model = request.bundle.native
-    is_named = model is not None and model.has_names
-    order = (
-        [feature.name for feature in model.features] if model and is_named else request.signature
-    )
-    return _Function(overloads, fields, shipment, order or ())
+    order = request.model.column_order or request.signature or ()
+    return _Function(overloads, fields, shipment, order)
 
 
 def _plan_each(spark: SparkSession, fitting: Sequence[Signature]) -> list[tuple[Signature, Job]]:
@@ -262,5 +259,5 @@ def _check_is_not_built_in(spark: SparkSession, name: str) -> None:
 
 def _has_arrow(spark: SparkSession, request: ScoringRequest) -> bool:
     """Return whether Spark has Arrow UDFs, which a function then takes whatever the transport."""
-    asked = "arrow" if request.transport == "arrow" else "auto"
+    asked: TransportName = "arrow" if request.transport == "arrow" else "auto"
     return settle_transport(asked, spark) == "arrow"

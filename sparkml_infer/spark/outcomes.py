@@ -9,8 +9,8 @@ from pyspark.sql import functions as F
 
 from sparkml_infer.errors import DataError
 from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.scoring.model import HandleInvalid, ScoringRequest
 from sparkml_infer.scoring.plan import ON_CPU
-from sparkml_infer.scoring.planner import ScoringRequest
 
 #: Columns that stand beside the results until these are written.
 REASON, DEVICE = "sparkml_infer_reason", "sparkml_infer_device"
@@ -43,7 +43,7 @@ class ScoringSummary:
 
 def marking(asked: ScoringRequest) -> ScoringRequest:
     """A request that keeps every row, and appends REASON and DEVICE."""
-    handling = "error" if asked.handle_invalid == "error" else "keep"
+    handling: HandleInvalid = "error" if asked.handle_invalid == "error" else "keep"
     return replace(asked, handle_invalid=handling, error_column=REASON, device_column=DEVICE)
 
 

@@ -8,11 +8,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from sparkml_infer.batching.arrays import Array
 from sparkml_infer.errors import ParamError, raising_worker_errors
-from sparkml_infer.graph.nodes import read_weights
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.tensors.numbers import Numbers
-from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.monitoring.advice import bottleneck
 from sparkml_infer.monitoring.histogram import Bins, SlotCounter, StatsType, bins_of, finite_span
 from sparkml_infer.monitoring.measurements import Distribution
@@ -20,8 +19,8 @@ from sparkml_infer.monitoring.report import ScoringReport
 from sparkml_infer.monitoring.sketches import NumberSketch, datasketches
 from sparkml_infer.monitoring.tallies import RowCounter
 from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
+from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.scoring.plan import wire_name
-from sparkml_infer.scoring.planner import ScoringRequest
 from sparkml_infer.scoring.schemas import result_type
 from sparkml_infer.spark.frames import prepare_job
 from sparkml_infer.spark.job import Job
@@ -47,7 +46,8 @@ class ProfileRequest:
     model: str
     baseline: ScoringReport | None
     tensors: Sequence[Task]
-    weights: bool
+    #: The model's weights by name, if they are asked for.
+    weights: Iterable[tuple[str, Array]]
     bins: int
 
 
@@ -67,7 +67,8 @@ def profile_frame(
     )
     job = prepare_job(frame.sparkSession, request, columns)
     heads = job.plan.heads[: len(scoring.tasks)]
-    coverage = plan_coverage(job.plan, scoring.bundle, columns, len(heads))
+    uses = request.model.analyse(request, columns, checks=True).binding.column_uses()
+    coverage = plan_coverage(job.plan, uses, len(heads))
 
     sent, packing = pack(frame, job.plan.columns)
     inputs = frame.select(*(part.alias(f"input{index}") for index, (part, _) in enumerate(sent)))
@@ -85,8 +86,7 @@ def profile_frame(
         else:
             summary = summaries[key].distribution(column.role, counters[key])
         by_kind[column.kind][name] = summary
-    if asked.weights:
-        by_kind["numbers"] |= _weights(scoring.bundle, asked, coverage)
+    by_kind["numbers"] |= _weights(asked, coverage)
     partitions = tuple(sorted(rows.partitions, key=lambda times: times.partition))
     return ScoringReport(
         model=asked.model,
@@ -174,13 +174,11 @@ def _run_pass(inputs: DataFrame, job: Job, task: ProfileTask) -> dict[int, Any]:
     return task.new_summaries() | dict(read_summaries(map(Chunk._make, merged)))
 
 
-def _weights(
-    bundle: ModelBundle, asked: ProfileRequest, coverage: Coverage
-) -> dict[str, Distribution]:
+def _weights(asked: ProfileRequest, coverage: Coverage) -> dict[str, Distribution]:
     earlier = asked.baseline.histograms if asked.baseline else {}
     taken = {name for name, _ in coverage.summaries}
     distributions = {}
-    for weight_name, values in read_weights(bundle):
+    for weight_name, values in asked.weights:
         name = distinct_name(weight_name, taken)
         taken.add(name)
         if name in earlier:

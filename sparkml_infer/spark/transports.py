@@ -1,27 +1,20 @@
 """Ways to carry rows to the scorer and back. Each appends the results as one struct column."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyspark
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.types import StructField, StructType
 
-from sparkml_infer.errors import ParamError
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.scoring.plan import ScoringPlan
-from sparkml_infer.sessions import is_at_least, setting
+from sparkml_infer.sessions import setting
 from sparkml_infer.spark.job import Job, TaskScorer
-
-Transport: TypeAlias = Callable[[DataFrame, Job, StructType, str], DataFrame]
-
-TRANSPORTS = ("arrow", "pandas", "map")
-HAS_ARROW_UDF = hasattr(F, "arrow_udf")
 
 Part = TypeVar("Part")
 
@@ -32,28 +25,7 @@ _FEWEST_PACKED = 4
 _PACKABLE = (T.IntegralType, T.FloatType, T.DoubleType)
 
 
-def settle_transport(name: str, spark: SparkSession) -> str:
-    has_arrow_udf = HAS_ARROW_UDF and is_at_least(spark, 4, 1)
-    if name == "auto":  # Never map, which stops column pruning and filter pushdown.
-        name = "arrow" if has_arrow_udf else "pandas"
-    if name == "arrow" and not has_arrow_udf:
-        raise ParamError(
-            f"transport='arrow' needs Spark 4.1 or later, and this is {spark.version} with "
-            f"PySpark {pyspark.__version__}. Use 'auto'."
-        )
-    return name
-
-
-def choose_transport(name: str, spark: SparkSession) -> Transport:
-    name = settle_transport(name, spark)
-    if name == "pandas":  # The others spare a worker the import of pandas.
-        from sparkml_infer.spark.pandas_transport import by_pandas_udf
-
-        return by_pandas_udf
-    return _by_arrow_udf if name == "arrow" else _by_map_in_arrow
-
-
-def _by_arrow_udf(frame: DataFrame, job: Job, result_type: StructType, name: str) -> DataFrame:
+def by_arrow_udf(frame: DataFrame, job: Job, result_type: StructType, name: str) -> DataFrame:
     sent, packing = pack(frame, job.plan.columns)
 
     @job.on_worker
@@ -68,7 +40,7 @@ def _by_arrow_udf(frame: DataFrame, job: Job, result_type: StructType, name: str
     return append_once(frame, job.plan, udf(*(column for column, _ in sent)), name)
 
 
-def _by_map_in_arrow(frame: DataFrame, job: Job, result_type: StructType, name: str) -> DataFrame:
+def by_map_in_arrow(frame: DataFrame, job: Job, result_type: StructType, name: str) -> DataFrame:
     names = frame.columns
     positions = {name: names.index(name) for name in job.plan.top_columns}
 

@@ -11,24 +11,22 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from typing_extensions import Self
 
 from sparkml_infer.errors import ParamError
-from sparkml_infer.graph.selection import tensor_name
 from sparkml_infer.inputs.columns import Columns
-from sparkml_infer.model.bundle import ModelReference
 from sparkml_infer.monitoring.report import ScoringReport, checked_baseline
+from sparkml_infer.params import converters as check
+from sparkml_infer.params.declaration import Plain, accessors, checked, declare
+from sparkml_infer.scoring.model import ModelReference, tensor_name
 from sparkml_infer.spark.destination import Destination
 from sparkml_infer.spark.frames import score_frame
 from sparkml_infer.spark.functions import column_function, register_function
 from sparkml_infer.spark.outcomes import ScoringSummary
 from sparkml_infer.spark.parquet.route import score_parquet, transform_parquet
 from sparkml_infer.spark.profile import ProfileRequest, profile_frame
-from sparkml_infer.stages import converters as check
 from sparkml_infer.stages.description import Description, describe
-from sparkml_infer.stages.params import Plain, accessors, checked, declare
 from sparkml_infer.stages.persistence import StageReader, StageWriter
 from sparkml_infer.stages.shared_params import SharedParams
 from sparkml_infer.stages.verification import Verification, verify
 from sparkml_infer.tasks.base import Task
-from sparkml_infer.tasks.contributions import ContributionsTask
 from sparkml_infer.tasks.raw import OutputTask
 
 if TYPE_CHECKING:
@@ -443,9 +441,9 @@ class OnnxTaskStage(OnnxStage):
     )
     getModelOutput, setModelOutput = accessors(modelOutput)
 
-    def _chosen_output(self, model: ModelReference) -> str | None:
+    def _chosen_output(self, pinned: ModelReference) -> str | None:
         key = self.getModelOutput()
-        return None if key is None else tensor_name(model.bundle, key)
+        return None if key is None else tensor_name(pinned.model, key)
 
 
 class OnnxLongTextStage(OnnxTaskStage):
@@ -468,9 +466,9 @@ class OnnxPredictor(OnnxTaskStage):
     )
     getContributionsCol, setContributionsCol = accessors(contributionsCol)
 
-    def _contributions(self, model: ModelReference) -> list[Task]:
+    def _contributions(self, pinned: ModelReference) -> list[Task]:
         column = self.getContributionsCol()
-        return [] if column is None else [ContributionsTask.of(model.bundle, column)]
+        return [] if column is None else [pinned.model.contributions_task(column)]
 
 
 def _parquet_arguments(
@@ -491,19 +489,17 @@ def _location(name: str, given: object) -> str:
 
 
 def _profile_request(
-    model: ModelReference, baseline: object, tensors: object, weights: object, bins: object
+    pinned: ModelReference, baseline: object, tensors: object, weights: object, bins: object
 ) -> ProfileRequest:
     count = checked("bins", check.positive, bins)
     if count > MOST_BINS:
         raise ParamError(f"bins must be at most {MOST_BINS:,}, not {count:,}.")
-    if weights is True and model.bundle.native is not None:
-        raise ParamError("weights=True reads an ONNX file's tensors, and this model is none.")
     keys = checked("tensors", check.names_or_empty, tensors)
-    names = dict.fromkeys(tensor_name(model.bundle, key) for key in keys)
+    names = dict.fromkeys(tensor_name(pinned.model, key) for key in keys)
     return ProfileRequest(
-        model=str(model),
+        model=str(pinned),
         baseline=None if baseline is None else checked_baseline(baseline),
         tensors=[OutputTask(name, name, "flat") for name in names],
-        weights=checked("weights", check.flag, weights),
+        weights=pinned.model.read_weights() if checked("weights", check.flag, weights) else (),
         bins=count,
     )

@@ -1,15 +1,16 @@
 """The stage that predicts classes."""
 
 from collections.abc import Sequence
+from typing import Literal, get_args
 
-from sparkml_infer.model.bundle import ModelReference
 from sparkml_infer.model.variables import Label
-from sparkml_infer.stages import converters as check
+from sparkml_infer.params import converters as check
+from sparkml_infer.params.declaration import Declared, Plain, accessors, declare
+from sparkml_infer.scoring.model import ModelReference
 from sparkml_infer.stages.base import OnnxPredictor
-from sparkml_infer.stages.params import Declared, Plain, accessors, declare
 from sparkml_infer.tasks.base import Task
-from sparkml_infer.tasks.classification.native import NativeClassificationTask
-from sparkml_infer.tasks.classification.task import ClassificationTask, ClassifierSettings
+from sparkml_infer.tasks.classification.head import ScoreType
+from sparkml_infer.tasks.classification.task import ClassifierSettings, ClassifierTask
 
 
 class OnnxClassifier(OnnxPredictor):
@@ -70,8 +71,8 @@ class OnnxClassifier(OnnxPredictor):
         default="predictedLabel",
     )
     getPredictedLabelCol, setPredictedLabelCol = accessors(predictedLabelCol)
-    scoreType: Plain[str] = declare(
-        check.one_of("auto", "probabilities", "softmax", "sigmoid", "margin"),
+    scoreType: Declared[ScoreType | Literal["auto"], str] = declare(
+        check.one_of("auto", *get_args(ScoreType)),
         "'auto', 'probabilities', logits for a 'softmax' or 'sigmoid', or 'margin'.",
         default="auto",
     )
@@ -101,12 +102,12 @@ class OnnxClassifier(OnnxPredictor):
         )
         return None if classes is None else list(classes)
 
-    def _own_tasks(self, model: ModelReference) -> list[Task]:
-        return [self._task(model), *self._contributions(model)]
+    def _own_tasks(self, pinned: ModelReference) -> list[Task]:
+        return [self._task(pinned), *self._contributions(pinned)]
 
-    def _task(self, model: ModelReference) -> ClassificationTask | NativeClassificationTask:
+    def _task(self, pinned: ModelReference) -> ClassifierTask:
         settings = ClassifierSettings(
-            chosen_output=self._chosen_output(model),
+            chosen_output=self._chosen_output(pinned),
             classes=self._getClasses(),
             score_type=self.getScoreType(),
             threshold=self.getThreshold(),
@@ -119,6 +120,4 @@ class OnnxClassifier(OnnxPredictor):
                 "top": self.getTopKCol(),
             },
         )
-        if model.bundle.native is not None:
-            return NativeClassificationTask(model.bundle.native, settings)
-        return ClassificationTask.of(model, settings)
+        return pinned.model.classifier_task(pinned, settings)

@@ -3,19 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sparkml_infer.engines.base import Device
-from sparkml_infer.engines.onnx_runtime import cuda
-from sparkml_infer.engines.trees.onnx_trees import OnnxTreesSpec
-from sparkml_infer.errors import ModelError, listing
-from sparkml_infer.inputs.binding import Binding
+from sparkml_infer.errors import ModelError
 from sparkml_infer.inputs.columns import Columns
-from sparkml_infer.inputs.features import kind as features
-from sparkml_infer.model.bundle import ModelBundle, ModelReference
 from sparkml_infer.model.variables import Variable, type_text
 from sparkml_infer.monitoring.markup import NOT_MATHS, as_html, table, tag
-from sparkml_infer.scoring.planner import ScoringRequest, analyse, choose_engine, select_for
+from sparkml_infer.scoring.model import Analysis, ModelReference, ScoringRequest
 from sparkml_infer.scoring.schemas import column_type, variable_to_schema
-from sparkml_infer.tasks.base import Head
 
 _HEADINGS = ("", "Name", "Declared type", "Spark type", "Column")
 _UNUSED = "(not used)"
@@ -40,82 +33,61 @@ class Description:
 
 
 def describe(
-    model: ModelReference, request: ScoringRequest, columns: Columns | None
+    pinned: ModelReference, request: ScoringRequest, columns: Columns | None
 ) -> Description:
-    bundle = model.bundle
-    facts = [
-        ("Model", str(model)),
-        ("Size", f"{bundle.size:,} bytes"),
-    ]
-    if native := bundle.native:
-        facts += [("Kind", native.title), ("Engine", native.note), ("Device", "cpu")]
-        facts += [("Labels", listing(native.classes))] if native.classes else []
-    else:
-        facts += [
-            ("Opsets", ", ".join(f"{domain} {version}" for domain, version in bundle.opsets)),
-            ("Device", _device_text(request.options.settle(request.device))),
-        ]
-    run = select_for(request).bundle
-    declared = {variable.name: variable for variable in (*run.outputs, *bundle.outputs)}
-    heads: list[Head] = []
+    model = pinned.model
+    declared = {variable.name: variable for variable in model.select(request).outputs}
+    declared |= {variable.name: variable for variable in model.outputs}
+    facts = {"Model": str(pinned), "Size": f"{model.size:,} bytes"}
+    analysis: Analysis | None
     try:
-        analysis = analyse(request, columns, checks=False)
-        run, binding = analysis.bundle, analysis.binding
+        analysis = model.analyse(request, columns, checks=False)
         heads = [task.make_head(analysis.behaviour) for task in analysis.request.tasks]
-        if not native and isinstance(choose_engine(request, run), OnnxTreesSpec):
-            facts[-1:] = [("Engine", "the tree engine, on workers with Numba."), ("Device", "cpu")]
-        facts += [("Batch", analysis.batch_axis)] if analysis.batch_axis else []
-        facts += [fact for head in heads for fact in head.reading.items()]
+        facts |= {**model.describe(request, analysis), **analysis.facts}
+        for head in heads:
+            facts |= head.reading
+        facts |= analysis.binding.facts
     except ModelError as error:  # A model that cannot score is the one most worth looking at.
-        facts.append(("Error", str(error)))
-        binding = None
-    facts += binding.facts.items() if binding else ()
+        analysis = None
+        heads = []
+        facts |= {**model.describe(request, None), "Error": str(error)}
 
-    rows = _feature_rows(request, columns) if native else _input_rows(bundle, run, binding)
+    rows = _input_rows(request, columns, analysis)
     for head, task in zip(heads, request.tasks, strict=False):
+        sources = [declared[name] for name in task.tensors]
+        names = ", ".join(variable.name for variable in sources)
+        types = ", ".join(map(type_text, sources))
         for column in head.columns:
-            sources = [declared[name] for name in task.tensors]
             spark_type = column_type(column, head.fields).simpleString()
-            names, types = (", ".join(map(of, sources)) for of in (lambda v: v.name, type_text))
             rows.append(("output", names, types, spark_type, column.name))
-    used = {name for task in request.tasks for name in task.tensors} if heads else set()
-    rows += [
-        _row("output", v, _UNUSED if heads else "") for v in bundle.outputs if v.name not in used
-    ]
-    return Description(facts, rows)
-
-
-def _feature_rows(request: ScoringRequest, columns: Columns | None) -> list[tuple[str, ...]]:
-    model, rows = request.bundle.native, list[tuple[str, ...]]()
-    assert model is not None
-    claims = features.claim(request, model.inputs, columns)
-    if features.is_joined(claims):
-        return [_row("input", claims[0].lead, ", ".join(claims[0].names))]
-    for feature, claim in zip(model.features, claims, strict=True):
-        kind = f"{len(feature.categories)} categories" if feature.categories else feature.kind
-        kind += ", or missing" if feature.takes_missing and claim.names else ""
-        spark_type = variable_to_schema(claim.lead).simpleString()
-        rows.append(("input", feature.name, kind, spark_type, "".join(claim.names) or _UNUSED))
-    return rows
+    for variable in model.outputs:
+        if not heads:
+            rows.append(_row("output", variable, ""))
+        elif variable.name not in request.tensors:
+            rows.append(_row("output", variable, _UNUSED))
+    return Description(list(facts.items()), rows)
 
 
 def _input_rows(
-    whole: ModelBundle, run: ModelBundle, binding: Binding | None
+    request: ScoringRequest, columns: Columns | None, analysis: Analysis | None
 ) -> list[tuple[str, ...]]:
-    plans = [each.plan for each in binding.inputs] if binding else []
-    sources = {variable.name: "" for variable in run.inputs} | {
-        plan.variable.name: ", ".join(c.name for c in plan.columns) or "(by name)" for plan in plans
-    }
-    return [_row("input", v, sources.get(v.name, _UNUSED)) for v in whole.inputs]
+    model = request.model
+    if stated := [row for kind in model.input_kinds for row in kind.describe(request, columns)]:
+        return [
+            _row("input", variable, ", ".join(names) or _UNUSED, declared)
+            for variable, declared, names in stated
+        ]
+    run = analysis.model if analysis else model.select(request)
+    sources = {variable.name: "" for variable in run.inputs}
+    for bound in analysis.binding.inputs if analysis else ():
+        names = ", ".join(column.name for column in bound.plan.columns)
+        sources[bound.plan.variable.name] = names or "(by name)"
+    return [
+        _row("input", variable, sources.get(variable.name, _UNUSED)) for variable in model.inputs
+    ]
 
 
-def _row(role: str, variable: Variable, column: str) -> tuple[str, ...]:
+def _row(role: str, variable: Variable, column: str, declared: str = "") -> tuple[str, ...]:
     is_tensor = not isinstance(variable.dtype, str)
     spark_type = variable_to_schema(variable).simpleString() if is_tensor else ""
-    return role, variable.name, type_text(variable), spark_type, column
-
-
-def _device_text(device: Device) -> str:
-    if device.kind != "auto":
-        return str(device)
-    return f"auto ({'cpu' if cuda.obstacle(0) else 'a GPU is visible'} on this machine)"
+    return role, variable.name, declared or type_text(variable), spark_type, column

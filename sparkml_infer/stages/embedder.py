@@ -1,13 +1,19 @@
 """The stage that embeds texts and images."""
 
-from sparkml_infer.errors import ModelError, ParamError
-from sparkml_infer.inputs.base import Splitting
-from sparkml_infer.inputs.text.roles import ids_input
-from sparkml_infer.model.bundle import ModelReference
+from collections.abc import Sequence
+from typing import get_args
+
+from sparkml_infer.errors import ParamError
+from sparkml_infer.graph.pooling import PoolingMode
+from sparkml_infer.inputs.text.pieces import IntoChunks
+from sparkml_infer.model.configs import Configs
+from sparkml_infer.model.roles import ids_input
+from sparkml_infer.model.variables import Variable
+from sparkml_infer.params import converters as check
+from sparkml_infer.params.declaration import Declared, Plain, accessors, declare
 from sparkml_infer.pyspark_internals import set_defaults
-from sparkml_infer.stages import converters as check
+from sparkml_infer.scoring.model import ModelReference
 from sparkml_infer.stages.base import OnnxLongTextStage
-from sparkml_infer.stages.params import Plain, accessors, declare
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.embedding import FINISHED, EmbeddingTask, choose_tensor
 
@@ -58,8 +64,8 @@ class OnnxEmbedder(OnnxLongTextStage):
         "in place of outputCol, a column of start, end, text and embedding for each chunk.",
     )
     getChunksCol, setChunksCol = accessors(chunksCol)
-    pooling: Plain[str | None] = declare(
-        check.one_of("mean", "cls", "max", "none"),
+    pooling: Declared[PoolingMode | None, str] = declare(
+        check.one_of(*get_args(PoolingMode)),
         "'mean', 'cls', 'max' or 'none'; if unset, as the model's config says, else the mean.",
     )
     getPooling, setPooling = accessors(pooling)
@@ -68,36 +74,36 @@ class OnnxEmbedder(OnnxLongTextStage):
     )
     getNormalize, setNormalize = accessors(normalize)
 
-    def _own_tasks(self, model: ModelReference) -> list[Task]:
-        if model.bundle.native is not None:
-            raise ModelError(f"OnnxEmbedder takes ONNX, and {model.origin} is not.")
+    def _own_tasks(self, pinned: ModelReference) -> list[Task]:
+        model = pinned.model.as_graph(pinned, "OnnxEmbedder")
+        chunks = self._chunks()
         task = EmbeddingTask(
-            tensor=self._chosen_output(model) or choose_tensor(model, self.getPooling()),
+            tensor=self._chosen_output(pinned) or choose_tensor(model, self.getPooling()),
             column=self.getChunksCol() or self.getOutputCol(),
             format=self.getOutputFormat(),
             model=model,
-            text_configs=self._configs(model),
+            text_configs=self._configs(pinned),
             pooling=self.getPooling(),
             normalizes=self.getNormalize(),
-            prompt=self._prompt(model),
-            in_chunks=self.getChunksCol() is not None,
+            prompt=self._prompt(self._configs(pinned)),
+            chunks=chunks,
         )
         return [task]
 
-    def _stand_ins(self, model: ModelReference) -> list[str]:
-        needed = []
-        if ids_input(model.bundle.inputs):
-            needed = ["pooling", "maxLength", "normalize"]
-        if any(output.name in FINISHED for output in model.bundle.outputs):
-            needed = needed[1:]
-        unset = [name for name in needed if not self.isDefined(name)]
-        return list(dict.fromkeys(super()._stand_ins(model) + unset))
+    def _stand_ins(self, inputs: Sequence[Variable], configs: Configs) -> list[str]:
+        needed = super()._stand_ins(inputs, configs)
+        pinned = self.getModel()
+        if pinned and ids_input(inputs):
+            if not any(output.name in FINISHED for output in pinned.model.outputs):
+                needed.append("pooling")
+            needed += ["maxLength", "normalize"]
+        return needed
 
     def _keep_earlier_defaults(self) -> None:
         super()._keep_earlier_defaults()
         set_defaults(self, {"normalize": True})
 
-    def _splitting(self) -> Splitting | None:
+    def _chunks(self) -> IntoChunks | None:
         self._require_at_most_one("outputCol", "chunksCol")
         is_default = not self.isSet(self.overlap)
         if self.getChunksCol() is None:
@@ -106,4 +112,4 @@ class OnnxEmbedder(OnnxLongTextStage):
             return None
         if self.getOutputFormat() == "vector":
             raise ParamError("The embeddings of chunks are arrays. Unset outputFormat.")
-        return Splitting("chunks", "chunksCol", self.getOverlap(), is_default)
+        return IntoChunks(self.getOverlap(), is_default)

@@ -1,10 +1,10 @@
 """The stage that finds named entities in texts."""
 
-from sparkml_infer.inputs.base import Splitting
-from sparkml_infer.model.bundle import ModelReference
-from sparkml_infer.stages import converters as check
+from sparkml_infer.inputs.text.pieces import IntoWindows
+from sparkml_infer.params import converters as check
+from sparkml_infer.params.declaration import Plain, accessors, declare
+from sparkml_infer.scoring.model import ModelReference
 from sparkml_infer.stages.base import OnnxLongTextStage
-from sparkml_infer.stages.params import Plain, accessors, declare
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.entities import EntityTask
 
@@ -42,9 +42,7 @@ class OnnxEntityExtractor(OnnxLongTextStage):
     outputCol: Plain[str] = declare(check.name, "the column for the entities.", default="entities")
     getOutputCol, setOutputCol = accessors(outputCol)
 
-    def _own_tasks(self, model: ModelReference) -> list[Task]:
-        return [EntityTask.of(model, self._chosen_output(model), self.getOutputCol())]
-
-    def _splitting(self) -> Splitting:
-        is_default = not self.isSet(self.overlap)
-        return Splitting("windows", "OnnxEntityExtractor", self.getOverlap(), is_default)
+    def _own_tasks(self, pinned: ModelReference) -> list[Task]:
+        graph = pinned.model.as_graph(pinned, "OnnxEntityExtractor")
+        windows = IntoWindows(self.getOverlap(), is_default=not self.isSet(self.overlap))
+        return [EntityTask.of(graph, self._chosen_output(pinned), self.getOutputCol(), windows)]

@@ -1,9 +1,9 @@
 """The stage that finds objects in pictures."""
 
-from sparkml_infer.model.bundle import ModelReference
-from sparkml_infer.stages import converters as check
+from sparkml_infer.params import converters as check
+from sparkml_infer.params.declaration import Plain, accessors, declare
+from sparkml_infer.scoring.model import ModelReference
 from sparkml_infer.stages.base import OnnxStage
-from sparkml_infer.stages.params import Plain, accessors, declare
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.detection import DetectionTask
 
@@ -50,5 +50,6 @@ class OnnxObjectDetector(OnnxStage):
     )
     getThreshold, setThreshold = accessors(threshold)
 
-    def _own_tasks(self, model: ModelReference) -> list[Task]:
-        return [DetectionTask.of(model, self.getOutputCol(), self.getThreshold())]
+    def _own_tasks(self, pinned: ModelReference) -> list[Task]:
+        graph = pinned.model.as_graph(pinned, "OnnxObjectDetector")
+        return [DetectionTask.of(graph, self.getOutputCol(), self.getThreshold())]

@@ -19,37 +19,21 @@ import pyarrow.parquet as pq
 from pyspark.ml.util import MLReader, MLWriter
 
 from sparkml_infer.errors import PersistenceError, SparkMLInferError
-from sparkml_infer.graph.loading import bundle_file
 from sparkml_infer.model.bundle import (
-    ModelBundle,
-    ModelReference,
     TokenizerReference,
-    make_reference,
     make_tokenizer_reference,
 )
-from sparkml_infer.model.native import NativeModel
+from sparkml_infer.model_kinds import registry
 from sparkml_infer.pyspark_internals import default_values, given_values, reset_uid
 from sparkml_infer.redaction import redacted
+from sparkml_infer.scoring.model import ModelReference, make_reference
 from sparkml_infer.storage import store
+from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import SAVED_STAGE, NotReplaceable, check_may_write
-from sparkml_infer.storage.paths import SparkPath, spark_path
+from sparkml_infer.storage.paths import SparkPath
 from sparkml_infer.storage.uris import Uri, check_query_is_public
 
 FORMAT_VERSION = 3
-#: A stage that sets none of these, and holds an ONNX file, is still saved as version 1.
-_PARAMS_OF_VERSION_2 = frozenset(
-    [
-        "contributionsCol",
-        "engine",
-        "shareModel",
-        "prompt",
-        "truncatedCol",
-        "pathRoot",
-        "chunksCol",
-        "overlap",
-    ]
-)
-_STAGES_OF_VERSION_2 = ("OnnxEntityExtractor", "OnnxObjectDetector")
 
 _PACKAGE = "sparkml_infer"
 _SIGNS_OF_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, pa.ArrowException)
@@ -108,32 +92,18 @@ class StageWriter(MLWriter):
         params |= {name: redacted(params[name]) for name in _FREE_OPTIONS if name in params}
         (folder / "model").mkdir()
         entries = write_files(model, tokenizer, folder / "model")
-        defaults = default_values(stage)
-        version = _format_version(stage, model)
-        if version == 1:
-            defaults = {k: v for k, v in defaults.items() if k not in _PARAMS_OF_VERSION_2}
         metadata = {
             "class": class_path(type(stage)),
             "timestamp": round(time.time() * 1000),
             "sparkVersion": self.sparkSession.version,
             "uid": stage.uid,
             "paramMap": params,
-            "defaultParamMap": defaults,
-            "formatVersion": version,
+            "defaultParamMap": default_values(stage),
+            "formatVersion": FORMAT_VERSION,
             **entries,
         }
         (folder / "metadata").mkdir()
         (folder / "metadata" / "part-00000").write_text(json.dumps(metadata) + "\n")
-
-
-def _format_version(stage: Any, model: ModelReference | None) -> int:
-    """Return the lowest version that holds the stage, so that earlier releases can load it."""
-    params = given_values(stage)
-    follows_model = stage.hasParam("normalize") and not stage.isDefined("normalize")
-    if "promptName" in params or follows_model:
-        return 3
-    is_new = type(stage).__name__ in _STAGES_OF_VERSION_2 or (model and model.bundle.native)
-    return 2 if is_new or not _PARAMS_OF_VERSION_2.isdisjoint(params) else 1
 
 
 class StageReader(MLReader[Any]):
@@ -203,8 +173,8 @@ def write_files(
     entries: dict[str, Any] = {"model": None, "tokenizer": None}
     paths: list[Path] = []
     if model is not None:
-        paths += [*model.bundle.paths, *model.companions.values()]
-        graph = {"graph": model.bundle.graph_path.name, "signature": model.signature}
+        paths += [*model.model.paths, *model.companions.values()]
+        graph = {"graph": model.model.paths[0].name, "signature": model.signature}
         entries["model"] = _entry(model, paths) | graph
     if tokenizer is not None:
         paths += tokenizer.companions.values()
@@ -245,15 +215,11 @@ def read_files(metadata: Mapping[str, Any], parts: list[Path], scratch: Path) ->
 
     pinned: dict[str, Any] = {}
     if model is not None:
-        origin, graph = model["origin"], files[model["graph"]]
-        if graph.suffix == ".json":
-            native = NativeModel.parse(graph.read_bytes())
-            if not set(native.files) <= set(files):
-                raise ValueError("the model names a file that was not saved with it")
-            bundle = ModelBundle.of_native(native, graph)
-        else:
-            bundle = bundle_file(graph.read_bytes(), origin, files.__getitem__)
-        pinned["model"] = make_reference(origin, bundle, companions(model), model["signature"])
+        origin = model["origin"]
+        main = files[model["graph"]]
+        kinds = {kind.stored_suffix: kind for kind in registry.MODEL_KINDS}
+        restored = kinds[main.suffix].from_saved(main, files, origin)
+        pinned["model"] = make_reference(origin, restored, companions(model), model["signature"])
     if tokenizer is not None:
         pinned["tokenizer"] = make_tokenizer_reference(tokenizer["origin"], companions(tokenizer))
     return pinned

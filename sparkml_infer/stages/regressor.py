@@ -1,11 +1,9 @@
 """The stage that predicts numbers."""
 
-from sparkml_infer.graph.predictions import read_regressor
-from sparkml_infer.model.bundle import ModelReference
 from sparkml_infer.pyspark_internals import set_defaults
+from sparkml_infer.scoring.model import ModelReference
 from sparkml_infer.stages.base import OnnxPredictor
 from sparkml_infer.tasks.base import Task
-from sparkml_infer.tasks.regression.task import RegressionTask
 
 
 class OnnxRegressor(OnnxPredictor):
@@ -38,15 +36,17 @@ class OnnxRegressor(OnnxPredictor):
     Row(rooms=2, prediction=250.0)
     """
 
-    def _own_tasks(self, model: ModelReference) -> list[Task]:
-        task = RegressionTask.of(model, self._chosen_output(model), self.getPredictionCol())
-        return [task, *self._contributions(model)]
+    def _own_tasks(self, pinned: ModelReference) -> list[Task]:
+        task = pinned.model.regressor_task(
+            pinned, self._chosen_output(pinned), self.getPredictionCol()
+        )
+        return [task, *self._contributions(pinned)]
 
     def _reads_past_positions(self) -> bool:
         return self.getInputCol() is not None  # A pair is read as by a cross-encoder.
 
     def _keep_earlier_defaults(self) -> None:
         super()._keep_earlier_defaults()
-        bundle = self._pinned_model().bundle
-        if bundle.native is None and self.getModelOutput() is None:  # It then gives logits.
-            set_defaults(self, {"modelOutput": read_regressor(bundle).name})
+        if self.getModelOutput() is None:  # A cross-encoder then gives logits.
+            (output,) = self._own_tasks(self._pinned_model())[0].tensors
+            set_defaults(self, {"modelOutput": output})

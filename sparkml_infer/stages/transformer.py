@@ -1,10 +1,10 @@
 """The stage that gives a model's outputs as they are."""
 
 from sparkml_infer.errors import ParamError
-from sparkml_infer.model.bundle import ModelReference
-from sparkml_infer.stages import converters as check
+from sparkml_infer.params import converters as check
+from sparkml_infer.params.declaration import Plain, accessors, declare
+from sparkml_infer.scoring.model import ModelReference
 from sparkml_infer.stages.base import OnnxStage
-from sparkml_infer.stages.params import Plain, accessors, declare
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.raw import OutputTask
 
@@ -43,13 +43,13 @@ class OnnxTransformer(OnnxStage):
     )
     getOutputCol, setOutputCol = accessors(outputCol)
 
-    def _own_tasks(self, model: ModelReference) -> list[Task]:
+    def _own_tasks(self, pinned: ModelReference) -> list[Task]:
         self._require_at_most_one("outputCol", "outputs")
         if self.getOutputs() == {}:
             raise ParamError("outputs is empty. Name at least one output, or unset it to get all.")
         if self.getOutputs():
             return []
-        names = [variable.name for variable in model.bundle.outputs]
+        names = [variable.name for variable in pinned.model.outputs]
         columns = [first] if (first := self.getOutputCol()) else names
         return [
             OutputTask(name, column, self.getOutputFormat())

@@ -11,15 +11,16 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from sparkml_infer.batching.arrays import Array, Mask
-from sparkml_infer.errors import ParamError, listing, raising_worker_errors
-from sparkml_infer.importers.base import Answers, Inexact, differences
+from sparkml_infer.errors import Inexact, ParamError, listing, raising_worker_errors
+from sparkml_infer.importers.base import Answers, differences
 from sparkml_infer.importers.importing import Original, library_of
 from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.importers.values import Source
-from sparkml_infer.inputs.binding import candidates_among
 from sparkml_infer.inputs.columns import Columns, quoted, scratch_name
+from sparkml_infer.inputs.matching import candidates_among
+from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.scoring.plan import ScoringPlan
-from sparkml_infer.scoring.planner import ScoringRequest, make_plan
+from sparkml_infer.scoring.planner import make_plan
 from sparkml_infer.spark.frames import score_frame
 from sparkml_infer.tasks.base import ResultColumn
 from sparkml_infer.tasks.classification.head import ClassifierHead

@@ -12,8 +12,9 @@ from pyspark.sql import SparkSession
 
 from sparkml_infer.pyspark_internals import is_connect
 from sparkml_infer.sessions import is_at_least
+from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import ListablePath
-from sparkml_infer.storage.paths import spark_path, whole_files
+from sparkml_infer.storage.paths import whole_files
 
 #: Names of files and folders that never hold input. Python and Java read this alike.
 _NO_INPUT = (

@@ -6,17 +6,14 @@ Those readers pass over names that start with a dot or an underscore.
 from __future__ import annotations
 
 import re
-import uuid
 from collections.abc import Mapping
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path
 from typing import Protocol
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkml_infer.pyspark_internals import is_connect
 from sparkml_infer.storage.overwriting import ListablePath
-from sparkml_infer.storage.uris import Uri
 
 
 class SparkPath(ListablePath, Protocol):
@@ -49,16 +46,6 @@ class SparkPath(ListablePath, Protocol):
         """Upload a saved stage to here. What is here now goes only once the upload is whole."""
 
 
-def spark_path(spark: SparkSession, uri: str) -> SparkPath:
-    if is_connect(spark):
-        from sparkml_infer.storage.connect import ConnectPath
-
-        return ConnectPath(spark, uri)
-    from sparkml_infer.storage.hadoop import HadoopPath
-
-    return HadoopPath(spark, uri)
-
-
 def literal(path: str) -> str:
     """A pattern that matches only this path."""
     return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
@@ -81,23 +68,3 @@ def list_files(
         if "PATH_NOT_FOUND" in str(error):
             return None
         raise
-
-
-class ConnectorFiles:
-    def __init__(self, spark: SparkSession, uri: Uri, scratch: Path) -> None:
-        self._spark, self._uri, self._scratch = spark, uri, scratch
-        self._is_web = uri.scheme in ("http", "https")
-
-    def names(self, path: PurePath) -> list[str] | None:
-        return None if self._is_web else self._at(path).names()
-
-    def fetch(self, path: PurePath) -> Path | None:
-        # A web address names one file, and its query may be a signature for that one alone.
-        if not (path == PurePosixPath(self._uri.path) if self._is_web else self._at(path).exists()):
-            return None
-        target = self._scratch / uuid.uuid4().hex
-        self._at(path).download(target)
-        return target
-
-    def _at(self, path: PurePath) -> SparkPath:
-        return spark_path(self._spark, self._uri.with_secrets(str(path), query=self._is_web))

@@ -10,8 +10,9 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparkml_infer.errors import DataError
 from sparkml_infer.redaction import without_secrets
+from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import STREAM, TABLE_LOGS, table_noun
-from sparkml_infer.storage.paths import list_files, literal, spark_path
+from sparkml_infer.storage.paths import list_files, literal
 
 _PACKAGES = {
     "delta": "io.delta:delta-spark",

@@ -12,7 +12,7 @@ import pyarrow as pa
 from sparkml_infer.batching.arrays import Array, Indices, bounds_of, within
 from sparkml_infer.errors import ModelError
 from sparkml_infer.inputs.arrow import convert_elements, list_lengths
-from sparkml_infer.inputs.base import InputPlan
+from sparkml_infer.inputs.base import InputPlan, Splitting
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import (
@@ -217,6 +217,11 @@ class Task(ABC):
     needs_samples: ClassVar[bool] = False
     #: {an extra that its head reads: the error if no encoder notes it}
     needs_extras: ClassVar[Mapping[str, str]] = {}
+
+    @property
+    def splitting(self) -> Splitting | None:
+        """How it wants each row to be cut into several rows for the model, if it does."""
+        return None
 
     @property
     @abstractmethod

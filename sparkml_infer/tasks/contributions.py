@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.errors import ParamError
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
-from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.native import CONTRIBUTIONS
 from sparkml_infer.model.variables import DOUBLE
 from sparkml_infer.tasks.base import Field, Nested, ResultColumn, Run, Task
@@ -41,15 +39,6 @@ class ContributionsHead:
 @dataclass(frozen=True)
 class ContributionsTask(Task):
     column: str
-
-    @classmethod
-    def of(cls, bundle: ModelBundle, column: str) -> "ContributionsTask":
-        if bundle.native is None or bundle.native.predictor.booster is None:
-            raise ParamError(
-                "contributionsCol takes its values from LightGBM, XGBoost or CatBoost. Give one of "
-                "their models as it is, and not an export, or unset contributionsCol."
-            )
-        return cls(column)
 
     @property
     def tensors(self) -> list[str]:

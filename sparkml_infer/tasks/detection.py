@@ -16,7 +16,7 @@ from sparkml_infer.inputs.images.encoder import PICTURE_SIZE
 from sparkml_infer.inputs.images.recipes import processor_family
 from sparkml_infer.model import configs
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
-from sparkml_infer.model.bundle import ModelReference
+from sparkml_infer.model.bundle import PinnedGraph
 from sparkml_infer.model.variables import DOUBLE, STRING, shape_text
 from sparkml_infer.tasks.base import INT, Nested, RecordsHead, Run, Task
 
@@ -93,7 +93,7 @@ class DetectionTask(Task):
     threshold: float
 
     @classmethod
-    def of(cls, model: ModelReference, column: str, threshold: float) -> "DetectionTask":
+    def of(cls, model: PinnedGraph, column: str, threshold: float) -> "DetectionTask":
         files, outputs = configs.Configs(model.companions), [v.name for v in model.bundle.outputs]
         family = processor_family(
             files.image_settings() or {}, files.read(configs.MODEL).get("model_type")

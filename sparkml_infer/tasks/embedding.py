@@ -5,22 +5,23 @@ An export may have left some steps of a sentence-transformers model out of the g
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from sparkml_infer.errors import ModelError, ParamError, listing
 from sparkml_infer.graph.analysis import features_before
 from sparkml_infer.graph.nodes import read_graph
-from sparkml_infer.graph.pooling import EMBEDDING, Pooling, add_pooling
+from sparkml_infer.graph.pooling import EMBEDDING, Pooling, PoolingMode, add_pooling
 from sparkml_infer.inputs.base import InputPlan
-from sparkml_infer.inputs.text import roles
+from sparkml_infer.inputs.text.pieces import IntoChunks
 from sparkml_infer.inputs.text.settings import (
     chat_template_error,
     default_prompt,
     has_unstated_chat_template,
     pools_prompt,
 )
-from sparkml_infer.model import configs
+from sparkml_infer.model import configs, roles
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
-from sparkml_infer.model.bundle import ModelBundle, ModelReference
+from sparkml_infer.model.bundle import ModelBundle, PinnedGraph
 from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.variables import Variable, shape_text
 from sparkml_infer.tasks.base import Rewrite, RewritingTask
@@ -45,15 +46,19 @@ _EXPORT_WHOLE = (
 class EmbeddingTask(OutputTask, RewritingTask):
     """Its tensor is the one that is pooled. The head is that of the finished embedding."""
 
-    model: ModelReference
+    model: PinnedGraph
     #: Those beside the model, with the user's tokenizer in place of its own.
     text_configs: Configs
-    pooling: str | None
+    pooling: PoolingMode | None
     #: None: as the model does.
     normalizes: bool | None
     #: None: that of the configs.
     prompt: str | None
-    in_chunks: bool
+    chunks: IntoChunks | None
+
+    @property
+    def splitting(self) -> IntoChunks | None:
+        return self.chunks
 
     @property
     def configs(self) -> Configs:
@@ -79,14 +84,14 @@ class EmbeddingTask(OutputTask, RewritingTask):
         task = OutputTask(EMBEDDING, self.column, self.format)
         return Rewrite(
             bundle=add_pooling(self.model.bundle, pooling),
-            task=ChunksTask(task) if self.in_chunks else task,
+            task=ChunksTask(task) if self.chunks else task,
             output_shapes={EMBEDDING: pooling.result_shape} if layout.stated else {},
             # Without a mask, padding would be pooled with the rest.
             allows_padding=mode not in ("mean", "max") or mask is not None,
         )
 
 
-def choose_tensor(model: ModelReference, pooling: str | None) -> str:
+def choose_tensor(model: PinnedGraph, pooling: PoolingMode | None) -> str:
     """A finished embedding, unless the user asks for pooling, and else the hidden states."""
     bundle, noted = model.bundle, None
     if any(v.name == configs.POOLER_OUTPUT for v in bundle.outputs):
@@ -131,7 +136,7 @@ def _pooled_axes(layout: OutputLayout) -> tuple[int, ...]:
     return (0, 1) if channels_last else (1, 2)
 
 
-def _mode(task: EmbeddingTask, layout: OutputLayout, axes: tuple[int, ...]) -> str:
+def _mode(task: EmbeddingTask, layout: OutputLayout, axes: tuple[int, ...]) -> PoolingMode:
     asked = task.pooling
     if (asked not in (None, "none") and not axes) or (asked == "cls" and len(axes) > 1):
         raise ParamError(
@@ -173,7 +178,9 @@ def _ends_with_normalize(files: Configs) -> bool:
     return steps[-1:] == ["Normalize"]
 
 
-def _check_prompt_is_pooled(task: EmbeddingTask, inputs: Sequence[InputPlan], mode: str) -> None:
+def _check_prompt_is_pooled(
+    task: EmbeddingTask, inputs: Sequence[InputPlan], mode: PoolingMode
+) -> None:
     prompt = default_prompt(task.configs) if task.prompt is None else task.prompt
     follows_config = task.tensor == WHOLE_OUTPUT or (mode != "none" and task.pooling is None)
     has_mask = roles.with_role(roles.POOLED, [plan.variable for plan in inputs]) is not None
@@ -207,7 +214,7 @@ def _check_ends_with_pooling(files: Configs) -> None:
         )
 
 
-def _configured_pooling(files: Configs) -> str | None:
+def _configured_pooling(files: Configs) -> PoolingMode | None:
     if configs.SENTENCE_POOLING not in files:
         if "Pooling" in dict(files.sentence_modules()):
             raise ModelError(
@@ -228,4 +235,4 @@ def _configured_pooling(files: Configs) -> str | None:
             f"The model's pooling is {listing(modes)}, which is outside its graph and not one of "
             f"{listing(_OLD_FLAGS.values())}. {_EXPORT_WHOLE}"
         )
-    return modes[0] if modes else None
+    return cast(PoolingMode, modes[0]) if modes else None

@@ -13,10 +13,10 @@ import pyarrow as pa
 from sparkml_infer.batching.arrays import Array, Indices, bounds_of
 from sparkml_infer.engines.native.links import softmax
 from sparkml_infer.errors import InvalidRowError, ModelError, listing
-from sparkml_infer.inputs.text.pieces import PIECE, Window
+from sparkml_infer.inputs.text.pieces import PIECE, IntoWindows, Window
 from sparkml_infer.model import configs
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
-from sparkml_infer.model.bundle import ModelReference
+from sparkml_infer.model.bundle import PinnedGraph
 from sparkml_infer.model.encoder_outputs import head_outputs
 from sparkml_infer.model.variables import DOUBLE, STRING, shape_text
 from sparkml_infer.tasks.base import INT, Nested, RecordsHead, Run, Task, joined_lists
@@ -115,9 +115,12 @@ class EntityTask(Task):
     tensor: str
     column: str
     labels: tuple[str, ...]
+    windows: IntoWindows
 
     @classmethod
-    def of(cls, model: ModelReference, chosen: str | None, column: str) -> "EntityTask":
+    def of(
+        cls, model: PinnedGraph, chosen: str | None, column: str, windows: IntoWindows
+    ) -> "EntityTask":
         names = [variable.name for variable in model.bundle.outputs]
         labels = configs.Configs(model.companions).labels(model.origin)
         if not labels:
@@ -129,7 +132,11 @@ class EntityTask(Task):
             chosen, *others = head_outputs(names)
             if others:
                 raise ModelError(f"The model gives {listing(names)}. Choose one with modelOutput.")
-        return cls(chosen or "logits", column, labels)
+        return cls(chosen or "logits", column, labels, windows)
+
+    @property
+    def splitting(self) -> IntoWindows:
+        return self.windows
 
     @property
     def tensors(self) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Literal
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from sparkml_infer.model.variables import (
 )
 from sparkml_infer.tasks.base import Field, Nested, ResultColumn, Run, Task, as_matrix
 
+OutputFormat = Literal["nested", "flat", "vector"]
+
 
 @dataclass(frozen=True)
 class OutputHead:
     layout: OutputLayout
     column: str
-    #: "nested", "flat" or "vector".
-    format: str
+    format: OutputFormat
 
     @property
     def layouts(self) -> list[OutputLayout]:
@@ -83,7 +84,7 @@ class OutputHead:
 class OutputTask(Task):
     tensor: str
     column: str
-    format: str
+    format: OutputFormat
 
     @property
     def tensors(self) -> list[str]:

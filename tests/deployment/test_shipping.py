@@ -68,7 +68,7 @@ def test_task_is_small_and_names_no_file_of_the_driver(spark, transport, staging
     )
     assert offsets(stage.transform(indices(spark))) == {5}
     assert 0 < sum(map(len, sent)) < 100_000
-    assert stage.getModel().bundle.folder.name.encode() not in b"".join(sent)
+    assert stage.getModel().model.bundle.folder.name.encode() not in b"".join(sent)
 
 
 def test_weights_tokenizer_and_images_arrive_without_their_source(spark, tmp_path, staging_dir):
@@ -147,7 +147,7 @@ def test_another_release_on_the_worker_is_not_used(spark, use_python):
 
 def test_stage_that_was_pickled_elsewhere(spark):
     stage = pickle.loads(pickle.dumps(OnnxTransformer(model=models.large_table(1, start=404))))
-    stage.getModel().bundle.graph_path.unlink()
+    stage.getModel().model.bundle.graph_path.unlink()
     with pytest.raises(ModelError, match=r"is gone.*save\(\) and load\(\)"):
         stage.transform(indices(spark))
 

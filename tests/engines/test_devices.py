@@ -128,7 +128,7 @@ def test_worker_with_a_memory_limit_keeps_one_model_on_the_gpu(monkeypatch, shar
     placement = Placement(1, Device("cuda", 0), share)
     opened = []
     for factor in (2.0, 3.0, 4.0):
-        bundle = OnnxTransformer(model=models.scale(factor)).getModel().bundle
+        bundle = OnnxTransformer(model=models.scale(factor)).getModel().model.bundle
         spec = engine.plan_runtime(bundle, Device("auto"), RuntimeOptions())
         opened.append(weakref.ref(spec.open(bundle.folder, placement)))
     assert sum(model() is not None for model in opened) == kept
@@ -145,7 +145,7 @@ def test_worker_with_a_memory_limit_keeps_one_model_on_the_gpu(monkeypatch, shar
     ],
 )
 def test_fp16_graph_keeps_its_tensor_cores(proto, use_tf32):
-    bundle = OnnxTransformer(model=proto).getModel().bundle
+    bundle = OnnxTransformer(model=proto).getModel().model.bundle
     with (
         mock.patch.object(onnxruntime, "InferenceSession", side_effect=RuntimeError) as asked,
         pytest.raises(ModelError),

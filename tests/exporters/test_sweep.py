@@ -180,7 +180,7 @@ def test_every_model_as_it_is(family):
             assert re.fullmatch(NOT_IMPORTED, each.name), str(error)
             continue
         results = score_without_spark(stage, {"x": (array(DOUBLE), TEST.tolist())})
-        own = stage.getModel().bundle.native.predictor
+        own = stage.getModel().model.native.predictor
         assert bool(own.booster and not own.forest) == bool(re.fullmatch(NOT_TREES, family))
         if each.labels is None:
             assert_close(results["prediction"], each.values)

@@ -24,7 +24,10 @@ def test_zip_map_gives_a_map_column(score, classes):
 
 def test_zip_map_is_cut_out_of_the_graph(score_alone):
     model = models.zip_map_classifier(["no", "yes"])
-    assert "ZipMap" not in plan_of(OnnxTransformer(model=model), schema_of(PAIRS)).operators
+    assert (
+        "ZipMap"
+        not in plan_of(OnnxTransformer(model=model), schema_of(PAIRS)).engine.bundle.operators
+    )
     flat = score_alone(model, PAIRS, outputs={"OUTPUT_1": "p"}, outputFormat="flat")
     assert flat == {"p": [[0.25, 0.75], None, [0.5, 0.5]]}
 

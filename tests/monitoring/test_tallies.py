@@ -64,7 +64,7 @@ def test_advice_names_a_partition_that_holds_the_job_up():
 
 
 def weights_of(model):
-    bundle = OnnxTransformer(model=model).getModel().bundle
+    bundle = OnnxTransformer(model=model).getModel().model.bundle
     return {name: values.tolist() for name, values in read_weights(bundle)}
 
 

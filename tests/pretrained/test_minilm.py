@@ -74,7 +74,7 @@ def test_attention_is_fused_for_a_gpu(reference, model, precision):
 def test_attention_is_left_where_fusing_would_change_results(model, tmp_path, caplog):
     """The optimizer takes any divisor of the scores for the square root of a head's width."""
     pytest.importorskip("onnxruntime", minversion="1.20", reason="1.19 fuses none of this graph")
-    proto = onnx.load(model.bundle.graph_path)
+    proto = onnx.load(model.model.bundle.graph_path)
     for tensor in all_tensors(proto):
         is_number = tensor.data_type == onnx.TensorProto.FLOAT and not tensor.dims
         if is_number and np.isclose(onnx.numpy_helper.to_array(tensor), 32**0.5):
@@ -83,7 +83,7 @@ def test_attention_is_left_where_fusing_would_change_results(model, tmp_path, ca
     (tmp_path / "tokenizer.json").write_bytes(tokenizer)
     stage = OnnxEmbedder(model=proto, tokenizer=tmp_path, precision="tf32", **PARAMS)
     with caplog.at_level("INFO", "sparkml_infer"):
-        assert "Attention" not in plan_of(stage, schema_of(COLUMNS)).operators
+        assert "Attention" not in plan_of(stage, schema_of(COLUMNS)).engine.bundle.operators
     assert "Fusing its attention would change" in caplog.text
 
 

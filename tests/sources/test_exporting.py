@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from sparkml_infer import ModelError, OnnxClassifier, OnnxEmbedder, OnnxRegressor
-from sparkml_infer.sources.pinning import pin_model
+from sparkml_infer.model_kinds.pinning import pin_model
 from tests.support import references, tiny
 from tests.support.pictures import encoded, noise
 from tests.support.tables import STRING
@@ -160,8 +160,8 @@ def test_timm(tmp_path):
 PIN = """
 import logging, sys
 logging.basicConfig(level="INFO")
-from sparkml_infer.sources.pinning import pin_model
-print(pin_model(sys.argv[1]).bundle.digest, "torch" in sys.modules)
+from sparkml_infer.model_kinds.pinning import pin_model
+print(pin_model(sys.argv[1]).model.bundle.digest, "torch" in sys.modules)
 """
 
 
@@ -199,7 +199,7 @@ def test_an_export_that_differs_is_refused_and_not_kept(tmp_path, monkeypatch):
             pin_model(tmp_path)
     first = pin_model(tmp_path)
     tiny.save_text_model(tmp_path, "BertModel", num_hidden_layers=0, initializer_range=0.1)
-    assert pin_model(tmp_path).bundle != first.bundle
+    assert pin_model(tmp_path).model.bundle != first.model.bundle
 
 
 @pytest.mark.parametrize(

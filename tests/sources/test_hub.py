@@ -101,7 +101,7 @@ PROGRAM = """
 import json, sys
 import numpy as np
 from sparkml_infer import DataBatch, ModelError, load_model
-from sparkml_infer.sources.pinning import pin_model
+from sparkml_infer.model_kinds.pinning import pin_model
 
 def read(address):
     try:

@@ -98,7 +98,7 @@ def test_absolute_weights_path_is_refused(tmp_path):
 
 def test_loading_again_takes_no_more_disk(tmp_path):
     path = models.save_with_external_weights(tmp_path / "model", 9)
-    store = OnnxTransformer(model=path).getModel().bundle.folder
+    store = OnnxTransformer(model=path).getModel().model.bundle.folder
     before = sorted(store.rglob("*"))
     for _ in range(20):
         OnnxTransformer(model=path)
@@ -116,7 +116,7 @@ def test_file_system_that_only_spark_reads(mounted):
 def test_large_model_on_such_a_file_system(mounted):
     folder, uri = mounted
     onnx.save(models.large_table(40), folder / "model.onnx")
-    pinned = OnnxTransformer(model=f"{uri}/model.onnx").getModel().bundle
+    pinned = OnnxTransformer(model=f"{uri}/model.onnx").getModel().model.bundle
     assert pinned.graph_path.read_bytes() == (folder / "model.onnx").read_bytes()
 
 

@@ -23,7 +23,8 @@ from sparkml_infer import (
     ParamError,
     SchemaError,
 )
-from sparkml_infer.spark.transports import COLUMNAR_INPUT, HAS_ARROW_UDF
+from sparkml_infer.spark.transport_choice import HAS_ARROW_UDF
+from sparkml_infer.spark.transports import COLUMNAR_INPUT
 from tests.support import customers, models, texts
 from tests.support.pictures import encoded, noise, save_detector
 from tests.support.sessions import with_settings

@@ -64,7 +64,7 @@ def test_model_travels_once_and_outside_the_task(spark, table):
     stages = [OnnxTransformer(model=model) for _ in range(2)]
     for stage in stages:
         assert stage.transform(table).agg(F.sum("y")).first()[0] == sum(range(100))
-    digest = stages[0].getModel().bundle.digest
+    digest = stages[0].getModel().model.bundle.digest
     assert sum(digest in name for name in spark.sparkContext.listFiles) == 1
     assert len(pickle.dumps(plan_of(stages[0], table.schema))) < 5000
 

@@ -143,7 +143,10 @@ def test_round_trip_keeps_every_param_and_the_bytes(spark, kind, values, tmp_pat
     loaded = kind.load(tmp_path / "stage")
     assert_has(loaded, values)
     assert loaded.uid == stage.uid
-    assert loaded.getModel().bundle.graph_path.read_bytes() == models.logits(2).SerializeToString()
+    assert (
+        loaded.getModel().model.bundle.graph_path.read_bytes()
+        == models.logits(2).SerializeToString()
+    )
     (part,) = (tmp_path / "stage" / "metadata").glob("part-00000*")
     metadata = json.loads(part.read_text())
     assert (metadata["class"], metadata["formatVersion"]) == (f"sparkml_infer.{kind.__name__}", 3)

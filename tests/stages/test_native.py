@@ -12,7 +12,6 @@ from pyspark.sql import functions as F
 
 from sparkml_infer import OnnxClassifier, OnnxRegressor, SchemaError
 from sparkml_infer.cli.main import main
-from tests.support import models
 from tests.support.customers import (
     NUMBERS,
     TEST,
@@ -87,21 +86,13 @@ def test_a_saved_pipeline_holds_the_model_and_no_pickle(frame, tmp_path):
     assert_is_the_library_s(PipelineModel.load(str(tmp_path / "saved")).transform(frame))
     (folder,) = tmp_path.glob("saved/stages/*")
     saved = metadata_of(folder)
-    assert saved["formatVersion"] == 2
+    assert saved["formatVersion"] == 3
     assert sorted(name.partition(".")[2] for name in saved["model"]["files"]) == [
         "json",
         "lightgbm",
         "npz",
     ]
 
-
-def test_only_a_stage_that_needs_it_has_the_new_format(spark, tmp_path):
-    OnnxRegressor(model=models.scale()).save(tmp_path / "plain")
-    OnnxRegressor(model=models.scale(), engine="onnxruntime").save(tmp_path / "new")
-    plain = metadata_of(tmp_path / "plain")
-    assert (plain["formatVersion"], "engine" in plain["defaultParamMap"]) == (1, False)
-    assert metadata_of(tmp_path / "new")["formatVersion"] == 2
-    assert OnnxRegressor.load(tmp_path / "plain").getEngine() == "auto"
     assert OnnxRegressor.load(tmp_path / "new").getEngine() == "onnxruntime"
 
 

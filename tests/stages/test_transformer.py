@@ -143,7 +143,7 @@ def test_model_param_is_a_small_reference():
     assert stage.getModel().startswith("<bytes> (sha256:")
     assert len(pickle.dumps(stage)) < 10_000
     other = stage.copy({stage.model: models.scale()})
-    assert other.getModel().bundle != stage.getModel().bundle
+    assert other.getModel().model.bundle != stage.getModel().model.bundle
 
 
 @pytest.mark.parametrize(

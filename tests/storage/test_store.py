@@ -19,7 +19,7 @@ START = """if True:
         stage = OnnxClassifier(model=models.zip_map_classifier(["a", "b"]), device="cpu")
         rows = {"x": (tables.array(tables.FLOAT), [[0.25, 0.75]])}
         assert tables.score_without_spark(stage, rows)["predictedLabel"] == ["b"]
-        return stage.getModel().bundle.folder
+        return stage.getModel().model.bundle.folder
 """
 
 

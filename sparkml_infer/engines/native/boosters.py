@@ -2,19 +2,21 @@
 
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.errors import ModelError
 
+BoosterOutput = Literal["margin", "result", "contributions"]
+
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 class Booster(Protocol):
-    def predict(self, rows: Array, what: str) -> Array:
-        """`what` is "margin", "result" or "contributions". Rows that hold text are objects."""
+    def predict(self, rows: Array, what: BoosterOutput) -> Array:
+        """Return one kind of output for the rows. Rows that hold text are objects."""
 
 
 def import_library(name: str) -> ModuleType:
@@ -32,7 +34,7 @@ class LightGbm:
         self._booster = import_library("lightgbm").Booster(model_str=path.read_text("utf-8"))
         self._threads = threads
 
-    def predict(self, rows: Array, what: str) -> Array:
+    def predict(self, rows: Array, what: BoosterOutput) -> Array:
         asked = {"raw_score": what == "margin", "pred_contrib": what == "contributions"}
         return np.asarray(self._booster.predict(rows, num_threads=self._threads, **asked))
 
@@ -43,7 +45,7 @@ class XgBoost:
         self._booster = self._library.Booster(model_file=bytearray(path.read_bytes()))
         self._booster.set_param({"nthread": threads, "device": "cpu"})
 
-    def predict(self, rows: Array, what: str) -> Array:
+    def predict(self, rows: Array, what: BoosterOutput) -> Array:
         matrix = self._library.DMatrix(
             np.clip(rows, -_LARGEST, _LARGEST),  # Its matrix refuses what its `predict` takes.
             feature_types=self._booster.feature_types,
@@ -63,7 +65,7 @@ class CatBoost:
         #: The features that it reads as words, and not as categories.
         self.text_positions: list[int] = self._model.get_text_feature_indices()
 
-    def predict(self, rows: Array, what: str) -> Array:
+    def predict(self, rows: Array, what: BoosterOutput) -> Array:
         model, threads = self._model, self._threads
         pool = self._library.Pool(
             rows if rows.dtype == object else rows.astype(np.float32),

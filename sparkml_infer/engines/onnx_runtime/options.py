@@ -9,7 +9,7 @@ from typing import Any
 import onnxruntime
 
 from sparkml_infer.engines import nvidia
-from sparkml_infer.engines.base import CPU, Device
+from sparkml_infer.engines.base import CPU, Device, Precision
 from sparkml_infer.engines.onnx_runtime.cuda import CUDA_PROVIDER, TENSORRT_PROVIDER
 from sparkml_infer.errors import ParamError, listing
 
@@ -31,7 +31,7 @@ class RuntimeOptions:
     provider_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     #: Libraries of custom operators.
     custom_ops: tuple[str, ...] = ()
-    precision: str = "model"
+    precision: Precision = "model"
     #: The GPU for a device that names none.
     default_gpu: int = 0
     #: The part of the GPU's memory that the session may take.

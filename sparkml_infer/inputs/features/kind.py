@@ -1,33 +1,46 @@
 """Choosing the column of each feature: by its name where the model knows it, and else by order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from pyspark.sql import types as T
 
 from sparkml_infer.errors import SchemaError, listing
-from sparkml_infer.inputs.base import ColumnPlan, Encoder, InputPlan
+from sparkml_infer.inputs.arguments import NUMBER_ARGUMENT, STRING_ARGUMENT, Argument, ArgumentType
+from sparkml_infer.inputs.base import ColumnPlan, ColumnUse, InputPlan
 from sparkml_infer.inputs.binding import (
     BindContext,
     Binding,
     BoundInput,
     Claim,
+    InputKind,
     InputRequest,
-    candidates,
-    candidates_among,
+    InputRow,
     named_columns,
-    rival_columns,
 )
-from sparkml_infer.inputs.columns import Columns, innermost, is_text, is_vector
+from sparkml_infer.inputs.columns import Columns, is_text, is_vector, is_whole_number
 from sparkml_infer.inputs.features.encoder import FeatureEncoder
-from sparkml_infer.inputs.tensors import kind as tensors
+from sparkml_infer.inputs.features.uses import feature_uses
+from sparkml_infer.inputs.matching import candidates, candidates_among, rival_columns
+from sparkml_infer.inputs.tensors.checks import check_order
+from sparkml_infer.inputs.tensors.kind import TensorKind, TensorOptions
 from sparkml_infer.model import configs
 from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.native import BIAS, CONTRIBUTIONS, FEATURES, Feature, NativeModel
-from sparkml_infer.model.variables import DOUBLE, STRING, Variable
+from sparkml_infer.model.variables import DOUBLE, STRING, Variable, type_text
 
 _WANTED = {"number": "numbers", "category": "strings", "text": "strings, whole numbers or booleans"}
+
+
+_ANY = ArgumentType("any type", T.DoubleType(), ())
+_ARGUMENT_TYPES = {
+    "number": NUMBER_ARGUMENT,
+    "category": STRING_ARGUMENT,
+    "text": ArgumentType("string or integer", T.StringType(), (is_text, is_whole_number)),
+    "unused": _ANY,
+}
 
 
 @dataclass(frozen=True)
@@ -45,35 +58,109 @@ class FeatureBinding(Binding):
         return replace(behaviour, outputs={**behaviour.outputs, CONTRIBUTIONS: layout})
 
 
-def claim(
-    request: InputRequest, needed: Sequence[Variable], columns: Columns | None
-) -> list[Claim]:
-    """One for each feature, or else one for the arrays or Vectors that hold them all."""
-    model = _model(request)
-    given = request.input_columns
-    if FEATURES in request.inputs and all(each.name != FEATURES for each in model.features):
-        given = named_columns(request, needed[:1])[needed[0]]
-    elif given is None and not (model.has_names or request.inputs):
-        given = [FEATURES] if columns is None or FEATURES in columns else _refuse_unnamed(model)
-    if given is None:
-        return _by_name(request, model, columns)
-    is_scalar = columns is None or all(_is_scalar(columns.get(name).dataType) for name in given)
-    used = [each for each in model.features if each.kind != "unused"]
-    if is_scalar and model.has_names and all(candidates_among(f.name, given) for f in used):
-        return _claims(
-            model, [(candidates_among(f.name, given) or [""])[0] for f in model.features]
+@dataclass(frozen=True, eq=False)
+class FeatureKind(InputKind):
+    """The features of an imported model: a column for each, or arrays that hold them all."""
+
+    model: NativeModel
+    #: Where the model's files lie.
+    folder: Path
+
+    def claim(
+        self, request: InputRequest, needed: Sequence[Variable], columns: Columns | None
+    ) -> list[Claim]:
+        """One for each feature, or else one for the arrays or Vectors that hold them all."""
+        model = self.model
+        given = request.input_columns
+        if FEATURES in request.inputs and all(each.name != FEATURES for each in model.features):
+            given = named_columns(request, needed[:1])[needed[0]]
+        elif given is None and not (model.has_names or request.inputs):
+            given = [FEATURES] if columns is None or FEATURES in columns else _refuse_unnamed(model)
+        if given is None:
+            return _by_name(request, model, columns)
+        is_scalar = columns is None or all(_is_scalar(columns.get(name).dataType) for name in given)
+        used = [each for each in model.features if each.kind != "unused"]
+        if is_scalar and model.has_names and all(candidates_among(f.name, given) for f in used):
+            return _claims(
+                model, [(candidates_among(f.name, given) or [""])[0] for f in model.features]
+            )
+        if columns is not None and model.has_names:
+            fields = [columns.get(name) for name in given]
+            check_order(fields, [each.name for each in model.features], "The model")
+        if is_scalar and len(given) == len(model.features):
+            return _claims(model, given)
+        return [Claim(given, needed[0], filled_as=needed[0])]
+
+    def bind(self, context: BindContext, claims: Sequence[Claim]) -> Binding:
+        model = self.model
+        names = [feature.name for feature in model.features]
+        if _is_joined(claims):
+            bound, columns = _bind_joined(context, model, claims[0]), None
+        else:
+            if context.columns is not None:
+                _check_codes_are_named(context.request)
+                _check_texts_are_placed(model, claims, context.columns)
+            pairs = zip(model.features, claims, strict=True)
+            columns = [_column(context, f, c.names[0]) if c.names else None for f, c in pairs]
+            bound = _bind_each(context, model, columns)
+            if not model.has_names:
+                names = [
+                    own.name if own else name for own, name in zip(columns, names, strict=True)
+                ]
+        return FeatureBinding(
+            bound, [FeatureEncoder(model.features, columns)], model.fed_names or names
         )
-    if columns is not None and model.has_names:
-        fields = [columns.get(name) for name in given]
-        tensors.check_order(fields, [each.name for each in model.features], "The model")
-    if is_scalar and len(given) == len(model.features):
-        return _claims(model, given)
-    return [Claim(given, needed[0], filled_as=needed[0])]
 
+    def signatures(
+        self, request: InputRequest
+    ) -> Iterator[tuple[Sequence[str] | None, Sequence[Argument]]]:
+        features = self.model.features
+        names = request.input_columns
+        is_open = names is None and not request.inputs
+        if is_open and not self.model.has_names:
+            names = [feature.name for feature in features]
+        claims = self.claim(replace(request, input_columns=names), self.model.inputs, None)
+        if _is_joined(claims):
+            yield names, [Argument(name, NUMBER_ARGUMENT, 1) for name in claims[0].names]
+            return
+        types = {
+            (claim.names or [feature.name])[0]: _ARGUMENT_TYPES[feature.kind]
+            for feature, claim in zip(features, claims, strict=True)
+        }
+        arguments = [
+            Argument(name, types.get(name, _ANY)) for name in dict.fromkeys(names or types)
+        ]
+        if names is None:
+            yield names, [argument for argument in arguments if argument.type != _ANY]
+        yield names, arguments
+        if is_open:
+            yield [FEATURES], [Argument(FEATURES, NUMBER_ARGUMENT, 1)]
+        elif names is not None and len(arguments) == 1:
+            yield names, [Argument(arguments[0].name, NUMBER_ARGUMENT, 1)]
 
-def _model(request: InputRequest) -> NativeModel:
-    assert request.bundle.native is not None
-    return request.bundle.native
+    def describe(self, request: InputRequest, columns: Columns | None) -> list[InputRow]:
+        claims = self.claim(request, self.model.inputs, columns)
+        if _is_joined(claims):
+            return [InputRow(claims[0].lead, type_text(claims[0].lead), claims[0].names)]
+        rows = []
+        for feature, claim in zip(self.model.features, claims, strict=True):
+            declared = (
+                f"{len(feature.categories)} categories" if feature.categories else feature.kind
+            )
+            if feature.takes_missing and claim.names:
+                declared += ", or missing"
+            rows.append(InputRow(claim.lead, declared, claim.names))
+        return rows
+
+    def column_uses(
+        self, context: BindContext, binding: Binding
+    ) -> Iterator[tuple[str, ColumnUse]]:
+        (encoder,) = binding.encoders
+        assert isinstance(encoder, FeatureEncoder)
+        assert context.columns is not None
+        if encoder.columns is None:
+            return TensorKind().column_uses(context, binding)
+        return feature_uses(self.model, self.folder, encoder.columns, context.columns)
 
 
 def _variable(feature: Feature) -> Variable:
@@ -94,11 +181,12 @@ def _refuse_unnamed(model: NativeModel) -> Sequence[str]:
 
 
 def _claims(model: NativeModel, names: Sequence[str]) -> list[Claim]:
-    return [
-        Claim([] if feature.kind == "unused" else [name], own, filled_as=own)
-        for feature, name in zip(model.features, names, strict=True)
-        for own in [_variable(feature)]
-    ]
+    claims = []
+    for feature, name in zip(model.features, names, strict=True):
+        variable = _variable(feature)
+        is_used = feature.kind != "unused"
+        claims.append(Claim([name] if is_used else [], variable, (), variable, is_used))
+    return claims
 
 
 def _by_name(request: InputRequest, model: NativeModel, columns: Columns | None) -> list[Claim]:
@@ -154,27 +242,8 @@ def _check_codes_are_named(request: InputRequest) -> None:
         )
 
 
-def is_joined(claims: Sequence[Claim]) -> bool:
+def _is_joined(claims: Sequence[Claim]) -> bool:
     return len(claims[0].lead.shape or ()) > 1
-
-
-def bind(context: BindContext, claims: Sequence[Claim]) -> Binding:
-    model = _model(context.request)
-    names = [feature.name for feature in model.features]
-    if is_joined(claims):
-        bound, columns = _bind_joined(context, claims[0]), None
-    else:
-        if context.columns is not None:
-            _check_codes_are_named(context.request)
-            _check_texts_are_placed(model, claims, context.columns)
-        pairs = zip(model.features, claims, strict=True)
-        columns = [_column(context, f, c.names[0]) if c.names else None for f, c in pairs]
-        bound = _bind_each(context, columns)
-        if not model.has_names:
-            names = [own.name if own else name for own, name in zip(columns, names, strict=True)]
-    return FeatureBinding(
-        bound, [FeatureEncoder(model.features, columns)], model.fed_names or names
-    )
 
 
 def _check_texts_are_placed(model: NativeModel, claims: Sequence[Claim], columns: Columns) -> None:
@@ -193,8 +262,8 @@ def _check_texts_are_placed(model: NativeModel, claims: Sequence[Claim], columns
         )
 
 
-def _bind_joined(context: BindContext, claimed: Claim) -> list[BoundInput]:
-    features = _model(context.request).features
+def _bind_joined(context: BindContext, model: NativeModel, claimed: Claim) -> list[BoundInput]:
+    features = model.features
     texts = [each.name for each in features if each.kind in ("category", "text")]
     if texts and context.columns is not None:
         raise SchemaError(
@@ -204,18 +273,21 @@ def _bind_joined(context: BindContext, claimed: Claim) -> list[BoundInput]:
     if any(each.takes_missing for each in features):
         fills = {(FEATURES, name): math.nan for name in _own_names(context, claimed.names)}
         context = replace(context, fills=fills | context.fills)
-    return list(tensors.bind(context, [claimed]).inputs)
+    return list(TensorKind().bind(context, [claimed]).inputs)
 
 
 def _own_names(context: BindContext, names: Sequence[str]) -> list[str]:
     return [context.columns.get(name).name if context.columns else name for name in names]
 
 
-def _bind_each(context: BindContext, columns: Sequence[ColumnPlan | None]) -> list[BoundInput]:
-    model, bound = _model(context.request), []
+def _bind_each(
+    context: BindContext, model: NativeModel, columns: Sequence[ColumnPlan | None]
+) -> list[BoundInput]:
+    bound = []
+    zero_as_missing = context.request.options_of(TensorOptions).zero_as_missing
     texts = [columns[at] for at in model.text_features]
     for variable, own in zip(model.inputs, (columns, texts), strict=False):
-        blanks = context.request.zero_as_missing and variable.name == FEATURES
+        blanks = zero_as_missing and variable.name == FEATURES
         plan = InputPlan(variable, tuple(filter(None, own)), (len(own),), zero_as_missing=blanks)
         bound.append(BoundInput(plan, plan.row_shape))
     return bound
@@ -239,21 +311,3 @@ def _column(context: BindContext, feature: Feature, name: str) -> ColumnPlan:
         )
     fill = context.fills.get((feature.name, name), math.nan if feature.takes_missing else None)
     return ColumnPlan(field.name, fill)
-
-
-def float32_features(
-    encoders: Sequence[Encoder], inputs: Sequence[InputPlan], columns: Columns
-) -> tuple[int, ...]:
-    """Those whose values come as float32."""
-    (encoder,) = encoders
-    assert isinstance(encoder, FeatureEncoder)
-
-    def is_float(column: ColumnPlan | None) -> bool:
-        return (
-            column is not None and innermost(columns.get(column.name).dataType)[0] == T.FloatType()
-        )
-
-    if encoder.columns is not None:
-        return tuple(at for at, column in enumerate(encoder.columns) if is_float(column))
-    are_all = all(map(is_float, inputs[0].columns))
-    return tuple(range(len(encoder.features))) if are_all else ()

@@ -11,8 +11,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.errors import InvalidRowError
-from sparkml_infer.inputs.images.recipes import Recipe
-from sparkml_infer.model.limits import Limits
+from sparkml_infer.inputs.images.recipes import IMAGE_PIXELS, Recipe
 
 # Not all that Pillow opens: for EPS it would run Ghostscript on a stranger's file.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -86,7 +85,7 @@ def from_struct(fields: Mapping[str, Any], most_pixels: int) -> Image.Image:
 
 
 def _past(most_pixels: int) -> str:
-    return Limits(image_pixels=most_pixels).past("imagePixels")
+    return IMAGE_PIXELS.refusal(most_pixels)
 
 
 def _turn_upright(image: Image.Image) -> Image.Transpose | None:

@@ -16,7 +16,7 @@ from sparkml_infer.errors import InvalidRowError, require
 from sparkml_infer.inputs.arrow import null_mask
 from sparkml_infer.inputs.base import BUCKET_BYTES, Encoder, InputPlan, Resources, RowFaults
 from sparkml_infer.inputs.images.paths import PathRoot
-from sparkml_infer.inputs.images.recipes import Recipe
+from sparkml_infer.inputs.images.recipes import IMAGE_PIXELS, Recipe
 from sparkml_infer.model.limits import Limits
 from sparkml_infer.model.variables import DType
 from sparkml_infer.storage.uris import Uri
@@ -87,7 +87,7 @@ class ImageEncoder(Encoder):
         from sparkml_infer.inputs.images import decoding
         from sparkml_infer.inputs.images.decoding import to_pixels
 
-        most, (contents, paths) = self.limits.image_pixels, _contents_and_paths(array)
+        most, (contents, paths) = self.limits[IMAGE_PIXELS], _contents_and_paths(array)
         is_struct = pa.types.is_struct(contents.type)
         absent = null_mask(contents.field("data") if is_struct else contents)
         nulls = null_mask(array) | (absent & null_mask(paths))

@@ -1,28 +1,33 @@
 """Planning how images reach a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
+from sparkml_infer.engines.base import Precision
 from sparkml_infer.errors import ParamError, SchemaError
 from sparkml_infer.graph.loading import bundle_graph
 from sparkml_infer.graph.nodes import ADDED, Nodes, read_graph
+from sparkml_infer.inputs.arguments import ArgumentType
 from sparkml_infer.inputs.base import ColumnPlan, Encoder, InputPlan
 from sparkml_infer.inputs.binding import (
     BindContext,
     Binding,
     BoundInput,
     Claim,
+    InputKind,
     InputRequest,
     checked_claim,
     named_by_inputs,
     names_for,
 )
 from sparkml_infer.inputs.columns import Columns, is_image, is_text
+from sparkml_infer.inputs.images.arguments import IMAGE, IMAGE_OR_PATH
 from sparkml_infer.inputs.images.encoder import PIXEL_MASK, ImageEncoder
-from sparkml_infer.inputs.images.recipes import Recipe, read_recipe
+from sparkml_infer.inputs.images.recipes import IMAGE_PIXELS, Recipe, read_recipe
 from sparkml_infer.model import configs
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import STRING, Variable, row_shape, tensor_dtype
@@ -36,7 +41,9 @@ _OLDEST_OPSET = 7
 class ImageBinding(Binding):
     encoders: Sequence[ImageEncoder]
 
-    def for_gpu(self, bundle: ModelBundle, precision: str) -> tuple[ModelBundle, Sequence[Encoder]]:
+    def for_gpu(
+        self, bundle: ModelBundle, precision: Precision
+    ) -> tuple[ModelBundle, Sequence[Encoder]]:
         encoders, opset = [], dict(bundle.opsets).get("ai.onnx", _OLDEST_OPSET)
         for encoder in self.encoders:
             (fed,) = (variable for variable in bundle.inputs if variable.name == encoder.input)
@@ -46,20 +53,71 @@ class ImageBinding(Binding):
         return bundle, encoders
 
 
-def claim(
-    request: InputRequest, needed: Sequence[Variable], columns: Columns | None
-) -> list[Claim]:
-    tensors = (v for v in needed if not isinstance(v.dtype, str))
-    leads = [v for v in tensors if len(v.shape or "NCHW") == 4]
-    if request.input_columns and len(leads) > 1:
-        return []
-    named, found = named_by_inputs(request, needed), []
-    masks = [v for v in needed if v.name == PIXEL_MASK and len(leads) == 1]
-    for lead in leads:
-        names = names_for(lead, request, named, columns)
-        if len(names) == 1 and _holds_images(names[0], lead, request, columns):
-            found.append(checked_claim(Claim(names, lead, masks), named, columns))
-    return found
+@dataclass(frozen=True)
+class ImageOptions:
+    config: Mapping[str, Any] | None
+    path_root: str | None
+
+    @property
+    def set_params(self) -> list[str]:
+        values = {"imageConfig": self.config, "pathRoot": self.path_root}
+        return [name for name, value in values.items() if value is not None]
+
+
+class ImageKind(InputKind):
+    """A picture's file, its path or Spark's image struct, which is decoded and resized."""
+
+    decodes = True
+    limits = (IMAGE_PIXELS,)
+
+    def claim(
+        self, request: InputRequest, needed: Sequence[Variable], columns: Columns | None
+    ) -> list[Claim]:
+        tensors = (v for v in needed if not isinstance(v.dtype, str))
+        leads = [v for v in tensors if len(v.shape or "NCHW") == 4]
+        if request.input_columns and len(leads) > 1:
+            return []
+        named, found = named_by_inputs(request, needed), []
+        masks = [v for v in needed if v.name == PIXEL_MASK and len(leads) == 1]
+        for lead in leads:
+            names = names_for(lead, request, named, columns)
+            if len(names) == 1 and _holds_images(names[0], lead, request, columns):
+                found.append(checked_claim(Claim(names, lead, masks), named, columns))
+        return found
+
+    def bind(self, context: BindContext, claims: Sequence[Claim]) -> Binding:
+        options = context.request.options_of(ImageOptions)
+        if context.columns and options.config is not None and not claims:
+            raise ParamError(
+                "imageConfig is set, but no column of images feeds an input. Unset it."
+            )
+        if context.columns and options.path_root is not None:
+            kinds = [context.columns.get(each.names[0]).dataType for each in claims]
+            if not any(is_text(kind) or "path" in getattr(kind, "names", ()) for kind in kinds):
+                raise ParamError(
+                    "pathRoot is set, but no column of paths feeds an image input. Unset it."
+                )
+        parts = [_bind_column(context.request, each) for each in claims]
+        bound = [BoundInput(plan, plan.row_shape) for _, plans in parts for plan in plans]
+        return ImageBinding(bound, [encoder for encoder, _ in parts])
+
+    def argument_types(
+        self, request: InputRequest, needed: Sequence[Variable]
+    ) -> dict[Variable, ArgumentType]:
+        if not _has_image_config(request):
+            return {}
+        takes_paths = request.options_of(ImageOptions).path_root is not None
+        leads = (variable for variable in needed if len(variable.shape or "NCHW") == 4)
+        return dict.fromkeys(leads, IMAGE_OR_PATH if takes_paths else IMAGE)
+
+    def column_uses(self, context: BindContext, binding: Binding) -> Iterator[tuple[str, str]]:
+        for bound in binding.inputs:
+            yield bound.plan.columns[0].name, "It holds pictures."
+
+
+def _has_image_config(request: InputRequest) -> bool:
+    config = request.options_of(ImageOptions).config
+    return config is not None or request.configs.image_settings() is not None
 
 
 def _holds_images(
@@ -67,29 +125,16 @@ def _holds_images(
 ) -> bool:
     """Without `columns`, a config for images is taken to mean so."""
     if columns is None:
-        return request.image_config is not None or request.configs.image_settings() is not None
+        return _has_image_config(request)
+    path_root = request.options_of(ImageOptions).path_root
     kind = columns.get(name).dataType
     holds_paths = is_text(kind) and tensor_dtype(lead) != STRING
-    if holds_paths and request.path_root is None and lead.shape:
+    if holds_paths and path_root is None and lead.shape:
         raise SchemaError(
             f"Column {name!r} is string, but the model takes pixels. If it holds the paths of "
             "image files, set pathRoot to the folder that they lie in."
         )
-    return is_image(kind) or (holds_paths and request.path_root is not None)
-
-
-def bind(context: BindContext, claims: Sequence[Claim]) -> Binding:
-    if context.columns and context.request.image_config is not None and not claims:
-        raise ParamError("imageConfig is set, but no column of images feeds an input. Unset it.")
-    if context.columns and context.request.path_root is not None:
-        kinds = [context.columns.get(each.names[0]).dataType for each in claims]
-        if not any(is_text(kind) or "path" in getattr(kind, "names", ()) for kind in kinds):
-            raise ParamError(
-                "pathRoot is set, but no column of paths feeds an image input. Unset it."
-            )
-    parts = [_bind_column(context.request, each) for each in claims]
-    bound = [BoundInput(plan, plan.row_shape) for _, plans in parts for plan in plans]
-    return ImageBinding(bound, [encoder for encoder, _ in parts])
+    return is_image(kind) or (holds_paths and path_root is not None)
 
 
 def _bind_column(request: InputRequest, claimed: Claim) -> tuple[ImageEncoder, list[InputPlan]]:
@@ -105,14 +150,15 @@ def _bind_column(request: InputRequest, claimed: Claim) -> tuple[ImageEncoder, l
         bool(claimed.followers),
         recipe,
         request.limits,
-        request.path_root,
+        request.options_of(ImageOptions).path_root,
     )
     return encoder, plans
 
 
 def _recipe(request: InputRequest, claimed: Claim) -> Recipe:
-    if request.image_config is not None:
-        return read_recipe(request.image_config, None, claimed.lead)
+    config = request.options_of(ImageOptions).config
+    if config is not None:
+        return read_recipe(config, None, claimed.lead)
     settings = request.configs.image_settings()
     if settings is None:
         raise SchemaError(

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from sparkml_infer.errors import DataError, FastPathClosed, InvalidRowError
+from sparkml_infer.inputs.tensors.shapes import ROW_ELEMENTS
 from sparkml_infer.model.limits import Limits
 from sparkml_infer.storage.files import locate
 from sparkml_infer.storage.uris import Uri
@@ -69,8 +70,8 @@ class PathRoot:
         info = self._files.get_file_info(path)
         if not info.is_file:
             return None
-        if info.size > self._limits.row_elements:
-            past = self._limits.past("rowElements")
+        if info.size > self._limits[ROW_ELEMENTS]:
+            past = self._limits.past(ROW_ELEMENTS)
             raise InvalidRowError(
                 f"names a file of {info.size:,} bytes, which is {past}",
                 f"names a file of a size {past}",

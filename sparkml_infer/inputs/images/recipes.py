@@ -11,6 +11,7 @@ import numpy as np
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.errors import ParamError, listing
 from sparkml_infer.model import configs
+from sparkml_infer.model.limits import Limit
 from sparkml_infer.model.variables import (
     DType,
     RowShape,
@@ -19,6 +20,8 @@ from sparkml_infer.model.variables import (
     shape_text,
     tensor_dtype,
 )
+
+IMAGE_PIXELS = Limit("imagePixels", 120_000_000)
 
 #: Height and width.
 Size: TypeAlias = tuple[int, int]

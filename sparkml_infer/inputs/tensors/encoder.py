@@ -32,10 +32,12 @@ from sparkml_infer.inputs.tensors.shapes import (
     UNSEEN,
     column_shape,
 )
-from sparkml_infer.model.limits import Limits
+from sparkml_infer.model.limits import Limit, Limits
 from sparkml_infer.model.variables import STRING, range_text
 
 _SPARSE, _DENSE = 0, 1
+
+TEXT_CHARACTERS = Limit("textCharacters", 20_000_000)
 
 
 @dataclass(frozen=True)
@@ -190,7 +192,7 @@ def read_elements(
 
 
 def long_text(length: int, limits: Limits) -> InvalidRowError:
-    past = limits.past("textCharacters")
+    past = limits.past(TEXT_CHARACTERS)
     return InvalidRowError(f"has {length:,} characters, which is {past}", f"has a length {past}")
 
 
@@ -198,7 +200,7 @@ def _mark_long_texts(
     array: pa.Array, bounds: Indices, column: ColumnPlan, plan: InputPlan, faults: RowFaults
 ) -> None:
     lengths = pc.utf8_length(array).fill_null(0).to_numpy()
-    long = np.flatnonzero(lengths > plan.limits.text_characters)
+    long = np.flatnonzero(lengths > plan.limits[TEXT_CHARACTERS])
     for row, length in zip(owners(bounds, long), lengths[long], strict=True):
         faults.mark_unreadable(row, column.name, long_text(length, plan.limits))
 

@@ -1,32 +1,38 @@
 """Binding columns that hold an input's own values, and refusing what the schema shows is wrong."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-import numpy as np
-from pyspark.sql.types import NullType, StructField
+from pyspark.sql.types import StructField
 
 from sparkml_infer.errors import SchemaError, listing
-from sparkml_infer.inputs.base import ColumnPlan, InputPlan, Value
+from sparkml_infer.graph.vocabulary import string_use
+from sparkml_infer.inputs.base import ColumnPlan, ColumnUse, InputPlan
 from sparkml_infer.inputs.binding import (
     BindContext,
     Binding,
     BoundInput,
     Claim,
     Fills,
+    InputKind,
     InputRequest,
+    OneOrEach,
     able_to_hold,
-    candidates,
     named_columns,
-    rival_columns,
 )
-from sparkml_infer.inputs.columns import ColumnForm, Columns, column_form, last_name
-from sparkml_infer.inputs.tensors.encoder import TensorEncoder
-from sparkml_infer.inputs.tensors.shapes import can_fit, fit_shapes, misfit_text
-from sparkml_infer.inputs.text import roles
+from sparkml_infer.inputs.columns import ColumnForm, Columns, column_form
+from sparkml_infer.inputs.matching import candidates, rival_columns
+from sparkml_infer.inputs.tensors.checks import check_order, checked_shape, joined_form
+from sparkml_infer.inputs.tensors.encoder import TEXT_CHARACTERS, TensorEncoder
+from sparkml_infer.inputs.tensors.shapes import ROW_ELEMENTS
+from sparkml_infer.model import roles
+from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import (
     ARGUMENT_PREFIX,
+    STRING,
     RowShape,
+    Scalar,
     Variable,
     find_variable,
     names_text,
@@ -35,24 +41,71 @@ from sparkml_infer.model.variables import (
 )
 
 
-def claim(
-    request: InputRequest, needed: Sequence[Variable], columns: Columns | None
-) -> list[Claim]:
-    if columns is None:
-        names = named_columns(request, needed)
-    else:
-        matched = _match_columns(request, needed, columns)
-        names = {variable: [field.name for field in fields] for variable, fields in matched.items()}
-    return [Claim(names.get(variable, []), variable, filled_as=variable) for variable in needed]
+@dataclass(frozen=True)
+class TensorOptions:
+    pad_value: OneOrEach
+    zero_as_missing: bool
+
+    @property
+    def set_params(self) -> list[str]:
+        flags = {"padValue": self.pad_value is not None, "zeroAsMissing": self.zero_as_missing}
+        return [name for name, is_set in flags.items() if is_set]
 
 
-def bind(context: BindContext, claims: Sequence[Claim]) -> Binding:
-    names = {each.lead: each.names for each in claims}
-    if context.columns is None:
-        bound = [_as_declared(variable, own) for variable, own in names.items()]
-    else:
-        bound = _bind_columns(context.request, names, context.fills, context.columns)
-    return Binding(bound, [TensorEncoder([variable.name for variable in names])] if names else [])
+class TensorKind(InputKind):
+    """Numbers or strings, and arrays or Vectors of them, which are fed as they are."""
+
+    limits = (ROW_ELEMENTS, TEXT_CHARACTERS)
+
+    def claim(
+        self, request: InputRequest, needed: Sequence[Variable], columns: Columns | None
+    ) -> list[Claim]:
+        if columns is None:
+            names = named_columns(request, needed)
+        else:
+            matched = _match_columns(request, needed, columns)
+            names = {
+                variable: [field.name for field in fields] for variable, fields in matched.items()
+            }
+        return [Claim(names.get(variable, []), variable, filled_as=variable) for variable in needed]
+
+    def bind(self, context: BindContext, claims: Sequence[Claim]) -> Binding:
+        names = {each.lead: each.names for each in claims}
+        if context.columns is None:
+            bound = [_as_declared(variable, own) for variable, own in names.items()]
+        else:
+            bound = _bind_columns(context.request, names, context.fills, context.columns)
+        return Binding(
+            bound, [TensorEncoder([variable.name for variable in names])] if names else []
+        )
+
+    def column_uses(
+        self, context: BindContext, binding: Binding
+    ) -> Iterator[tuple[str, ColumnUse]]:
+        assert context.columns is not None
+        for plan in (bound.plan for bound in binding.inputs):
+            for column in plan.columns:
+                if plan.dtype == STRING:
+                    yield column.name, _string_use(context.graph, plan.variable)
+                else:
+                    width = _row_width(context.columns.get(column.name), plan)
+                    yield column.name, ColumnUse("numbers", width)
+
+
+def _string_use(graph: ModelBundle | None, variable: Variable) -> ColumnUse:
+    use = string_use(graph, variable.name) if graph else None
+    if use and use.is_text:
+        return ColumnUse("text")
+    return ColumnUse("categories", known=use.categories if use else None)
+
+
+def _row_width(field: StructField, plan: InputPlan) -> int | None:
+    """Return how many values each row of a column has, if that is fixed."""
+    if size := column_form(field, plan.variable).size:
+        return size
+    if len(plan.columns) > 1 or plan.pad_value is not None:
+        return None
+    return math.prod(size or 0 for size in plan.row_shape) or None
 
 
 def _as_declared(variable: Variable, names: Sequence[str]) -> BoundInput:
@@ -65,11 +118,12 @@ def _bind_columns(
     request: InputRequest, names: Mapping[Variable, Sequence[str]], fills: Fills, columns: Columns
 ) -> list[BoundInput]:
     fields = {variable: [columns.get(name) for name in names[variable]] for variable in names}
-    forms = {variable: _joined_form(fields[variable], variable) for variable in fields}
+    forms = {variable: joined_form(fields[variable], variable) for variable in fields}
     shapes = {variable: _row_shape(variable, forms[variable]) for variable in fields}
     pads = _choose_pads(request, shapes, forms)
+    zero_as_missing = request.options_of(TensorOptions).zero_as_missing
     floating = [variable for variable in fields if tensor_dtype(variable).kind == "f"]
-    if request.zero_as_missing and not floating:
+    if zero_as_missing and not floating:
         raise SchemaError(
             "zeroAsMissing turns zeros into NaN, which none of the inputs "
             f"{', '.join(map(str, fields)) or 'for text or images'} can hold. Unset it."
@@ -81,44 +135,15 @@ def _bind_columns(
             tuple(ColumnPlan(f.name, fills.get((variable.name, f.name))) for f in fields[variable]),
             shapes[variable],
             pads.get(variable),
-            request.zero_as_missing and variable in floating,
+            zero_as_missing and variable in floating,
         )
-        bound.append(BoundInput(plan, _checked_shape(plan, forms[variable])))
+        bound.append(BoundInput(plan, checked_shape(plan, forms[variable])))
     return bound
-
-
-def check_fit(plan: InputPlan, fields: Sequence[StructField]) -> None:
-    """For columns that were not known when the plan was made."""
-    _checked_shape(plan, _joined_form(fields, plan.variable))
-
-
-def _joined_form(fields: Sequence[StructField], variable: Variable) -> ColumnForm:
-    forms = [column_form(field, variable) for field in fields]
-    sizes = [form.size for form in forms if form.size is not None]
-    joined = ColumnForm(1, sum(sizes) if len(sizes) == len(forms) else None)
-    return forms[0] if len(forms) == 1 else joined
 
 
 def _row_shape(variable: Variable, form: ColumnForm) -> RowShape:
     declared = row_shape(variable)
     return (None,) * form.depth if declared is None else declared
-
-
-def _checked_shape(plan: InputPlan, form: ColumnForm) -> RowShape:
-    if not can_fit(plan.row_shape, form.depth):
-        raise SchemaError(
-            f"{plan.source_text} has {form.depth} level(s) of arrays, but a row of the input "
-            f"{plan.variable} has {len(plan.row_shape)} axes. Nest one array for each axis after "
-            "the first, or give one flat array if at most one of those is dynamic."
-        )
-    if form.size is None:
-        return plan.row_shape
-    found = np.full((1, form.depth), form.size)
-    shapes, unfit = fit_shapes(found, plan)
-    if unfit[0]:
-        raise SchemaError(f"{misfit_text(found[0], plan)} Check the columns against the model.")
-    sizes = zip(plan.row_shape, shapes[0].tolist(), strict=True)
-    return tuple(size if declared is None else declared for declared, size in sizes)
 
 
 def _match_columns(
@@ -132,7 +157,7 @@ def _match_columns(
         ]
         for variable in needed
     }
-    if request.signature and len(request.bundle.inputs) == 1:
+    if request.signature and len(request.model.inputs) == 1:
         check_order(matched[needed[0]], request.signature, "The model's MLflow signature")
     return matched
 
@@ -155,38 +180,12 @@ def _alike(variable: Variable, needed: Sequence[Variable], columns: Columns) -> 
     )
 
 
-def check_order(fields: Sequence[StructField], signature: Sequence[str], whose: str) -> None:
-    names = [name.lower() for name in _assembled_from(fields) or [field.name for field in fields]]
-    expected = [name.lower() for name in signature]
-    given = names if set(names) & set(expected) else list(map(last_name, names))
-    shared = set(given) & set(expected)
-    if len(given) == len(expected) and any(given.index(n) != expected.index(n) for n in shared):
-        raise SchemaError(
-            f"{whose} has the columns {listing(signature)} in that order, but it was given "
-            f"{listing(given)}. Use the model's order."
-        )
-
-
-def check_assembled_order(metadata: dict[str, Any], names: Sequence[str]) -> None:
-    """Refuse a Vector whose metadata shows the model's columns in another order."""
-    fields = [StructField("", NullType(), metadata=metadata)]
-    if _assembled_from(fields):
-        check_order(fields, names, "The model")
-
-
-def _assembled_from(fields: Sequence[StructField]) -> list[str]:
-    """The names that a VectorAssembler recorded for a lone Vector column."""
-    groups = (fields[0].metadata or {}).get("ml_attr", {}).get("attrs", {})
-    slots = sorted((a["idx"], a.get("name", "")) for group in groups.values() for a in group)
-    return [name for _, name in slots] if len(fields) == 1 else []
-
-
 def _choose_pads(
     request: InputRequest,
     shapes: Mapping[Variable, RowShape],
     forms: Mapping[Variable, ColumnForm],
-) -> dict[Variable, Value]:
-    pad_value, inputs = request.pad_value, request.bundle.inputs
+) -> dict[Variable, Scalar]:
+    pad_value, inputs = request.options_of(TensorOptions).pad_value, request.model.inputs
     if pad_value is None:
         return {}
     if not isinstance(pad_value, Mapping):
@@ -196,7 +195,7 @@ def _choose_pads(
         able = able_to_hold("padValue", pad_value, meant) if meant else []
         # Nor must a padding id of 1 switch the mask on.
         return {v: 0 if roles.role_of(v) in (roles.MASK, roles.TYPES) else pad_value for v in able}
-    pads: dict[Variable, Value] = {}
+    pads: dict[Variable, Scalar] = {}
     for key, value in pad_value.items():
         variable = find_variable(key, inputs, ARGUMENT_PREFIX)
         if variable is None:

@@ -16,7 +16,10 @@ from sparkml_infer.batching.arrays import (
     within,
 )
 from sparkml_infer.inputs.base import InputPlan, RowFaults
+from sparkml_infer.model.limits import Limit
 from sparkml_infer.model.variables import RowShape, shape_text
+
+ROW_ELEMENTS = Limit("rowElements", 100_000_000)
 
 #: The size of a level that an empty outer array hides.
 UNSEEN = -1
@@ -79,7 +82,7 @@ def misfit_text(found: Indices, plan: InputPlan) -> str:
 
 
 def excess_text(count: int, plan: InputPlan) -> str:
-    return f"{plan.source_text} gives {count:,} values, which is {plan.limits.past('rowElements')}"
+    return f"{plan.source_text} gives {count:,} values, which is {plan.limits.past(ROW_ELEMENTS)}"
 
 
 def _fixed_count(shape: RowShape) -> int:
@@ -102,11 +105,11 @@ class InputRows:
                 lambda row: misfit_text(found[row], plan),
             )
         counts = self._rows.sizes
-        too_large = np.flatnonzero(counts > plan.limits.row_elements)
+        too_large = np.flatnonzero(counts > plan.limits[ROW_ELEMENTS])
         if len(too_large):
             faults.mark_invalid(
                 too_large,
-                f"{plan.source_text} has a size {plan.limits.past('rowElements')}",
+                f"{plan.source_text} has a size {plan.limits.past(ROW_ELEMENTS)}",
                 lambda row: excess_text(counts[row], plan),
             )
 

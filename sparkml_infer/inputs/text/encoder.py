@@ -21,10 +21,10 @@ from sparkml_infer.inputs.base import (
     Resources,
     RowFaults,
 )
-from sparkml_infer.inputs.tensors.encoder import long_text, read_array
-from sparkml_infer.inputs.text.roles import IDS, MASK, POOLED, POSITIONS, TYPES
+from sparkml_infer.inputs.tensors.encoder import TEXT_CHARACTERS, long_text, read_array
 from sparkml_infer.inputs.text.tokenizer import Runs, Template, Tokenizer, load_tokenizer
 from sparkml_infer.model.limits import Limits
+from sparkml_infer.model.roles import IDS, MASK, POOLED, POSITIONS, TYPES, Role
 
 #: The tokens in a batch, padding included. A CPU is fastest while they stay in its cache.
 BATCH_TOKENS = {"cpu": 256, "cuda": 16_384}
@@ -50,7 +50,7 @@ class TextEncoder(Encoder):
 
     columns: tuple[ColumnPlan, ...]
     #: {model input: role}
-    roles: Mapping[str, str]
+    roles: Mapping[str, Role]
     tokenizer_file: str
     template: Template
     max_length: int
@@ -100,7 +100,7 @@ class TextEncoder(Encoder):
         return self._inputs(parts, plans, faults)
 
     def _characters_held(self) -> int:
-        return self.limits.text_characters if self.keeps_end else characters_read(self.max_length)
+        return self.limits[TEXT_CHARACTERS] if self.keeps_end else characters_read(self.max_length)
 
     def _tokenizer(self, resources: Resources) -> Tokenizer:
         tokenizer = load_tokenizer(resources.folder / self.tokenizer_file)
@@ -152,7 +152,7 @@ class TextEncoder(Encoder):
             raise InvalidRowError(
                 "holds bytes that are not UTF-8. Read the source in its own encoding."
             ) from None
-        if len(text) > self.limits.text_characters:
+        if len(text) > self.limits[TEXT_CHARACTERS]:
             raise long_text(len(text), self.limits)
         return text
 

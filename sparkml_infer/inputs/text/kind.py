@@ -6,7 +6,7 @@ What neither the graph nor its configs say is learnt from runs on a sample text.
 import bisect
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,33 +15,34 @@ from pyspark.sql.types import NullType
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.batching.data_batch import DataBatch
+from sparkml_infer.engines.base import Precision
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
 from sparkml_infer.engines.onnx_runtime.options import GPU_PRECISIONS
 from sparkml_infer.errors import ModelError, ParamError, SchemaError, SparkMLInferError, listing
 from sparkml_infer.graph.precision import fuse_attention
 from sparkml_infer.graph.trials import LENGTHS, close, load_for_trials, sample_shape
-from sparkml_infer.inputs.base import ColumnPlan, Encoder, InputPlan
+from sparkml_infer.inputs.arguments import STRING_ARGUMENT, ArgumentType
+from sparkml_infer.inputs.base import ColumnPlan, ColumnUse, Encoder, InputPlan, Resources
 from sparkml_infer.inputs.binding import (
     BindContext,
     Binding,
     BoundInput,
     Claim,
+    InputKind,
     InputRequest,
     checked_claim,
     named_by_inputs,
     names_for,
 )
 from sparkml_infer.inputs.columns import Columns, is_text
-from sparkml_infer.inputs.text import roles
 from sparkml_infer.inputs.text.encoder import WORKING_BYTES_PER_TOKEN, TextEncoder
 from sparkml_infer.inputs.text.overrides import effective_tokenizer
-from sparkml_infer.inputs.text.pieces import as_splitter
-from sparkml_infer.inputs.text.roles import IDS, MASK, POOLED, POSITIONS, TYPES
 from sparkml_infer.inputs.text.settings import TextSettings, read_settings
 from sparkml_infer.inputs.text.tokenizer import load_tokenizer
-from sparkml_infer.model import configs
+from sparkml_infer.model import configs, roles
 from sparkml_infer.model.behaviour import FIXED_TOKENS, Behaviour, OutputLayout, made_up
 from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.roles import IDS, MASK, POOLED, POSITIONS, TYPES
 from sparkml_infer.model.variables import (
     STRING,
     RowShape,
@@ -69,7 +70,7 @@ class TextTrial:
     bundle: ModelBundle
     custom_ops: tuple[str, ...]
     #: For each input, its role if it takes tokens, else the shape of a row.
-    fed: tuple[str | RowShape, ...]
+    fed: tuple[roles.Role | RowShape, ...]
     rows: int
     sample: tuple[int, ...]
     pad_id: int
@@ -138,7 +139,9 @@ class TextBinding(Binding):
             reads_pairs=len(self.encoder.columns) > 1,
         )
 
-    def for_gpu(self, bundle: ModelBundle, precision: str) -> tuple[ModelBundle, Sequence[Encoder]]:
+    def for_gpu(
+        self, bundle: ModelBundle, precision: Precision
+    ) -> tuple[ModelBundle, Sequence[Encoder]]:
         """Fused kernels round in their own way, and on a GPU leave any values in the padding."""
         encoder, trial = self.encoder, replace(self.trial, bundle=bundle)
         if (
@@ -160,54 +163,93 @@ class TextBinding(Binding):
         return replace(layout, row_shape=(None, *shape[1:]), follows={0: FIXED_TOKENS})
 
 
-def claim(
-    request: InputRequest, needed: Sequence[Variable], columns: Columns | None
-) -> list[Claim]:
-    """Without `columns`, those that Params name are taken for text if there is a tokenizer."""
-    lead = roles.ids_input(needed)
-    if lead is None:
-        return []
-    named = named_by_inputs(request, needed)
-    names = names_for(lead, request, named, columns)
-    if columns is None:
-        found = bool(names) and configs.TOKENIZER in request.configs
-    else:
-        types = [columns.get(name).dataType for name in names]
-        may_be_null = configs.TOKENIZER in request.configs  # A column of nulls has no other type.
-        found = bool(names) and all(
-            is_text(kind) or (may_be_null and isinstance(kind, NullType)) for kind in types
-        )
-    if not found:
-        return []
-    if len(names) > 2:
-        raise SchemaError(
-            f"The input {lead} takes one text or a pair, not the columns {listing(names)}. "
-            "Join them with concat_ws."
-        )
-    followers = [v for v in needed if roles.role_of(v) not in (None, roles.IDS)]
-    # A fill for a text column is a string, though the input takes numbers.
-    return [
-        checked_claim(Claim(names, lead, followers, replace(lead, dtype=STRING)), named, columns)
-    ]
+@dataclass(frozen=True)
+class TextOptions:
+    max_length: int | None
+    #: None stands for the prompt of the model's configs.
+    prompt: str | None
+    #: Whether a model with relative positions reads more tokens than its config has positions by
+    #: default. It does in transformers, and does not in sentence-transformers.
+    reads_past_positions: bool
+
+    @property
+    def set_params(self) -> list[str]:
+        values = {"maxLength": self.max_length, "prompt": self.prompt}
+        return [name for name, value in values.items() if value is not None]
 
 
-def bind(context: BindContext, claims: Sequence[Claim]) -> Binding:
-    if claims:
-        return _bind_text(context, claims[0])
-    request = context.request
-    for param, value in {"maxLength": request.max_length, "prompt": request.prompt}.items():
-        if context.columns and value is not None:
-            raise ParamError(f"{param} is set, but no string column feeds token ids. Unset it.")
-    if context.columns and request.splitting:
-        raise SchemaError(
-            f"{request.splitting.asker} needs a string column, and a model that takes token ids. "
-            "Name the column with inputCol."
-        )
-    return Binding([], [])
+class TextKind(InputKind):
+    """A text or a pair of texts, which is tokenised."""
+
+    decodes = True
+    most_columns = 2
+
+    def claim(
+        self, request: InputRequest, needed: Sequence[Variable], columns: Columns | None
+    ) -> list[Claim]:
+        """Claim the token ids. Without `columns`, a tokenizer means that they come from text."""
+        lead = roles.ids_input(needed)
+        if lead is None:
+            return []
+        named = named_by_inputs(request, needed)
+        names = names_for(lead, request, named, columns)
+        if columns is None:
+            found = bool(names) and configs.TOKENIZER in request.configs
+        else:
+            types = [columns.get(name).dataType for name in names]
+            may_be_null = (
+                configs.TOKENIZER in request.configs
+            )  # A column of nulls has no other type.
+            found = bool(names) and all(
+                is_text(kind) or (may_be_null and isinstance(kind, NullType)) for kind in types
+            )
+        if not found:
+            return []
+        if len(names) > 2:
+            raise SchemaError(
+                f"The input {lead} takes one text or a pair, not the columns {listing(names)}. "
+                "Join them with concat_ws."
+            )
+        followers = [v for v in needed if roles.role_of(v) not in (None, roles.IDS)]
+        # A fill for a text column is a string, though the input takes numbers.
+        return [
+            checked_claim(
+                Claim(names, lead, followers, replace(lead, dtype=STRING)), named, columns
+            )
+        ]
+
+    def bind(self, context: BindContext, claims: Sequence[Claim]) -> Binding:
+        if claims:
+            return _bind_text(context, claims[0])
+        request = context.request
+        for param in request.options_of(TextOptions).set_params:
+            if context.columns:
+                raise ParamError(f"{param} is set, but no string column feeds token ids. Unset it.")
+        if context.columns and request.splitting:
+            raise SchemaError(
+                f"{request.splitting.asker} needs a string column, and a model that takes token "
+                "ids. Name the column with inputCol."
+            )
+        return Binding([], [])
+
+    def argument_types(
+        self, request: InputRequest, needed: Sequence[Variable]
+    ) -> dict[Variable, ArgumentType]:
+        ids = roles.ids_input(needed)
+        return {ids: STRING_ARGUMENT} if ids and configs.TOKENIZER in request.configs else {}
+
+    def column_uses(
+        self, context: BindContext, binding: Binding
+    ) -> Iterator[tuple[str, ColumnUse]]:
+        for bound in binding.inputs:
+            yield from ((column.name, ColumnUse("text")) for column in bound.plan.columns)
 
 
 def _bind_text(context: BindContext, claimed: Claim) -> TextBinding:
-    request, bundle = context.request, context.bundle
+    request = context.request
+    options = request.options_of(TextOptions)
+    bundle = context.graph
+    assert bundle is not None
     columns = tuple(ColumnPlan(n, context.fills.get((claimed.lead.name, n))) for n in claimed.names)
     other_shapes = {each.plan.variable: each.known_shape for each in context.others}
     if configs.TOKENIZER not in request.configs:
@@ -218,7 +260,7 @@ def _bind_text(context: BindContext, claimed: Claim) -> TextBinding:
         )
     path = effective_tokenizer(request.configs)
     tokenizer = load_tokenizer(path)
-    settings = read_settings(request.configs, tokenizer, request.reads_past_positions)
+    settings = read_settings(request.configs, tokenizer, options.reads_past_positions)
     template = tokenizer.template(len(columns))
     role_of = {v: roles.role_of(v) or roles.IDS for v in claimed.variables}
     trial = TextTrial(
@@ -230,15 +272,15 @@ def _bind_text(context: BindContext, claimed: Claim) -> TextBinding:
         settings.pad_id,
     )
     fixed = _fixed_length(claimed, settings)
-    max_length = _max_length(request.max_length, settings, fixed, trial)
+    max_length = _max_length(options.max_length, settings, fixed, trial)
     if max_length < template.added + len(columns):
         raise ParamError(
             f"maxLength={max_length} leaves no room for text beside the tokenizer's "
             f"{template.added} special tokens. Raise it."
         )
-    prompt = settings.prompt if request.prompt is None else request.prompt
+    prompt = settings.prompt if options.prompt is None else options.prompt
     (prompt_ids,) = tokenizer.encode([prompt])
-    if request.prompt and len(prompt_ids) + template.added >= max_length:
+    if options.prompt and len(prompt_ids) + template.added >= max_length:
         raise ParamError(
             f"The prompt leaves no room for text within {max_length} tokens. Shorten it."
         )
@@ -260,7 +302,9 @@ def _bind_text(context: BindContext, claimed: Claim) -> TextBinding:
                 f"{request.splitting.asker} reads one string column, so the model can have no "
                 "other input."
             )
-        encoder = as_splitter(encoder, tokenizer, request.splitting)
+        splitter = request.splitting.splitter(encoder, Resources(path.parent, threads=1))
+        assert isinstance(splitter, TextEncoder)
+        encoder = splitter
     plans = [
         InputPlan(
             v,

@@ -13,6 +13,7 @@ from sparkml_infer.batching.arrays import Mask
 from sparkml_infer.errors import ParamError
 from sparkml_infer.inputs.base import (
     TRUNCATED,
+    Encoder,
     InputPlan,
     Pieces,
     Resources,
@@ -20,8 +21,9 @@ from sparkml_infer.inputs.base import (
     Splitter,
     Splitting,
 )
+from sparkml_infer.inputs.tensors.encoder import TEXT_CHARACTERS
 from sparkml_infer.inputs.text.encoder import TextEncoder, as_runs, encode_starts
-from sparkml_infer.inputs.text.tokenizer import Tokenizer, Tokens
+from sparkml_infer.inputs.text.tokenizer import Tokenizer, Tokens, load_tokenizer
 
 #: The extra that holds each piece's Chunk or Window.
 PIECE = "piece"
@@ -75,7 +77,7 @@ class TextSplitter(TextEncoder, Splitter):
             yield Pieces(np.array(owners), values, own)
 
     def _characters_held(self) -> int:
-        return self.limits.text_characters
+        return self.limits[TEXT_CHARACTERS]
 
     @abstractmethod
     def _pieces(self, tokenizer: Tokenizer, text: str) -> Iterator[tuple[list[int], object]]:
@@ -151,26 +153,56 @@ def _continue_words(tokenizer: Tokenizer, text: str, tokens: Tokens) -> Mask:
     return continues
 
 
-def as_splitter(encoder: TextEncoder, tokenizer: Tokenizer, asked: Splitting) -> TextSplitter:
-    tokenizer.require_offsets()
-    (prompt,) = tokenizer.encode([encoder.prompt])
-    length, overlap = encoder.room - len(prompt), asked.overlap
-    if overlap >= length and asked.is_default:
-        overlap = max(length // 2, 0)
-    if overlap >= length:
-        raise ParamError(
-            f"overlap={overlap} must be less than the {length} tokens of text that fit the model "
-            "at once. Lower it, or raise maxLength."
+@dataclass(frozen=True)
+class TextSplitting(Splitting):
+    """A text of any length is read in pieces that share `overlap` tokens."""
+
+    overlap: int
+    #: Whether the user left `overlap` at its default, which is lowered where it does not fit.
+    is_default: bool
+
+    def splitter(self, encoder: Encoder, resources: Resources) -> TextSplitter:
+        assert isinstance(encoder, TextEncoder)
+        tokenizer = load_tokenizer(resources.folder / encoder.tokenizer_file)
+        tokenizer.require_offsets()
+        (prompt,) = tokenizer.encode([encoder.prompt])
+        length = encoder.room - len(prompt)
+        overlap = self.overlap
+        if overlap >= length and self.is_default:
+            overlap = max(length // 2, 0)
+        if overlap >= length:
+            raise ParamError(
+                f"overlap={overlap} must be less than the {length} tokens of text that fit the "
+                "model at once. Lower it, or raise maxLength."
+            )
+        return self._text_splitter(encoder, prompt, overlap)
+
+    @abstractmethod
+    def _text_splitter(self, encoder: TextEncoder, prompt: list[int], overlap: int) -> TextSplitter:
+        """Return the splitter, given the token ids of the prompt."""
+
+
+class IntoChunks(TextSplitting):
+    """Each piece is a text of its own."""
+
+    asker = "chunksCol"
+
+    def _text_splitter(self, encoder: TextEncoder, prompt: list[int], overlap: int) -> TextSplitter:
+        return ChunkSplitter(**vars(encoder), overlap=overlap, length=encoder.room - len(prompt))
+
+
+class IntoWindows(TextSplitting):
+    """Each piece is a stretch of the whole text's tokens."""
+
+    asker = "OnnxEntityExtractor"
+
+    def _text_splitter(self, encoder: TextEncoder, prompt: list[int], overlap: int) -> TextSplitter:
+        before, after = encoder.template.specials
+        types_before, types_after = encoder.template.special_types
+        prompt_types = list(encoder.template.text_types) * len(prompt)
+        template = replace(
+            encoder.template,
+            specials=(before + prompt, after),
+            special_types=(types_before + prompt_types, types_after),
         )
-    if asked.pieces == "chunks":
-        return ChunkSplitter(**vars(encoder), overlap=overlap, length=length)
-    (before, after), (type_before, type_after) = (
-        encoder.template.specials,
-        encoder.template.special_types,
-    )
-    template = replace(
-        encoder.template,
-        specials=(before + prompt, after),
-        special_types=(type_before + list(encoder.template.text_types) * len(prompt), type_after),
-    )
-    return WindowSplitter(**vars(replace(encoder, template=template)), overlap=overlap)
+        return WindowSplitter(**vars(replace(encoder, template=template)), overlap=overlap)

@@ -23,7 +23,7 @@ from sparkml_infer.errors import (
 )
 from sparkml_infer.inputs.columns import Columns, column
 from sparkml_infer.redaction import without_secrets
-from sparkml_infer.scoring.planner import ScoringRequest
+from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.sessions import is_at_least, setting
 from sparkml_infer.spark.destination import Destination
 from sparkml_infer.spark.frames import ScoredBatches, as_frame, prepare_job, score_frame
@@ -45,9 +45,9 @@ from sparkml_infer.spark.parquet.survey import (
     survey_on_driver,
 )
 from sparkml_infer.spark.parquet.writing import write_parquet
-from sparkml_infer.spark.transports import choose_transport
+from sparkml_infer.spark.transport_choice import choose_transport
+from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.hidden_files import underscored_files
-from sparkml_infer.storage.paths import spark_path
 from sparkml_infer.storage.table_logs import LoggedTable, list_input
 
 logger = logging.getLogger(__name__)

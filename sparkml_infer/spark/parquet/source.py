@@ -17,8 +17,9 @@ from pyspark.sql import types as T
 from sparkml_infer.errors import DataError, SchemaError, SparkMLInferError, listing, shortened
 from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
 from sparkml_infer.spark.parquet.footers import damaged_file_error
+from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import STREAM
-from sparkml_infer.storage.paths import list_files, spark_path
+from sparkml_infer.storage.paths import list_files
 from sparkml_infer.storage.table_logs import LoggedTable, read_table
 
 _UNKNOWN_TYPE = re.compile(

@@ -10,7 +10,7 @@ from pyspark.sql.types import StringType, StructField, StructType
 from sparkml_infer.errors import FastPathClosed, raising_worker_errors, shortened
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.pyspark_internals import from_arrow_schema as from_arrow_schema
-from sparkml_infer.scoring.planner import ScoringRequest
+from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.scoring.schemas import column_field
 from sparkml_infer.sessions import matching_settings, setting
 from sparkml_infer.spark.destination import Destination

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,9 @@ from sparkml_infer.tasks.base import Field, Nested, ResultColumn, Run, as_matrix
 
 #: How far a probability may stray. Quantised ones are off by up to a step of 1/255.
 ROUNDING = 0.01
+
+#: What a model's scores are. "softmax" and "sigmoid" stand for logits.
+ScoreType = Literal["probabilities", "softmax", "sigmoid", "margin"]
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,7 @@ class ClassifierHead:
     raw: Scores | None
     #: The runtime gives a binary SVM's margins with the chosen class lowest.
     negated: bool
-    #: "probabilities", "softmax", "sigmoid" or "margin".
-    score_type: str
+    score_type: ScoreType
     #: None for a model that gives a numeric label and nothing else.
     classes: Classes | None
     multi_label: bool

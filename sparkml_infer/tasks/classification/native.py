@@ -7,18 +7,19 @@ from sparkml_infer.errors import ModelError, ParamError
 from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.native import LABEL, MARGIN, PROBABILITIES, NativeModel
 from sparkml_infer.model.variables import Label
-from sparkml_infer.tasks.base import Task, values_per_row
+from sparkml_infer.tasks.base import values_per_row
 from sparkml_infer.tasks.classification.head import ClassifierHead, Scores
 from sparkml_infer.tasks.classification.task import (
     ClassifierConfig,
     ClassifierSettings,
+    ClassifierTask,
     check_threshold,
     name_classes,
 )
 
 
 @dataclass(frozen=True)
-class NativeClassificationTask(Task):
+class NativeClassificationTask(ClassifierTask):
     model: NativeModel
     settings: ClassifierSettings
 

@@ -1,17 +1,19 @@
 """Deciding what a classifier's outputs mean, from its graph, its config and the Params."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from sparkml_infer.errors import ModelError, ParamError, listing
 from sparkml_infer.graph.predictions import Choice, ClassifierGraph, explain_choice, read_classifier
 from sparkml_infer.model import configs
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
-from sparkml_infer.model.bundle import ModelReference
+from sparkml_infer.model.bundle import PinnedGraph
 from sparkml_infer.model.variables import STRING, Label
 from sparkml_infer.tasks.base import Task, values_per_row
-from sparkml_infer.tasks.classification.head import Classes, ClassifierHead, Scores
+from sparkml_infer.tasks.classification.head import Classes, ClassifierHead, Scores, ScoreType
 from sparkml_infer.tasks.classification.trial_results import TrialResults, runs_against
 
 
@@ -25,14 +27,21 @@ class ClassifierConfig:
 class ClassifierSettings:
     chosen_output: str | None
     classes: Sequence[Label] | None
-    score_type: str
+    score_type: ScoreType | Literal["auto"]
     threshold: float | None
     top_k: int | None
     names: Mapping[str, str]
 
 
+class ClassifierTask(Task):
+    @property
+    @abstractmethod
+    def named_classes(self) -> Sequence[Label] | None:
+        """The classes that the model names. None if they are numbered from 0."""
+
+
 @dataclass(frozen=True)
-class ClassificationTask(Task):
+class ClassificationTask(ClassifierTask):
     needs_samples = True
 
     graph: ClassifierGraph
@@ -40,7 +49,7 @@ class ClassificationTask(Task):
     settings: ClassifierSettings
 
     @classmethod
-    def of(cls, model: ModelReference, settings: ClassifierSettings) -> "ClassificationTask":
+    def of(cls, model: PinnedGraph, settings: ClassifierSettings) -> "ClassificationTask":
         config = _read_config(model)
         count = len(settings.classes or config.classes or ())
         wants_raw = settings.score_type not in ("auto", "probabilities")
@@ -61,7 +70,7 @@ class ClassificationTask(Task):
         return _make_head(self.graph, self.config, self.settings, behaviour)
 
 
-def _read_config(model: ModelReference) -> ClassifierConfig:
+def _read_config(model: PinnedGraph) -> ClassifierConfig:
     files = configs.Configs(model.companions)
     problem_type = files.read(configs.MODEL).get("problem_type")
     return ClassifierConfig(files.labels(model.origin) or None, problem_type)
@@ -81,7 +90,8 @@ def _make_head(
     width = scores.width if scores else 0
     seen = TrialResults.of(behaviour, label, scores)
     independent = graph.independent or config.problem_type == "multi_label_classification"
-    score_type, reading = "margin", {}
+    score_type: ScoreType = "margin"
+    reading = {}
     if scores is not None:
         score_type, why = _score_type(graph, config, settings, scores, seen, independent)
         reading = {"Output": explain_choice(graph.scores), "Scores": f"{score_type}: {why}"}
@@ -180,7 +190,7 @@ def _score_type(
     scores: Scores,
     seen: TrialResults,
     independent: bool,
-) -> tuple[str, str]:
+) -> tuple[ScoreType, str]:
     """The type, and why."""
     name, origin = graph.scores.name, graph.origin
     assert origin is not None
@@ -199,11 +209,12 @@ def _score_type(
         return "probabilities", f"{source}, and {seen.scores_text}"
     if seen.are_probabilities(origin):
         return "probabilities", seen.scores_text
-    kind = graph.score_kind
-    if kind == "logits":
-        kind = "sigmoid" if scores.width == 1 or independent else "softmax"
-        source = f"they are read as logits, since {source}"
-    return kind, f"{source}, and {seen.scores_text}"
+    if graph.score_kind != "logits":
+        return graph.score_kind, f"{source}, and {seen.scores_text}"
+    reason = f"they are read as logits, since {source}, and {seen.scores_text}"
+    if scores.width == 1 or independent:
+        return "sigmoid", reason
+    return "softmax", reason
 
 
 def _label_text(
@@ -259,7 +270,7 @@ def name_classes(
     return Classes(shown, shown, tuple(own.index(name) for name in shown))
 
 
-def check_threshold(threshold: float, score_type: str, *, is_binary: bool) -> None:
+def check_threshold(threshold: float, score_type: ScoreType, *, is_binary: bool) -> None:
     if not is_binary:
         raise ParamError("threshold is for binary and multi-label models. Unset it.")
     if score_type != "margin" and not 0 <= threshold <= 1:

@@ -1,15 +1,13 @@
 """Choosing the output that holds a regressor's prediction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sparkml_infer.errors import ModelError, listing
 from sparkml_infer.graph.predictions import Choice, explain_choice, read_classifier, read_regressor
-from sparkml_infer.inputs.text import roles
-from sparkml_infer.model import configs
+from sparkml_infer.model import configs, roles
 from sparkml_infer.model.behaviour import Behaviour, OutputLayout
-from sparkml_infer.model.bundle import ModelReference
+from sparkml_infer.model.bundle import PinnedGraph
 from sparkml_infer.model.configs import Configs
-from sparkml_infer.model.native import PREDICTION
 from sparkml_infer.model.variables import STRING
 from sparkml_infer.tasks.base import Task, values_per_row
 from sparkml_infer.tasks.regression.head import ACTIVATIONS, RegressorHead
@@ -17,43 +15,48 @@ from sparkml_infer.tasks.regression.head import ACTIVATIONS, RegressorHead
 
 @dataclass(frozen=True)
 class RegressionTask(Task):
-    model: ModelReference
-    choice: Choice
+    """A prediction that is one of the model's outputs as it is."""
+
+    output: str
     column: str
+
+    @property
+    def tensors(self) -> list[str]:
+        return [self.output]
+
+    def make_head(self, behaviour: Behaviour) -> RegressorHead:
+        layout = behaviour.outputs[self.output]
+        if layout.dtype == STRING:
+            raise ModelError(f"The output {layout.name!r} holds text. Use OnnxClassifier.")
+        return RegressorHead(layout, self.column, values_per_row(layout), {})
+
+
+@dataclass(frozen=True)
+class GraphRegressionTask(RegressionTask):
+    """The prediction of an ONNX graph, which may lack the activation of a cross-encoder."""
+
+    model: PinnedGraph
+    choice: Choice
     #: False if the user named the output, which is then given as it is.
     applies_activation: bool
 
     @classmethod
-    def of(cls, model: ModelReference, chosen: str | None, column: str) -> "RegressionTask":
-        if (native := model.bundle.native) is not None and not chosen:
-            if not native.predicts_numbers:
-                raise ModelError(f"The {native.title} predicts classes. Use OnnxClassifier.")
-            chosen = PREDICTION
-        choice = Choice.named(chosen) if chosen else read_regressor(model.bundle)
-        return cls(model, choice, column, applies_activation=chosen is None)
-
-    @property
-    def tensors(self) -> list[str]:
-        return [str(self.choice.name)]
+    def of(cls, model: PinnedGraph, output: str | None, column: str) -> "GraphRegressionTask":
+        choice = Choice.named(output) if output else read_regressor(model.bundle)
+        return cls(str(choice.name), column, model, choice, applies_activation=output is None)
 
     def make_head(self, behaviour: Behaviour) -> RegressorHead:
-        layout = behaviour.outputs[self.tensors[0]]
-        if layout.dtype == STRING:
-            raise ModelError(f"The output {layout.name!r} holds text. Use OnnxClassifier.")
-        if self.model.bundle.native is not None:
-            return RegressorHead(layout, self.column, values_per_row(layout), {})
+        head = super().make_head(behaviour)
         reading = {"Output": explain_choice(self.choice)}
         activation = None
         if self.applies_activation:
-            activation = _missing_activation(self.model, layout, behaviour.reads_pairs)
+            activation = _missing_activation(self.model, head.layout, behaviour.reads_pairs)
         if activation:
             reading["Scores"] = f"{activation} is applied, as CrossEncoder.predict does"
-        return RegressorHead(layout, self.column, values_per_row(layout), reading, activation)
+        return replace(head, reading=reading, activation=activation)
 
 
-def _missing_activation(
-    model: ModelReference, layout: OutputLayout, reads_pairs: bool
-) -> str | None:
+def _missing_activation(model: PinnedGraph, layout: OutputLayout, reads_pairs: bool) -> str | None:
     """Return what CrossEncoder.predict applies to the logits, unless the graph has it already."""
     if configs.TOKENIZER not in model.companions and not any(
         map(roles.role_of, model.bundle.inputs)

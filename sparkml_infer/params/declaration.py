@@ -7,6 +7,7 @@ The annotation also types the getter, the setter and the constructor's keyword.
 """
 
 import inspect
+import os
 import reprlib
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -16,9 +17,11 @@ from pyspark.ml.param import Param, Params
 from typing_extensions import Self, dataclass_transform
 
 from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.params.converters import Converter, Expected
 from sparkml_infer.pyspark_internals import own_param, set_defaults, set_value, unowned
 from sparkml_infer.redaction import redacted
-from sparkml_infer.stages.converters import Converter, Expected
+
+LocalPath: TypeAlias = str | os.PathLike[str]
 
 Got = TypeVar("Got", covariant=True)
 Given = TypeVar("Given", contravariant=True)
@@ -108,6 +111,11 @@ class DeclaredParams(Params):
 
     def set(self, param: Param[Any], value: Any) -> None:
         self.setParams(**{own_param(self, param).name: value})
+
+    def _require_at_most_one(self, *names: str) -> None:
+        given = [name for name in names if self.isSet(name) and self.getOrDefault(name) is not None]
+        if len(given) > 1:
+            raise ParamError(f"Only one of {listing(given)} can be set. Unset the others.")
 
     def _check_names(self, names: Iterable[str]) -> None:
         if unknown := [name for name in names if not self.hasParam(name)]:

@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from sparkml_infer.model.configs import POOLING_MASK
 from sparkml_infer.model.variables import Variable
 
-IDS, MASK, TYPES, POSITIONS = "ids", "mask", "types", "positions"
+Role = Literal["ids", "mask", "types", "positions", "pooled"]
+IDS: Role = "ids"
+MASK: Role = "mask"
+TYPES: Role = "types"
+POSITIONS: Role = "positions"
 #: The tokens that are pooled, in our own export of a model that leaves its prompt out.
-POOLED = "pooled"
+POOLED: Role = "pooled"
 
 _NAMES = {
     IDS: ("input_ids", "input_word_ids", "token_ids", "tokens", "ids"),
@@ -20,13 +25,13 @@ _NAMES = {
 _ROLE_OF = {name: role for role, names in _NAMES.items() for name in names}
 
 
-def role_of(variable: Variable) -> str | None:
+def role_of(variable: Variable) -> Role | None:
     """TensorFlow's exporter writes `input_ids` as `serving_default_input_ids:0`."""
     name = re.sub(r"^serving_default_|:\d+$", "", variable.name.lower())
     return _ROLE_OF.get(name) if _is_a_list_a_row(variable) else None
 
 
-def with_role(role: str, variables: Sequence[Variable]) -> Variable | None:
+def with_role(role: Role, variables: Sequence[Variable]) -> Variable | None:
     return next((variable for variable in variables if role_of(variable) == role), None)
 
 

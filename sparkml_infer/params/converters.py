@@ -11,8 +11,7 @@ import numpy as np
 
 from sparkml_infer.engines.base import Device
 from sparkml_infer.errors import ParamError, listing
-from sparkml_infer.inputs.base import Value
-from sparkml_infer.model.limits import LIMIT_FIELDS
+from sparkml_infer.model.variables import Scalar
 from sparkml_infer.storage.files import WORKER_SCHEMES
 from sparkml_infer.storage.uris import Uri
 
@@ -65,7 +64,7 @@ def root(value: object) -> str:
     return str(value)
 
 
-def labels(value: Any) -> list[Value]:
+def labels(value: Any) -> list[Scalar]:
     listed = value.tolist() if hasattr(value, "tolist") else value
     plain = list(map(scalar, listed)) if isinstance(listed, list | tuple | range) else []
     if len({type(label) for label in plain}) != 1 or len(set(plain)) != len(plain):
@@ -108,7 +107,7 @@ def name_or_names(value: object) -> str | list[str]:
     return name(value) if isinstance(value, str) else names(value)
 
 
-def scalar(value: object) -> Value:
+def scalar(value: object) -> Scalar:
     plain = value.item() if isinstance(value, np.generic) else value
     if not isinstance(plain, bool | int | float | str):
         raise Expected("a number, a boolean or a string")
@@ -133,11 +132,8 @@ def device(value: Any) -> str:
     return str(Device.parse(value))
 
 
-def limits(value: object) -> dict[str, int]:
-    given = _dict_of(positive, value)
-    if not set(given) <= set(LIMIT_FIELDS):
-        raise Expected(f"a dict with keys among {listing(LIMIT_FIELDS)}")
-    return given
+def limits(*keys: str) -> Converter:
+    return partial(_limits, keys)
 
 
 def one_of(*choices: str) -> Converter:
@@ -156,6 +152,13 @@ def _at_least(least: int, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise Expected(f"a whole number of {least} or more")
     return int(value)
+
+
+def _limits(keys: tuple[str, ...], value: object) -> dict[str, int]:
+    sizes = _dict_of(positive, value)
+    if not set(sizes) <= set(keys):
+        raise Expected(f"a dict with keys among {listing(keys)}")
+    return sizes
 
 
 def _one_of(choices: tuple[str, ...], value: object) -> str:

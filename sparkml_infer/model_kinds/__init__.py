@@ -1,0 +1,1 @@
+"""The kinds of model, each in a folder, and pinning a model of any kind."""

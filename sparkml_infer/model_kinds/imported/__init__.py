@@ -1,0 +1,1 @@
+"""A model that was imported from LightGBM, XGBoost, CatBoost or scikit-learn."""

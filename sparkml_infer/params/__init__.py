@@ -1,0 +1,1 @@
+"""Declaring the Params of a stage, and checking their values."""

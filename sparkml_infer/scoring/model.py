@@ -1,0 +1,245 @@
+"""The model seam: what a kind of model provides, and the request that it is planned for."""
+
+from __future__ import annotations
+
+import difflib
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Literal, Protocol
+
+from sparkml_infer.batching.arrays import Array
+from sparkml_infer.engines.base import Device, EngineSpec
+from sparkml_infer.errors import ModelError, ParamError, SchemaError, listing
+from sparkml_infer.inputs.base import Encoder
+from sparkml_infer.inputs.binding import InputKind, InputRequest
+from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.inputs.registry import JoinedBinding
+from sparkml_infer.model.behaviour import Behaviour, GoodBatch
+from sparkml_infer.model.bundle import PinnedGraph
+from sparkml_infer.model.limits import Limits
+from sparkml_infer.model.variables import (
+    OUTPUT_PREFIX,
+    RowShape,
+    Variable,
+    find_variable,
+    names_text,
+)
+from sparkml_infer.scoring.plan import EngineForColumns
+from sparkml_infer.sources.model_files import ModelFile
+from sparkml_infer.tasks.base import Task
+from sparkml_infer.tasks.classification.task import ClassifierSettings, ClassifierTask
+
+HandleInvalid = Literal["error", "keep", "skip"]
+EngineChoice = Literal["auto", "onnxruntime"]
+TransportName = Literal["auto", "arrow", "pandas", "map"]
+
+
+@dataclass(frozen=True)
+class ScoringRequest(InputRequest):
+    """What a stage asks for, before it has met a DataFrame."""
+
+    model: Model
+    stage_uid: str
+    device: Device
+    engine: EngineChoice
+    shares_model: bool
+    locale: str | None
+    tasks: Sequence[Task]
+    output_shapes: Mapping[str, RowShape]
+    batch_size: int | None
+    handle_invalid: HandleInvalid
+    error_column: str | None
+    transport: TransportName
+    staging_dir: str | None
+    log_every: int
+    #: A column for each row's device, which only the command line asks for.
+    device_column: str | None = None
+    #: Whether the results join the input's columns, so that their names must be free.
+    appends_results: bool = True
+
+    @property
+    def tensors(self) -> frozenset[str]:
+        """The outputs and inner tensors that the tasks read."""
+        return frozenset(name for task in self.tasks for name in task.tensors)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """How a model is fed, and how it treats rows."""
+
+    #: The request, which its first task may have rewritten.
+    request: ScoringRequest
+    #: The part of the model that is run.
+    model: Model
+    binding: JoinedBinding
+    behaviour: Behaviour
+    #: Further facts for a description, by topic.
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class EnginePlan:
+    """What runs a model on the workers."""
+
+    spec: EngineSpec
+    #: They are the binding's, unless the model was tuned for a device.
+    encoders: Sequence[Encoder]
+    good_batch: GoodBatch | None = None
+    #: Whether the engine is slow on each new size of batch.
+    has_convolutions: bool = False
+    #: What a report advises if the model limits a job, by the kind of device.
+    speed_advice: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: For an engine that depends on the types of columns, which a function learns on the worker.
+    for_columns: EngineForColumns | None = None
+
+
+class Model(Protocol):
+    """A pinned model of some kind. `model_kinds/registry.py` lists the kinds.
+
+    A kind subclasses this, and overrides the abstract members and one way to be made.
+    """
+
+    #: The suffix of its main stored file, by which a saved stage tells its kind.
+    stored_suffix: ClassVar[str]
+    #: The suffixes by which its file is found in a folder without an ONNX file.
+    file_suffixes: ClassVar[Sequence[str]] = ()
+
+    @classmethod
+    def from_object(cls, source: object, limits: Limits) -> ModelReference | None:
+        """Pin a Python object, or return None if it is not of this kind."""
+        return None
+
+    @classmethod
+    def from_file(cls, file: ModelFile) -> ModelReference | None:
+        """Pin a file, or return None if it is not of this kind."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def from_saved(cls, main: Path, files: Mapping[str, Path], origin: str) -> Model:
+        """Make the model from its stored files, or raise ValueError if they are damaged."""
+
+    @property
+    @abstractmethod
+    def paths(self) -> Sequence[Path]:
+        """Its files in the store. The first is the main one, whose hash covers the others."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Sequence[Variable]: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> Sequence[Variable]:
+        """The outputs that a stage gives unless it is asked for others."""
+
+    @property
+    @abstractmethod
+    def input_kinds(self) -> Sequence[InputKind]:
+        """The kinds that can feed it, in the order in which they claim its inputs."""
+
+    @abstractmethod
+    def analyse(
+        self, request: ScoringRequest, columns: Columns | None, *, checks: bool
+    ) -> Analysis:
+        """Bind the inputs, and find the layout of each output. A description asks no `checks`."""
+
+    @abstractmethod
+    def plan_engine(self, analysis: Analysis, columns: Columns, has_gpus: bool) -> EnginePlan:
+        """Choose the engine for the part of the model that is run."""
+
+    @property
+    def digest(self) -> str:
+        return self.paths[0].stem
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.paths)
+
+    @property
+    def inner_tensors(self) -> Sequence[str]:
+        """The names of what a stage can ask for beside the outputs."""
+        return ()
+
+    @property
+    def column_order(self) -> Sequence[str]:
+        """The columns that it was fitted on, in order, if it names them."""
+        return ()
+
+    def check_request(self, request: ScoringRequest) -> None:
+        """Refuse Params that this kind of model cannot follow."""
+        return
+
+    def select(self, request: ScoringRequest) -> Model:
+        """Return the part of the model that gives the tensors of a request."""
+        return self
+
+    def describe(self, request: ScoringRequest, analysis: Analysis | None) -> Mapping[str, str]:
+        """Return facts for a description, by topic. There is no analysis if that has failed."""
+        return {}
+
+    def classifier_task(
+        self, pinned: ModelReference, settings: ClassifierSettings
+    ) -> ClassifierTask:
+        raise ModelError(f"The model {pinned.origin} has no classes. Use OnnxTransformer.")
+
+    def regressor_task(self, pinned: ModelReference, output: str | None, column: str) -> Task:
+        raise ModelError(f"The model {pinned.origin} is no regressor. Use OnnxTransformer.")
+
+    def contributions_task(self, column: str) -> Task:
+        raise ParamError(
+            "contributionsCol takes its values from LightGBM, XGBoost or CatBoost. Give one of "
+            "their models as it is, and not an export, or unset contributionsCol."
+        )
+
+    def as_graph(self, pinned: ModelReference, asker: str) -> PinnedGraph:
+        """Return the model's ONNX graph, for a stage or a function that needs one."""
+        raise ModelError(f"{asker} takes ONNX, and {pinned.origin} is not.")
+
+    def read_weights(self) -> Iterator[tuple[str, Array]]:
+        """Return each weight tensor by name, for a report."""
+        raise ParamError("weights=True reads an ONNX file's tensors, and this model is none.")
+
+
+class ModelReference(str):
+    """The value of the Param `model`: its origin and hash as text, which carries the model."""
+
+    origin: str
+    model: Model
+    #: Stored copies of the files found beside the model, by their own names.
+    companions: Mapping[str, Path]
+    #: The columns of the model's MLflow signature, in order.
+    signature: Sequence[str] | None
+
+
+def make_reference(
+    origin: str,
+    model: Model,
+    companions: Mapping[str, Path] | None = None,
+    signature: Sequence[str] | None = None,
+) -> ModelReference:
+    reference = ModelReference(f"{origin} (sha256:{model.digest[:12]})")
+    reference.origin = origin
+    reference.model = model
+    reference.companions = companions or {}
+    reference.signature = signature
+    return reference
+
+
+def with_companions(pinned: ModelReference, companions: Mapping[str, Path]) -> ModelReference:
+    """Return the same model with other files beside it."""
+    return make_reference(pinned.origin, pinned.model, companions, pinned.signature)
+
+
+def tensor_name(model: Model, key: str, advice: str = "") -> str:
+    """Return the name of the output or inner tensor that `key` picks."""
+    if variable := find_variable(key, model.outputs, OUTPUT_PREFIX):
+        return variable.name
+    if key in model.inner_tensors:
+        return key
+    message = f"The model has no output {key!r}. Its outputs are {names_text(model.outputs)}"
+    if similar := difflib.get_close_matches(key, model.inner_tensors):
+        message += f", and it has inner tensors such as {listing(similar)}"
+    raise SchemaError(f"{message}.{advice}")

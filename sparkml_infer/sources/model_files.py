@@ -1,0 +1,183 @@
+"""Finding a model's file in bytes, at a path or a URI, in MLflow or on the hub."""
+
+import contextlib
+import os
+import posixpath
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import NoReturn, TypeAlias
+
+import onnx
+
+from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.model.limits import Limits
+from sparkml_infer.sources import mlflow_models
+from sparkml_infer.sources.base_models import note_base_model
+from sparkml_infer.sources.exporting.cache import can_be_exported, exported_folder
+from sparkml_infer.sources.hub import HubFiles
+from sparkml_infer.sources.locations import open_location
+from sparkml_infer.sources.preprocessors import pin_companions
+from sparkml_infer.storage.files import Files, LocalFiles
+from sparkml_infer.storage.uris import Uri
+
+OnnxSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """The content of a file that the user gave as a model, and what was found around it."""
+
+    content: bytes
+    origin: str
+    limits: Limits
+    #: Returns the local path of a file that the content names, such as its weights.
+    fetch: Callable[[str], Path]
+    #: Returns stored copies of the configs that lie beside it.
+    pin_companions: Callable[[], Mapping[str, Path]] = dict
+    #: The columns of its MLflow signature, and the class that MLflow recorded.
+    signature: Sequence[str] | None = None
+    class_name: str | None = None
+
+
+@contextlib.contextmanager
+def open_model_file(
+    source: object, limits: Limits, suffixes: tuple[str, ...]
+) -> Iterator[ModelFile]:
+    """Open a model's file. In a folder without an ONNX file, it is one with any of `suffixes`."""
+    if isinstance(source, onnx.ModelProto):
+        yield _from_bytes(source.SerializeToString(), "<ModelProto>", limits)
+        return
+    if isinstance(source, bytes | bytearray | memoryview):
+        yield _from_bytes(bytes(source), "<bytes>", limits)
+        return
+    if not isinstance(source, str | os.PathLike):
+        raise ModelError(
+            "A model is a path, a URI, bytes, an onnx.ModelProto or a model of LightGBM, XGBoost, "
+            f"CatBoost or scikit-learn, not a {type(source).__name__}. Export it to ONNX first."
+        )
+    location = os.fspath(source)
+    uri = Uri.parse(location)
+    if uri is not None and uri.scheme in mlflow_models.SCHEMES:
+        with tempfile.TemporaryDirectory() as scratch:
+            origin, local = mlflow_models.download(uri, Path(scratch))
+            yield _from_path(LocalFiles(), local, origin, limits, suffixes)
+    else:
+        with open_location(location) as (files, path, origin):
+            yield _from_path(files, path, origin, limits, suffixes)
+
+
+def _from_bytes(data: bytes, origin: str, limits: Limits) -> ModelFile:
+    def no_weights(location: str) -> NoReturn:
+        raise ModelError(
+            f"The model {origin} keeps its weights in the file {location!r}. "
+            "Give the model's path, so that the file can be found beside it."
+        )
+
+    limits.check_graph(len(data), origin)
+    return ModelFile(data, origin, limits, no_weights)
+
+
+def _from_path(
+    files: Files, path: PurePath, origin: str, limits: Limits, suffixes: tuple[str, ...]
+) -> ModelFile:
+    signature = None
+    class_name = None
+    if (names := files.names(path)) is not None:
+        if "MLmodel" in names:
+            described = mlflow_models.read_mlmodel(_fetch(files, path / "MLmodel", origin), origin)
+            path, signature = _inside(path, described.graph, origin), described.signature
+            class_name = described.class_name
+        elif found := _graph_in_folder(files, path, names, origin, suffixes):
+            path = path / found
+        else:
+            files, path = LocalFiles(), exported_folder(files, path, origin, limits) / "model.onnx"
+    graph = _fetch(files, path, origin)
+    sizes = [graph.stat().st_size]
+    limits.check_graph(sizes[0], origin)
+
+    def fetch_weights(location: str) -> Path:
+        weights = _fetch(files, _inside(path.parent, location, origin), origin)
+        if not any(weights.resolve().is_relative_to(home) for home in _homes_of(graph)):
+            raise _outside(location, origin)
+        sizes.append(weights.stat().st_size)
+        limits.check_model(sum(sizes), origin)
+        return weights
+
+    def pin_configs() -> dict[str, Path]:
+        companions = pin_companions(files, path.parent)
+        if isinstance(files, HubFiles):
+            companions |= note_base_model(files, companions)
+        return companions
+
+    content = graph.read_bytes()
+    return ModelFile(content, origin, limits, fetch_weights, pin_configs, signature, class_name)
+
+
+def _homes_of(graph: Path) -> list[Path]:
+    """The folders that links to a graph's weights may lead into.
+
+    A hub's cache links a snapshot's files to the blobs of its repository, and the large ones on to
+    blobs that all repositories share.
+    """
+    folder = graph.parent.resolve()
+    homes = [folder, graph.resolve().parent]
+    for snapshots in folder.parents:
+        if snapshots.name == "snapshots" and snapshots.parent.name.startswith("models--"):
+            homes += [snapshots.parent / "blobs", snapshots.parent.parent / "blobs"]
+    return homes
+
+
+def _graph_in_folder(
+    files: Files, folder: PurePath, names: list[str], origin: str, suffixes: tuple[str, ...]
+) -> str | None:
+    """None if there is a model to export."""
+    nested = files.names(folder / "onnx") if "onnx" in names else None
+    listed = [*names, *(f"onnx/{name}" for name in nested or [])]
+    graphs = [name for name in listed if name.lower().endswith(".onnx") and "/._" not in f"/{name}"]
+    graphs = graphs or [name for name in names if name.lower().endswith(suffixes)]
+    for usual in ("onnx/model.onnx", "model.onnx"):
+        if usual in graphs:
+            return usual
+    if len(graphs) == 1 and _sees_only_cache(files):
+        raise ModelError(
+            f"The hub is out of reach, and its cache holds only {graphs[0]!r} of {origin}, which "
+            "may not be the model that the repository gives. To use it, add it to the address."
+        )
+    if len(graphs) == 1:
+        return graphs[0]
+    if graphs:
+        raise ModelError(f"The folder {origin} holds the models {listing(graphs)}. Name one.")
+    if can_be_exported(names):
+        return None
+    advice = "Open a saved stage with its class's load()." if "metadata" in names else "Export one."
+    if _sees_only_cache(files):
+        advice = "That is the cache: the hub is out of reach."
+    raise ModelError(f"The folder {origin} holds no .onnx file, only {listing(names)}. {advice}")
+
+
+def _sees_only_cache(files: Files) -> bool:
+    return isinstance(files, HubFiles) and files.is_offline
+
+
+def _fetch(files: Files, path: PurePath, origin: str) -> Path:
+    local = files.fetch(path)
+    if local is None:
+        where = "in the cache, and the hub is out of reach" if _sees_only_cache(files) else "there"
+        raise ModelError(f"Cannot read the model {origin}: there is no file {path.name!r} {where}.")
+    return local
+
+
+def _inside(folder: PurePath, relative: str, origin: str) -> PurePath:
+    plain = posixpath.normpath(relative.replace("\\", "/"))
+    if plain.split("/")[0] in ("", "..") or PurePath(plain).drive:
+        raise _outside(relative, origin)
+    return folder / plain
+
+
+def _outside(location: str, origin: str) -> ModelError:
+    return ModelError(
+        f"The model {origin} names the file {location!r}, which is outside its folder. "
+        "Save the model again with its files beside it."
+    )
