@@ -16,7 +16,7 @@ from benchmarks.peer import peer_session
 from benchmarks.workloads import Feeds, Score, Variants
 from sparkml_infer import OnnxEmbedder
 from sparkml_infer.inputs.text.encoder import BATCH_TOKENS
-from sparkml_infer.scoring.feed import split_by_budget
+from sparkml_infer.scoring.batcher import split_by_budget
 from tests.support.pretrained import MINILM, paragraphs
 
 MAX_LENGTH = 256

@@ -90,12 +90,12 @@ class PersistenceError(SparkMLInferError):
     """A stage, a report or encoded histograms cannot be saved or loaded."""
 
 
-class Inexact(Exception):
-    """One way of scoring an imported model would not give its library's answer, and why."""
+class UnsupportedModelError(Exception):
+    """A model, or one way of scoring it, would not give its library's answer."""
 
 
 class FastPathClosed(Exception):
-    """Why workers cannot read or write the files themselves. Spark then does it."""
+    """Workers cannot read or write the files themselves, so Spark does it. The message says why."""
 
 
 class UnsharedPath(FastPathClosed):
@@ -113,12 +113,14 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         ) from None
 
 
-def listing(names: Iterable[object]) -> str:
+def format_names(names: Iterable[object]) -> str:
     """Quote names for a message, cutting a long list short."""
     quoted = [repr(name) for name in names]
     hidden = len(quoted) - _MOST_NAMES_LISTED
     shown = ", ".join(quoted[:_MOST_NAMES_LISTED]) or "none"
-    return f"{shown} and {hidden} more" if hidden > 0 else shown
+    if hidden > 0:
+        return f"{shown} and {hidden} more"
+    return shown
 
 
 def advice_on_files(message: str) -> str:
@@ -126,10 +128,10 @@ def advice_on_files(message: str) -> str:
 
 
 def worker_error(failure: BaseException) -> errors.SparkMLInferError | None:
-    found = _OUR_ERROR.search(str(failure))
-    if found is None:
+    match = _OUR_ERROR.search(str(failure))
+    if match is None:
         return None
-    error: errors.SparkMLInferError = getattr(errors, found[1])(found[2])
+    error: errors.SparkMLInferError = getattr(errors, match[1])(match[2])
     return error
 
 
@@ -159,7 +161,7 @@ def hiding_secrets() -> Iterator[None]:
 
 
 def shortened(failure: BaseException) -> str:
-    """Spark wraps the real cause in several layers, each with a trace."""
+    """Return the real cause of a failure, which Spark wraps in several layers of traces."""
     if error := worker_error(failure):
         return str(error)
     text = without_secrets(str(failure))

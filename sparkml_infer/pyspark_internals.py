@@ -37,17 +37,18 @@ def jvm_of(spark: SparkSession) -> Any:
 
 
 def hadoop_settings(spark: SparkSession) -> Any:
-    """With those that were set on the session."""
+    """Return Hadoop's settings, with those that were set on the session."""
     return spark._jsparkSession.sessionState().newHadoopConf()
 
 
 def delete_over_connect(spark: SparkSession, uri: str) -> None:
-    """As pyspark.ml's writers do, but they take the session that is active in the thread."""
+    """Delete a path as pyspark.ml's writers do, but in this session and not the thread's."""
     from pyspark.ml.connect.serialize import serialize
     from pyspark.ml.util import ML_CONNECT_HELPER_ID
     from pyspark.sql.connect import proto
 
-    client, command = spark.client, proto.Command()
+    client = spark.client
+    command = proto.Command()
     call = proto.Fetch.Method(method="handleOverwrite", args=serialize(client, uri, True))
     helper = proto.ObjectRef(id=ML_CONNECT_HELPER_ID)
     command.ml_command.fetch.CopyFrom(proto.Fetch(obj_ref=helper, methods=[call]))
@@ -56,7 +57,7 @@ def delete_over_connect(spark: SparkSession, uri: str) -> None:
 
 @contextlib.contextmanager
 def unlogged_errors() -> Iterator[None]:
-    """For an error that this thread expects. Other threads' errors are still logged."""
+    """Keep an error that this thread expects out of the log. Other threads' are still logged."""
     if importlib.util.find_spec("pyspark.logger") is None:
         yield
         return
@@ -65,7 +66,8 @@ def unlogged_errors() -> Iterator[None]:
     def is_of_another_thread(_: logging.LogRecord) -> bool:
         return threading.get_ident() != thread
 
-    thread, loggers = threading.get_ident(), list(map(PySparkLogger.getLogger, ERROR_LOGGERS))
+    thread = threading.get_ident()
+    loggers = list(map(PySparkLogger.getLogger, ERROR_LOGGERS))
     for logger in loggers:
         logger.addFilter(is_of_another_thread)
     try:
@@ -79,7 +81,9 @@ def column_name(column: Column) -> str:
     """Return a column's name or alias. For any other expression, the text is no column's name."""
     text = repr(column).removeprefix("Column<'").removesuffix("'>")
     text = re.sub(r"^[^(]*\[[\"']?([^][\"']*)[\"']?\]$", r"\1", text)  # A field, as in user['age'].
-    return text if text.endswith(")") else text.rpartition(" AS ")[2]
+    if text.endswith(")"):
+        return text
+    return text.rpartition(" AS ")[2]
 
 
 def column_metadata(spark: SparkSession, column: Column) -> dict[str, Any]:
@@ -88,7 +92,10 @@ def column_metadata(spark: SparkSession, column: Column) -> dict[str, Any]:
         return {}
     is_spark_3 = spark.version.startswith("3.")
     in_jvm: Any = column._jc
-    expression = in_jvm.expr() if is_spark_3 else spark._jsparkSession.expression(in_jvm)
+    if is_spark_3:
+        expression = in_jvm.expr()
+    else:
+        expression = spark._jsparkSession.expression(in_jvm)
     if expression.getClass().getSimpleName() != "AttributeReference":
         return {}
     return dict(json.loads(expression.metadata().json()))
@@ -123,7 +130,7 @@ def arrow_originals() -> Iterator[list[tuple[Any, "pa.ChunkedArray"]]]:
 
 
 def spark_refusal() -> str | None:
-    """Why Spark would refuse this machine's pandas or pyarrow."""
+    """Return why Spark would refuse this machine's pandas or pyarrow."""
     from pyspark.sql.pandas import utils
 
     try:
@@ -135,14 +142,14 @@ def spark_refusal() -> str | None:
 
 
 def unowned() -> "Params":
-    """The parent of a Param that is declared on a class."""
+    """Return the parent of a Param that is declared on a class."""
     from pyspark.ml.param import Params
 
     return Params._dummy()
 
 
 def own_param(stage: "Params", param: "str | Param[Any]") -> "Param[Any]":
-    """Raises if it belongs to another stage."""
+    """Return the stage's own Param, or raise if it belongs to another stage."""
     return stage._resolveParam(param)
 
 

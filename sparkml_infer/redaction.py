@@ -71,5 +71,5 @@ def redacted(value: Any) -> Any:
 
 
 def _public_pairs(pairs: re.Match[str]) -> str:
-    kept = "".join(pair[0] for pair in _PAIR.finditer(pairs[0]) if not is_secret(pair[2]))
-    return kept and pairs[0][0] + kept[1:]
+    public = "".join(pair[0] for pair in _PAIR.finditer(pairs[0]) if not is_secret(pair[2]))
+    return public and pairs[0][0] + public[1:]

@@ -16,7 +16,7 @@ _MOST_CORES = 100_000
 
 
 def running_session() -> SparkSession | None:
-    """This thread's session, or else the process's. None is started."""
+    """Return this thread's session, or else the process's. No session is started."""
     try:
         return SparkSession.active()
     except PySparkException:
@@ -24,7 +24,7 @@ def running_session() -> SparkSession | None:
 
 
 def setting(spark: SparkSession, key: str) -> str | None:
-    """None if it is not set, or if the server keeps it to itself, as serverless ones do."""
+    """Return a setting, or None if it is unset or the server hides it, as serverless ones do."""
     try:
         return spark.conf.get(key, None)
     except PySparkException:
@@ -32,26 +32,29 @@ def setting(spark: SparkSession, key: str) -> str | None:
 
 
 def matching_settings(spark: SparkSession, pattern: str) -> dict[str, str]:
-    """Those of Spark SQL and Hadoop that were set. Connect does not show Hadoop's own files."""
+    """Return the matching settings of Spark SQL and Hadoop.
+
+    Connect does not show Hadoop's files.
+    """
     whole = rf"^(spark\.hadoop\.)?({pattern})$"
     if is_connect(spark):
         return {key: value for key, value in spark.sql("SET").collect() if re.match(whole, key)}
-    found = hadoop_settings(spark).getValByRegex(whole)
-    return {key: found[key] for key in found.keySet().toArray()}
+    settings = hadoop_settings(spark).getValByRegex(whole)
+    return {key: settings[key] for key in settings.keySet().toArray()}
 
 
 def is_local(spark: SparkSession) -> bool:
-    """Whether tasks are known to run on the driver's machine."""
+    """Return whether tasks are known to run on the driver's machine."""
     return not is_connect(spark) and str(spark.sparkContext.master).partition("[")[0] == "local"
 
 
 def is_at_least(spark: SparkSession, major: int, minor: int) -> bool:
-    """Of the server, which under Connect need not match the client."""
+    """Compare the version of the server, which under Connect need not match the client's."""
     return tuple(map(int, spark.version.split(".")[:2])) >= (major, minor)
 
 
 def slots(spark: SparkSession) -> int:
-    """The fewest tasks that Spark's own reader would aim for."""
+    """Return the fewest tasks that Spark's own reader would aim for."""
     if chosen := setting(spark, "spark.sql.files.minPartitionNum"):
         return int(chosen)
     if not is_connect(spark):
@@ -61,20 +64,28 @@ def slots(spark: SparkSession) -> int:
 
 
 def executor_cores(spark: SparkSession) -> int | None:
-    """None if they are not limited, or if the server does not tell."""
+    """Return an executor's cores, or None if they are not limited or the server does not tell."""
     local = re.match(r"local\[(\d+)", setting(spark, "spark.master") or "")
-    cores = local[1] if local else setting(spark, "spark.executor.cores")
-    return int(cores) if cores else None
+    if local:
+        cores = local[1]
+    else:
+        cores = setting(spark, "spark.executor.cores")
+    if not cores:
+        return None
+    return int(cores)
 
 
 def observed(query: "StreamingQuery", name: str) -> dict[int, dict[str, Any]]:
-    """The metrics of a stream's latest batches, by their numbers."""
-    found = {}
+    """Return the metrics of a stream's latest batches, by their numbers."""
+    by_batch = {}
     for progress in query.recentProgress:
         if row := (progress.get("observedMetrics") or {}).get(name):
-            metrics = row if isinstance(row, dict) else row.asDict()
+            if isinstance(row, dict):
+                metrics = row
+            else:
+                metrics = row.asDict()
             if "schema" in metrics:  # Connect sends the values apart from their names.
                 names = (field["name"] for field in metrics["schema"]["fields"])
                 metrics = dict(zip(names, metrics["values"], strict=True))
-            found[progress["batchId"]] = metrics
-    return found
+            by_batch[progress["batchId"]] = metrics
+    return by_batch

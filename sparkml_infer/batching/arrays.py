@@ -18,7 +18,7 @@ class Rows(Protocol):
         """The number of values in each row."""
 
     def flat(self, rows: Indices) -> Array:
-        """The values of `rows`, end to end. May be a view."""
+        """Return the values of `rows`, end to end. May be a view."""
 
 
 #: A column's values, and each row's shape.
@@ -36,7 +36,8 @@ class DenseRows:
         return cls(values, bounds[:-1], np.diff(bounds))
 
     def flat(self, rows: Indices) -> Array:
-        starts, sizes = self.starts[rows], self.sizes[rows]
+        starts = self.starts[rows]
+        sizes = self.sizes[rows]
         ends = starts + sizes
         if (starts[1:] == ends[:-1]).all():
             return self.values[starts[0] : ends[-1]]
@@ -45,7 +46,7 @@ class DenseRows:
 
 @dataclass(frozen=True)
 class ColumnRows:
-    """Rows of equal size that stay in columns. Their values come as a matrix, with no copy made."""
+    """Rows of equal size that are stored by column, and are read as a matrix without a copy."""
 
     columns: Array
     sizes: Indices
@@ -62,7 +63,7 @@ class ColumnRows:
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Made dense only when asked for, one batch at a time."""
+    """Sparse rows, which are made dense one batch at a time."""
 
     stored: DenseRows
     #: Where each stored value goes in its row.
@@ -87,9 +88,12 @@ class JoinedRows:
     def flat(self, rows: Indices) -> Array:
         pieces = [(part.flat(rows), part.sizes[rows]) for part in self.parts]
         if all((sizes == sizes[0]).all() for _, sizes in pieces):
-            return np.hstack([v.reshape(len(rows), sizes[0]) for v, sizes in pieces]).ravel()
+            return np.hstack(
+                [values.reshape(len(rows), sizes[0]) for values, sizes in pieces]
+            ).ravel()
         bounds = bounds_of(self.sizes[rows])
-        joined, starts = np.empty(bounds[-1], pieces[0][0].dtype), bounds[:-1]
+        joined = np.empty(bounds[-1], pieces[0][0].dtype)
+        starts = bounds[:-1]
         for values, sizes in pieces:
             joined[spans(starts, sizes)] = values
             starts = starts + sizes
@@ -98,7 +102,7 @@ class JoinedRows:
 
 @dataclass(frozen=True)
 class ListedRows:
-    """Large rows, each in an array of its own, which joining ahead would only copy twice."""
+    """Large rows, each in an array of its own. Joining them ahead would copy them twice."""
 
     arrays: Sequence[Array]
     sizes: Indices
@@ -113,20 +117,20 @@ class ListedRows:
 
 
 def bounds_of(sizes: Indices) -> Indices:
-    """Where each row starts, followed by where the last one ends."""
+    """Return where each row starts, followed by where the last one ends."""
     bounds = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=bounds[1:])
     return bounds
 
 
 def spans(starts: Indices, sizes: Indices) -> Indices:
-    """The ranges from each start over each size, end to end."""
+    """Return the ranges from each start over each size, end to end."""
     bounds = bounds_of(sizes)
     return np.repeat(starts - bounds[:-1], sizes) + np.arange(bounds[-1])
 
 
 def within(shapes: Indices, padded_shape: Sequence[int]) -> Mask:
-    """Which places in a padded batch hold the rows' own values, given each row's shape."""
+    """Return which places in a padded batch hold the rows' own values, given each row's shape."""
     inside = np.ones((len(shapes), *padded_shape), bool)
     for axis, grid in enumerate(np.indices(padded_shape, sparse=True)):
         inside &= grid < shapes[:, axis].reshape(-1, *[1] * len(padded_shape))
@@ -134,5 +138,5 @@ def within(shapes: Indices, padded_shape: Sequence[int]) -> Mask:
 
 
 def owners(bounds: Indices, positions: Indices) -> Indices:
-    """The row that each position belongs to."""
+    """Return the row that each position belongs to."""
     return np.searchsorted(bounds, positions, side="right") - 1

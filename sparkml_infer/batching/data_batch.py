@@ -168,7 +168,10 @@ class DataBatch:
     def _select(self, positions: Indices, pad: int) -> DataBatch:
         data, data_desc = _rows_at(positions, self.data, self.data_desc)
         label, label_desc = _rows_at(positions, self.label or [], self.label_desc)
-        index = positions if self.index is None else self.index[positions]
+        if self.index is None:
+            index = positions
+        else:
+            index = self.index[positions]
         return DataBatch(data, label, index, pad, self.bucket_key, data_desc, label_desc)
 
     class Builder:
@@ -223,30 +226,37 @@ def _one_or_all(arguments: tuple[Any, ...]) -> Any:
 
 
 def _described(
-    role: str, given: Arrays | None, descs: Sequence[DataDesc] | None
+    role: str, source: Arrays | None, descs: Sequence[DataDesc] | None
 ) -> tuple[list[Array], list[DataDesc] | None]:
-    if given is None:
+    if source is None:
         arrays = []
-    elif isinstance(given, Mapping):
-        named = {name: np.asarray(array) for name, array in given.items()}
-        descs = descs or [DataDesc(name, a.shape, a.dtype) for name, a in named.items()]
-        if [desc.name for desc in descs] != list(named):
-            raise ParamError(f"The {role} descriptors must name {list(named)}, in that order.")
-        arrays = list(named.values())
+    elif isinstance(source, Mapping):
+        by_name = {name: np.asarray(array) for name, array in source.items()}
+        descs = descs or [
+            DataDesc(name, array.shape, array.dtype) for name, array in by_name.items()
+        ]
+        if [desc.name for desc in descs] != list(by_name):
+            raise ParamError(f"The {role} descriptors must name {list(by_name)}, in that order.")
+        arrays = list(by_name.values())
     else:
         arrays = [
-            np.asarray(array) for array in (given if isinstance(given, Sequence) else [given])
+            np.asarray(array) for array in (source if isinstance(source, Sequence) else [source])
         ]
     if not descs:
         return arrays, None
-    described, found = [desc.shape for desc in descs], [array.shape for array in arrays]
-    if described != found:
-        raise ParamError(f"The {role} descriptors give shapes {described}, but the arrays {found}.")
+    described = [desc.shape for desc in descs]
+    shapes = [array.shape for array in arrays]
+    if described != shapes:
+        raise ParamError(
+            f"The {role} descriptors give shapes {described}, but the arrays {shapes}."
+        )
     return arrays, list(descs)
 
 
 def _batch_axes(arrays: list[Array], descs: list[DataDesc] | None) -> list[int]:
-    return [desc.batch_axis for desc in descs] if descs else [0] * len(arrays)
+    if descs:
+        return [desc.batch_axis for desc in descs]
+    return [0] * len(arrays)
 
 
 def _sizes(arrays: list[Array], descs: list[DataDesc] | None) -> list[int]:
@@ -264,4 +274,6 @@ def _rows_at(
     if descs is None:
         return taken, None
     pairs = zip(descs, taken, strict=True)
-    return taken, [DataDesc(d.name, array.shape, d.dtype, d.layout) for d, array in pairs]
+    return taken, [
+        DataDesc(desc.name, array.shape, desc.dtype, desc.layout) for desc, array in pairs
+    ]

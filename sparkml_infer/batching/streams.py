@@ -71,16 +71,16 @@ class StagedLoader(Generic[Bucket, Loaded]):
             self._free(loading.result())
 
 
-def made_ahead(items: Iterator[Loaded]) -> Generator[Loaded, None, None]:
-    """The same items, each made in a thread while the one before is in use.
+def prefetch(items: Iterator[Loaded]) -> Generator[Loaded, None, None]:
+    """Yield the items, making each in a thread while the one before is in use.
 
     >>> list(made_ahead(iter("abc")))
     ['a', 'b', 'c']
     """
     loader = StagedLoader(itertools.count(), lambda _: list(itertools.islice(items, 1)))
     with closing(iter(loader)) as staged:
-        for made in itertools.takewhile(len, staged):
-            yield made.pop()
+        for loaded in itertools.takewhile(len, staged):
+            yield loaded.pop()
 
 
 class BatchStream:
@@ -205,8 +205,14 @@ class BatchStream:
         """
         _require_positive("batch_size", batch_size)
         full = DataBatch(data, label)
-        order = np.arange(full.size) if rng is None else rng.permutation(full.size)
-        end = full.size - full.size % batch_size if drop_last else full.size
+        if rng is None:
+            order = np.arange(full.size)
+        else:
+            order = rng.permutation(full.size)
+        if drop_last:
+            end = full.size - full.size % batch_size
+        else:
+            end = full.size
         groups = [order[start : start + batch_size] for start in range(0, end, batch_size)]
         return cls.from_indices(groups, full.take)
 
@@ -248,7 +254,9 @@ class BatchStream:
         """
         _require_positive("bucket_size", bucket_size)
         groups = _non_empty(indices)
-        buckets = [groups[at : at + bucket_size] for at in range(0, len(groups), bucket_size)]
+        buckets = [
+            groups[start : start + bucket_size] for start in range(0, len(groups), bucket_size)
+        ]
 
         def generate() -> Batches:
             unions = [np.unique(np.concatenate(bucket)) for bucket in buckets]

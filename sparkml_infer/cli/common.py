@@ -21,7 +21,8 @@ verbose_option = click.option(
 )
 
 #: click exits with 1 for a failure, and with 2 for a mistake in the command.
-DRIFT_EXIT_CODE, INTERRUPTED_EXIT_CODE = 3, 130
+DRIFT_EXIT_CODE = 3
+INTERRUPTED_EXIT_CODE = 130
 
 
 def flag_for(param: str) -> str:

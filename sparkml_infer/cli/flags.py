@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 
 from sparkml_infer.cli import values
 from sparkml_infer.cli.common import Decorator, flag_for, pairs_option, together
-from sparkml_infer.datasets.places import Place, input_place, named_place
+from sparkml_infer.datasets.places import DatasetLocation, input_place, named_place
 from sparkml_infer.model import configs
 from sparkml_infer.model_kinds.pinning import pin_model
 from sparkml_infer.params import converters as check
@@ -82,7 +82,9 @@ _TUNING = {
 }
 #: The tokenizer's files whose hashes a checkpoint of format 1 holds.
 _RECORDED = (configs.TOKENIZER, configs.TOKENIZER_SETTINGS, configs.SENTENCE_TEXT)
-_PARAMS: dict[str, Any] = {p.name: p for kind in reversed(TASKS.values()) for p in kind().params}
+_PARAMS: dict[str, Any] = {
+    param.name: param for kind in reversed(TASKS.values()) for param in kind().params
+}
 
 
 @dataclass(frozen=True)
@@ -95,9 +97,11 @@ class InputFlags:
 
     @classmethod
     def given(cls, flags: Mapping[str, Any]) -> "InputFlags":
-        separator = "\t" if flags["separator"] in ("tab", "\\t") else flags["separator"]
-        named = {"sep": separator, "encoding": flags["encoding"]}
-        options = {key: value for key, value in named.items() if value is not None}
+        separator = "\t"
+        if flags["separator"] not in ("tab", "\\t"):
+            separator = flags["separator"]
+        text_options = {"sep": separator, "encoding": flags["encoding"]}
+        options = {key: value for key, value in text_options.items() if value is not None}
         return cls(
             flags["source"],
             flags["read_format"],
@@ -107,11 +111,11 @@ class InputFlags:
         )
 
     @property
-    def named(self) -> Place:
-        """As far as the flags say, without a look at it."""
+    def named(self) -> DatasetLocation:
+        """Return the input's location as the flags give it, without looking at any file."""
         return named_place(self.source, self.format or "parquet", self.options)
 
-    def place(self, spark: SparkSession) -> Place:
+    def place(self, spark: SparkSession) -> DatasetLocation:
         return input_place(spark, self.source, self.format, self.options)
 
 
@@ -122,14 +126,16 @@ class StageFlags:
 
     @classmethod
     def given(cls, task: str, flags: Mapping[str, Any]) -> "StageFlags":
-        """Checked as far as that needs no Spark."""
+        """Read a stage's flags, and check them as far as that needs no Spark."""
         params = {}
         for name in _PARAMS:
-            if (given := flags[name.lower()]) is not None:
+            if (flag_value := flags[name.lower()]) is not None:
                 if task not in _tasks_with(name):
                     raise click.UsageError(f"{flag_for(name)} is for {_tasks_text(name)}.")
-                params[name] = _read(name, given)
-        TASKS[task]().setParams(**{k: v for k, v in params.items() if k not in _PINNED})
+                params[name] = _read(name, flag_value)
+        TASKS[task]().setParams(
+            **{key: value for key, value in params.items() if key not in _PINNED}
+        )
         return cls(task, params)
 
     def stage(self, content_column: str | None) -> OnnxStage:
@@ -138,8 +144,8 @@ class StageFlags:
             stage.setInputCol(content_column)
         return stage
 
-    def deciding(self, stage: OnnxStage) -> dict[str, Any]:
-        """What must stay the same for a job to be resumed."""
+    def resume_settings(self, stage: OnnxStage) -> dict[str, Any]:
+        """Return the Params that must stay the same for a job to be resumed."""
         chosen = {name: stage.getOrDefault(name) for name in self.params.keys() - _TUNING}
         if tokenizer := chosen.get("tokenizer"):
             files = tokenizer.companions.items()
@@ -151,10 +157,12 @@ def _reader(name: str) -> Callable[[str], Any]:
     return _READERS.get(_PARAMS[name].convert, values.value)
 
 
-def _read(name: str, given: Any) -> Any:
+def _read(name: str, flag_value: Any) -> Any:
     source = click.get_current_context().get_parameter_source(name.lower())
     is_typed = source == ParameterSource.DEFAULT_MAP and _reader(name) is values.value
-    return given if is_typed else values.of_flag(flag_for(name), _reader(name), given)
+    if is_typed:
+        return flag_value
+    return values.parse_flag(flag_for(name), _reader(name), flag_value)
 
 
 def _tasks_with(name: str) -> list[str]:
@@ -166,7 +174,8 @@ def _tasks_text(name: str) -> str:
 
 
 def _option(name: str) -> Decorator:
-    flag, doc = flag_for(name), _PARAMS[name].doc
+    flag = flag_for(name)
+    doc = _PARAMS[name].doc
     text = _HELP.get(name, doc[0].upper() + doc[1:])
     if len(_tasks_with(name)) < len(TASKS):
         text += f" For {_tasks_text(name)}."

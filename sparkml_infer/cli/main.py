@@ -27,7 +27,8 @@ from sparkml_infer.redaction import scrubbed
 
 _COMMANDS = ["demo", "doctor", "inspect", "profile", "score"]
 
-_MOST_LINES, _MOST_CHARACTERS = 4, 800
+_MOST_LINES = 4
+_MOST_CHARACTERS = 800
 _QUOTED_OR_PARAM = re.compile(
     r"""(?<!\w)'[^']*'|"[^"]*"|(?<![\w=/.-])(?<!option )[a-z]+(?:[A-Z][a-z]*)+\b"""
 )
@@ -48,7 +49,7 @@ class _Commands(click.Group):
         return _COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        """Imported on demand, so that `doctor` runs where the runtime is broken."""
+        """Import a command on demand, so that `doctor` runs where the runtime is broken."""
         if cmd_name not in _COMMANDS:
             return None
         try:
@@ -75,7 +76,7 @@ class _Commands(click.Group):
                 click.echo(scrubbed(traceback.format_exc(), secrets), err=True)
             command = self.get_command(ctx, ctx.invoked_subcommand or "") or self
             flags = {option.opts[0] for option in command.params}
-            raise _explained(failure, flags, secrets) from None
+            raise _as_click_error(failure, flags, secrets) from None
 
 
 @click.group(cls=_Commands)
@@ -84,16 +85,26 @@ def main() -> None:
     """Score files and tables through Spark, with boosters, scikit-learn and ONNX models."""
 
 
-def _explained(
+def _as_click_error(
     failure: Exception, flags: Container[str], secrets: list[str]
 ) -> click.ClickException:
-    """`flags` are those of the command, which stand in for the Params that a message names."""
+    """Turn a failure into a message in which the command's `flags` stand in for Params."""
 
-    def as_flag(found: re.Match[str]) -> str:
-        return flag_for(found[0]) if flag_for(found[0]) in flags else found[0]
+    def as_flag(match: re.Match[str]) -> str:
+        if flag_for(match[0]) in flags:
+            return flag_for(match[0])
+        return match[0]
 
-    ours = failure if isinstance(failure, SparkMLInferError) else worker_error(failure)
-    kind = click.UsageError if isinstance(ours, ParamError) else click.ClickException
+    ours: SparkMLInferError | None
+    if isinstance(failure, SparkMLInferError):
+        ours = failure
+    else:
+        ours = worker_error(failure)
+    kind: type[click.ClickException]
+    if isinstance(ours, ParamError):
+        kind = click.UsageError
+    else:
+        kind = click.ClickException
     if ours is None:
         return kind(_of_another(failure, secrets))
     return kind(_QUOTED_OR_PARAM.sub(as_flag, scrubbed(str(ours), secrets)))

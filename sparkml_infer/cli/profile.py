@@ -13,7 +13,7 @@ from sparkml_infer.cli.flags import InputFlags, StageFlags, input_options, stage
 from sparkml_infer.cli.session import start_spark
 from sparkml_infer.cli.values import config_option
 from sparkml_infer.datasets.formats import content_column, open_input
-from sparkml_infer.datasets.reading import Reading
+from sparkml_infer.datasets.reading import ReadContext
 from sparkml_infer.datasets.scoring import adding_hint, with_numbers
 from sparkml_infer.datasets.text_columns import needed_columns
 from sparkml_infer.errors import DataError
@@ -61,18 +61,21 @@ def profile(
     **flags: Any,
 ) -> None:
     """Score a data set, and report on its rows, time, distributions and drift."""
-    source, chosen = InputFlags.given(flags), StageFlags.given(task, flags)
+    source = InputFlags.given(flags)
+    chosen = StageFlags.given(task, flags)
     if max_drift is not None and not (baseline and max_drift >= 0):
         raise click.UsageError("--max-drift takes a number of 0 or more, and needs --baseline.")
     for target in targets:
         _check_target(target, overwrite)
-    earlier = None if baseline is None else ScoringReport.load(baseline)
+    earlier = None
+    if baseline is not None:
+        earlier = ScoringReport.load(baseline)
     spark = start_spark(conf, [source.format])
     place = source.place(spark)
     stage = chosen.stage(content_column(place))
     needed = partial(needed_columns, stage._request())
     staging_dir = chosen.params.get("stagingDir")
-    with Reading(spark, staging_dir, False, source.skip_lines, needed) as reading:
+    with ReadContext(spark, staging_dir, False, source.skip_lines, needed) as reading:
         data = open_input(reading, place)
         with adding_hint(data):
             frame = with_numbers(reading, data, stage._request(), source.decimal_comma)
@@ -91,7 +94,7 @@ def profile(
 
 
 def _check_target(target: Path, overwrite: bool) -> None:
-    """Before the job, which may take hours."""
+    """Check that a report can be saved, before a job that may take hours."""
     if target.suffix.lower() not in _WRITERS:
         raise click.UsageError(f"--output {target} must end in one of {', '.join(_WRITERS)}.")
     if not target.expanduser().parent.is_dir():

@@ -15,8 +15,8 @@ from sparkml_infer.datasets.checkpoints import open_checkpoint, write_resumably
 from sparkml_infer.datasets.flattening import with_write_options
 from sparkml_infer.datasets.formats import content_column, open_input
 from sparkml_infer.datasets.outputs import check_apart, check_writable, with_format_of_table, write
-from sparkml_infer.datasets.places import Place, output_place
-from sparkml_infer.datasets.reading import Reading
+from sparkml_infer.datasets.places import DatasetLocation, output_place
+from sparkml_infer.datasets.reading import ReadContext
 from sparkml_infer.datasets.scoring import Scoring
 from sparkml_infer.datasets.text_columns import needed_columns
 from sparkml_infer.params.converters import names_or_empty
@@ -67,9 +67,12 @@ def score(
     **flags: Any,
 ) -> None:
     """Score a data set, and write it with the results appended."""
-    source, chosen = InputFlags.given(flags), StageFlags.given(task, flags)
+    source = InputFlags.given(flags)
+    chosen = StageFlags.given(task, flags)
     output = output_place(target, write_format, write_options)
-    keep = None if keep_cols is None else _column_names(keep_cols)
+    keep = None
+    if keep_cols is not None:
+        keep = _column_names(keep_cols)
     spark = start_spark(conf, [source.format, output.format])
     staging_dir = chosen.params.get("stagingDir")
     if overwrite and write_format is None and checkpoint is None:
@@ -90,7 +93,7 @@ def score(
     if resumed and resumed.has_earlier_defaults:
         stage._keep_earlier_defaults()
     needed = partial(needed_columns, stage._request())
-    with Reading(spark, staging_dir, bool(resumed), source.skip_lines, needed) as reading:
+    with ReadContext(spark, staging_dir, bool(resumed), source.skip_lines, needed) as reading:
         data = open_input(reading, place)
         check_apart(spark, place, output, checkpoint, data.raw.inputFiles())
         if shows_progress():
@@ -102,17 +105,21 @@ def score(
         if resumed is None:
             outcome = write(scoring, output, overwrite)
         else:
-            noted = _deciding_flags(source, place, output, conf, stage)
+            noted = _resume_flags(source, place, output, conf, stage)
             outcome = write_resumably(
-                scoring, place, output, resumed, chosen.deciding(stage), noted
+                scoring, place, output, resumed, chosen.resume_settings(stage), noted
             )
     click.echo(_summary(outcome, time.perf_counter() - start, output))
 
 
-def _deciding_flags(
-    source: InputFlags, place: Place, output: Place, conf: dict[str, str], stage: OnnxStage
+def _resume_flags(
+    source: InputFlags,
+    place: DatasetLocation,
+    output: DatasetLocation,
+    conf: dict[str, str],
+    stage: OnnxStage,
 ) -> dict[str, Any]:
-    """Beside the stage's Params, what must stay the same for a job to be resumed."""
+    """Return the flags, other than Params, that must stay the same for a job to be resumed."""
     options = {key: value for key, value in place.options.items() if key not in _PACING_OPTIONS}
     flags = {
         "--separator": options.pop("sep", ","),
@@ -123,21 +130,25 @@ def _deciding_flags(
         "--write-option": dict(output.options),
         "--conf": {key: value for key, value in conf.items() if _DECIDING_CONF.match(key)},
         "files beside the model": {
-            n: path.stem for n, path in stage._pinned_model().companions.items()
+            name: path.stem for name, path in stage._pinned_model().companions.items()
         },
     }
     # A job that failed at a row may go on without such rows, but then always in the same way.
     handling = stage.getHandleInvalid()
-    return flags if handling == "error" else flags | {"--handle-invalid": handling}
+    if handling == "error":
+        return flags
+    return flags | {"--handle-invalid": handling}
 
 
-def _column_names(given: Any) -> list[str]:
-    listed = values.of_flag("--keep-cols", values.names, given)
-    return list(checked("keepCols", names_or_empty, listed))
+def _column_names(flag_value: Any) -> list[str]:
+    names = values.parse_flag("--keep-cols", values.names, flag_value)
+    return list(checked("keepCols", names_or_empty, names))
 
 
-def _summary(outcome: Outcome, seconds: float, output: Place) -> str:
-    reason = f" (such as: {outcome.reason})" if outcome.reason else ""
+def _summary(outcome: Outcome, seconds: float, output: DatasetLocation) -> str:
+    reason = ""
+    if outcome.reason:
+        reason = f" (such as: {outcome.reason})"
     return (
         f"Output: {output}\n"
         f"Rows scored: {outcome.scored:,}\n"

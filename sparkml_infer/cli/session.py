@@ -34,12 +34,13 @@ def shows_progress() -> bool:
 def start_spark(
     conf: Mapping[str, str] | None = None, formats: Iterable[str | None] = ()
 ) -> SparkSession:
-    """That of spark-submit or SPARK_REMOTE. Otherwise a local one on loopback."""
+    """Return the session of spark-submit or SPARK_REMOTE, or else start one on loopback."""
     # We hand Spark Arrow-backed columns only, and test with pandas 3.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     if not is_verbose():
         _hide_logged_traces()
-    builder, settings = SparkSession.builder, dict(conf or {})
+    builder = SparkSession.builder
+    settings = dict(conf or {})
     if "SPARK_REMOTE" in os.environ:
         os.environ.setdefault("SPARK_CONNECT_PROGRESS_BAR_ENABLED", str(int(shows_progress())))
         return builder.config(map={**settings}).getOrCreate()
@@ -71,7 +72,9 @@ def _hide_logged_traces() -> None:
 
 
 def cancel_jobs_on_interrupt(spark: SparkSession) -> None:
-    """An exception in the middle of a call to the JVM would break the connection to it.
+    """Cancel Spark's jobs on Ctrl-C or SIGTERM.
+
+    An exception in the middle of a call to the JVM would break the connection to it.
 
     So that call is left to fail by itself, once its job is cancelled. A second signal raises.
     """
@@ -87,7 +90,9 @@ def cancel_jobs_on_interrupt(spark: SparkSession) -> None:
             raise KeyboardInterrupt
         interrupted.set()
         threading.Thread(target=cancel, daemon=True).start()
-        callers = (each.f_globals.get("__name__", "") for each, _ in traceback.walk_stack(frame))
+        callers = (
+            caller.f_globals.get("__name__", "") for caller, _ in traceback.walk_stack(frame)
+        )
         if not any(module.startswith("py4j") for module in callers):
             raise KeyboardInterrupt
 

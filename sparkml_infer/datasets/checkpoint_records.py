@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from sparkml_infer.errors import ParamError, PersistenceError, listing
+from sparkml_infer.errors import ParamError, PersistenceError, format_names
 from sparkml_infer.redaction import public_options, without_secrets
 from sparkml_infer.sessions import setting
 from sparkml_infer.storage.connectors import spark_path
@@ -31,7 +31,9 @@ class Checkpoint:
         self._path = spark_path(spark, location)
         self.uri = self._path.qualified()
         self._existed = self._path.exists()
-        jobs = list(map(self._job_of, self.read(_JOB))) if self._existed else []
+        jobs = []
+        if self._existed:
+            jobs = list(map(self._job_of, self.read(_JOB)))
         if not jobs and self._existed and self._path.names() not in ([], [_JOB]):
             raise ParamError(f"{self.location} exists, and is no checkpoint of this command.")
         notes = self.read(_NOTES) if jobs else []
@@ -51,7 +53,7 @@ class Checkpoint:
         return self._job is not None and _FOLLOWS_MODEL not in self._job
 
     def last_batch(self, log: str) -> int:
-        """The last in Spark's log of "offsets" (started) or "commits" (finished), or else -1."""
+        """Return the last batch in Spark's log of "offsets" or of "commits", or else -1."""
         names = (self._path / log).names() or []
         return max((int(name) for name in names if name.isdigit()), default=-1)
 
@@ -62,18 +64,24 @@ class Checkpoint:
         return int(time or 0)
 
     def check_is_for(self, job: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
-        """A flag that an earlier run did not note may have any value."""
+        """Refuse another job's checkpoint. A flag that it did not note may have any value."""
         if self._job is None:
             return
         flags = self._public(flags)
-        job = job if self.has_earlier_defaults else {**job, _FOLLOWS_MODEL: True}
+        if not self.has_earlier_defaults:
+            job = {**job, _FOLLOWS_MODEL: True}
         # As JSON, since NaN is not equal to itself.
-        changed = [k for k in {**self._job, **job} if _json(self._job.get(k)) != _json(job.get(k))]
-        changed += [k for k, v in flags.items() if _json(self.notes.get(k, v)) != _json(v)]
+        changed = [
+            key for key in {**self._job, **job} if _json(self._job.get(key)) != _json(job.get(key))
+        ]
+        changed += [
+            key for key, value in flags.items() if _json(self.notes.get(key, value)) != _json(value)
+        ]
         if changed:
             raise ParamError(
-                f"The checkpoint {self.location} is that of a job with another {listing(changed)}. "
-                "Repeat the first command, or choose a new checkpoint and output."
+                f"The checkpoint {self.location} is that of a job with another "
+                f"{format_names(changed)}. Repeat the first command, or choose a new checkpoint "
+                "and output."
             )
 
     def start(self, job: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
@@ -93,7 +101,7 @@ class Checkpoint:
             self.notes |= new
 
     def remove(self) -> None:
-        """For one that this run began. Whatever else lay in its folder stays."""
+        """Remove a checkpoint that this run began. Whatever else lay in its folder stays."""
         entries = (self._path / name for name in (_JOB, _NOTES, INPUTS, *_SPARKS_OWN))
         for path in entries if self._existed else [self._path]:
             path.delete()
@@ -150,7 +158,8 @@ class Checkpoint:
 
     def _job_of(self, record: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            version, job = record["formatVersion"], dict(record["job"])
+            version = record["formatVersion"]
+            job = dict(record["job"])
         except (ValueError, KeyError, TypeError) as error:
             raise self._damaged(error) from None
         if version != FORMAT_VERSION:

@@ -12,13 +12,13 @@ from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 from sparkml_infer.datasets.checkpoint_records import Checkpoint
-from sparkml_infer.datasets.flattening import fitted
+from sparkml_infer.datasets.flattening import cast_for_format
 from sparkml_infer.datasets.input_versions import InputVersions
 from sparkml_infer.datasets.outputs import check_path, exists
-from sparkml_infer.datasets.places import IMAGES, TABLE, Place, is_plain_files
+from sparkml_infer.datasets.places import IMAGES, TABLE, DatasetLocation, is_plain_files
 from sparkml_infer.datasets.scoring import Scoring
 from sparkml_infer.datasets.tables import find_table
-from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.errors import ParamError, format_names
 from sparkml_infer.redaction import without_secrets
 from sparkml_infer.sessions import observed
 from sparkml_infer.spark.outcomes import Outcome, measures
@@ -35,8 +35,10 @@ _SET_ASIDE = "_uncommitted"
 _NAME_OF_A_PART = re.compile(r"part-\d+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}.c\d{3}.*")
 
 
-def open_checkpoint(spark: SparkSession, location: str, source: Place, output: Place) -> Checkpoint:
-    """Refuses what shows without a look at the input."""
+def open_checkpoint(
+    spark: SparkSession, location: str, source: DatasetLocation, output: DatasetLocation
+) -> Checkpoint:
+    """Open a checkpoint, and refuse what can be seen to be wrong without reading the input."""
     whole_name = _whole_name(spark, output)
     if output.format != TABLE and literal(whole_name) != whole_name:
         # Spark would take it for a pattern, and so miss the log of the files that count.
@@ -56,7 +58,9 @@ def open_checkpoint(spark: SparkSession, location: str, source: Place, output: P
     return checkpoint
 
 
-def _check_is_new_or_resumed(spark: SparkSession, checkpoint: Checkpoint, output: Place) -> None:
+def _check_is_new_or_resumed(
+    spark: SparkSession, checkpoint: Checkpoint, output: DatasetLocation
+) -> None:
     if not checkpoint.resumes and exists(spark, output):
         raise ParamError(
             f"The output {output} already exists, and a job with a new checkpoint cannot keep it "
@@ -66,16 +70,19 @@ def _check_is_new_or_resumed(spark: SparkSession, checkpoint: Checkpoint, output
 
 def write_resumably(
     scoring: Scoring,
-    source: Place,
-    output: Place,
+    source: DatasetLocation,
+    output: DatasetLocation,
     checkpoint: Checkpoint,
     settings: Mapping[str, Any],
     flags: Mapping[str, Any],
 ) -> Outcome:
-    """`settings` and `flags` decide the results. The outcome is that of this run's rows."""
+    """Write the rows that the checkpoint does not list yet, in commits.
+
+    `settings` and `flags` decide the results. The outcome is that of this run's rows.
+    """
     spark = scoring.data.raw.sparkSession
     marked = scoring.marked(streams=True).observe(_MEASURES, *measures())
-    frame = fitted(scoring.finished(marked), output.format)
+    frame = cast_for_format(scoring.finished(marked), output.format)
     job = {
         "input": [
             _whole_name(spark, source),
@@ -87,13 +94,16 @@ def write_resumably(
     }
     checkpoint.check_is_for(job, flags)
     _check_is_new_or_resumed(spark, checkpoint, output)  # Checking the input took time.
-    has_output, finished = exists(spark, output), checkpoint.last_batch("commits")
+    has_output = exists(spark, output)
+    finished = checkpoint.last_batch("commits")
     if finished >= 0 and not has_output:
         raise ParamError(
             f"The checkpoint {checkpoint.location} has finished rows, but the output {output} is "
             "gone. Restore it, or remove the checkpoint to start again."
         )
-    before = _Folder.of(spark, output) if has_output else None
+    before = None
+    if has_output:
+        before = _Folder.of(spark, output)
     if before:
         before.check_belongs_to(checkpoint, output)
     was_stopped = checkpoint.last_batch("offsets") > finished
@@ -131,14 +141,21 @@ class _Folder:
     committed: frozenset[str]
 
     @classmethod
-    def of(cls, spark: SparkSession, output: Place) -> "_Folder | None":
-        """None for a format that keeps track of its files itself."""
-        table = find_table(spark, output.location) if output.format == TABLE else None
-        uri = table.location if table else spark_path(spark, output.location).qualified()
+    def of(cls, spark: SparkSession, output: DatasetLocation) -> "_Folder | None":
+        """Return the output's folder, or None for a format that keeps track of its files itself."""
+        table = None
+        if output.format == TABLE:
+            table = find_table(spark, output.location)
+        if table:
+            uri = table.location
+        else:
+            uri = spark_path(spark, output.location).qualified()
         if not (uri and is_plain_files(str(table.provider) if table else output.format)):
             return None
         has_log = (spark_path(spark, uri) / STREAM_LOG).exists()
-        committed = spark.read.load(uri, "binaryFile").inputFiles() if has_log else []
+        committed = []
+        if has_log:
+            committed = spark.read.load(uri, "binaryFile").inputFiles()
         present = list_files(spark, f"{literal(uri)}/part-*") or []
         present_names, committed_names = (
             frozenset(unquote(posixpath.basename(file)) for file in files)
@@ -146,7 +163,7 @@ class _Folder:
         )
         return cls(spark, uri, has_log, present_names, committed_names)
 
-    def check_belongs_to(self, checkpoint: Checkpoint, output: Place) -> None:
+    def check_belongs_to(self, checkpoint: Checkpoint, output: DatasetLocation) -> None:
         finished, started = map(checkpoint.last_batch, ("commits", "offsets"))
         first = checkpoint.notes.get(_FIRST_FILE)
         if not self.has_log and (finished >= 0 or self.present):
@@ -156,7 +173,7 @@ class _Folder:
         elif first is not None and first not in self.committed:
             fault = "was replaced by that of another job"
         elif missing := self.committed - self.present:
-            fault = f"lacks the finished file(s) {listing(sorted(missing)[:3])}"
+            fault = f"lacks the finished file(s) {format_names(sorted(missing)[:3])}"
         else:
             return
         raise ParamError(
@@ -165,12 +182,13 @@ class _Folder:
         )
 
     def clear_uncommitted(self, before: "_Folder | None", was_stopped: bool) -> None:
-        """Failed tasks leave files that the log does not list, but other readers would read.
+        """Delete the files of failed tasks, which are not in the log but which others would read.
 
         Those of this run are deleted. Those that a stopped run seems to have left cannot be told
         from another job's, so they are only set aside.
         """
-        path, left = spark_path(self.spark, self.uri), []
+        path = spark_path(self.spark, self.uri)
+        left = []
         for name in sorted(self.present - self.committed) if self.has_log else ():
             is_sparks = _NAME_OF_A_PART.fullmatch(name) is not None
             if is_sparks and not (before and name in before.present):
@@ -193,14 +211,14 @@ class _Folder:
         return (log / str(number)).exists() or (log / f"{number}.compact").exists()
 
 
-def _delete(spark: SparkSession, output: Place) -> None:
+def _delete(spark: SparkSession, output: DatasetLocation) -> None:
     if output.format != TABLE:
         spark_path(spark, output.location).delete()
     elif table := find_table(spark, output.location):
         spark.sql(f"DROP TABLE {table.name}")
 
 
-def _whole_name(spark: SparkSession, place: Place) -> str:
+def _whole_name(spark: SparkSession, place: DatasetLocation) -> str:
     if place.format == TABLE:
         return place.location.lower()
     return spark_path(spark, str(place)).qualified().rstrip("/")

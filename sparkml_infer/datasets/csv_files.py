@@ -14,9 +14,9 @@ from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkml_infer.datasets.csv_header import with_header_found
 from sparkml_infer.datasets.csv_parser import FINDINGS, Dialect, Parser, Part, Record, records
-from sparkml_infer.datasets.places import Place
-from sparkml_infer.datasets.reading import Input, Reading, TextRows
-from sparkml_infer.errors import DataError, ParamError, listing
+from sparkml_infer.datasets.places import DatasetLocation
+from sparkml_infer.datasets.reading import Input, ReadContext, TextRows
+from sparkml_infer.errors import DataError, ParamError, format_names
 from sparkml_infer.inputs.columns import quoted
 from sparkml_infer.inputs.matching import candidates_among
 from sparkml_infer.pyspark_internals import from_arrow_schema as from_arrow_schema
@@ -25,7 +25,9 @@ from sparkml_infer.sessions import slots
 _LINE = "sparkml_infer_line"
 _TITLE_ADVICE = "The first line must be the header, so pass over any title row with --skip-lines."
 _SEPARATORS = {";": "';'", "\t": "tab", "|": "'|'", ",": "','"}
-_SAMPLED_LINES, _SAMPLED_CELLS, _BYTES_OF_A_SAMPLED_LINE = 1000, 20_000, 4 << 20
+_SAMPLED_LINES = 1000
+_SAMPLED_CELLS = 20_000
+_BYTES_OF_A_SAMPLED_LINE = 4 << 20
 _FEWEST_ROWS_IN_A_TASK = 2000
 # With these, Spark gives each file whole to a task of its own.
 _WHOLE_FILES = dict.fromkeys(
@@ -44,8 +46,9 @@ class _Header:
     hint: str
 
 
-def read_csv(reading: Reading, place: Place) -> Input:
-    spark, dialect = reading.spark, _dialect(place.options, reading.skip_lines)
+def read_csv(reading: ReadContext, place: DatasetLocation) -> Input:
+    spark = reading.spark
+    dialect = _dialect(place.options, reading.skip_lines)
     # A folder named zip=00501 gives text too.
     reading.set({"spark.sql.sources.partitionColumnTypeInference.enabled": "false"})
     options = {**place.options, "linesep": _line_separator(place.options), "encoding": "UTF-8"}
@@ -57,29 +60,32 @@ def read_csv(reading: Reading, place: Place) -> Input:
     header = _read_header(lines(raw), dialect, place, needed)
     if twice := [name for name in header.names if name.lower() in map(str.lower, partitions)]:
         raise DataError(
-            f"The header and a partition folder both name {listing(twice)}. Rename one."
+            f"The header and a partition folder both name {format_names(twice)}. Rename one."
         )
     parser = Parser(header.dialect, header.cells, [*header.names, *partitions])
-    parser, found = _checked(reading, partial(lines, raw), parser, header.hint)
+    parser, findings = _checked(reading, partial(lines, raw), parser, header.hint)
 
-    rows = sum(task.rows for task in found)
+    rows = sum(task.rows for task in findings)
     tasks = min(slots(spark), rows // _FEWEST_ROWS_IN_A_TASK)
-    spreads = tasks > len(found) and not reading.streams
+    spreads = tasks > len(findings) and not reading.streams
     text = TextRows(
         StructType([StructField(name, StringType()) for name in parser.names]),
         parser.parse_split if spreads else parser.parse,
         {
-            name: [row[at] for row in header.sample if row[at] != dialect.null]
-            for at, name in enumerate(header.names)
+            name: [row[position] for row in header.sample if row[position] != dialect.null]
+            for position, name in enumerate(header.names)
         },
         count=rows,
     )
-    tidy = partial(_spread, reading, parser, partitions, tasks) if spreads else lines
+    if spreads:
+        tidy = partial(_spread, reading, parser, partitions, tasks)
+    else:
+        tidy = lines
     return Input(as_text, raw, tidy, text=text, hint=header.hint)
 
 
 def _lines(partitions: Sequence[str], raw: DataFrame) -> DataFrame:
-    others = (f"{quoted(name)} as partition{at}" for at, name in enumerate(partitions))
+    others = (f"{quoted(name)} as partition{position}" for position, name in enumerate(partitions))
     return raw.selectExpr(
         f"cast({_LINE} as binary) as line",
         "_metadata.file_path as file",
@@ -89,9 +95,9 @@ def _lines(partitions: Sequence[str], raw: DataFrame) -> DataFrame:
 
 
 def _spread(
-    reading: Reading, parser: Parser, partitions: Sequence[str], tasks: int, raw: DataFrame
+    reading: ReadContext, parser: Parser, partitions: Sequence[str], tasks: int, raw: DataFrame
 ) -> DataFrame:
-    """Where few tasks can read the files, all can still score their rows, in order."""
+    """Repartition the rows in order, so that all tasks score where few can read the files."""
     rows = reading.map(_lines(partitions, raw), parser.split, "cells array<string>")
     numbered = rows.withColumn("position", F.monotonically_increasing_id())
     spread = numbered.repartitionByRange(tasks, "position")
@@ -99,13 +105,15 @@ def _spread(
 
 
 def _line_separator(options: Mapping[str, str]) -> str:
-    """The parser finds carriage returns itself."""
-    given = options.get("linesep", "\n")
-    return "\n" if not given.strip("\r\n") else given
+    """Return the line separator for Spark. The parser finds carriage returns itself."""
+    separator = options.get("linesep", "\n")
+    if not separator.strip("\r\n"):
+        return "\n"
+    return separator
 
 
 def _dialect(options: Mapping[str, str], skip_lines: int) -> Dialect:
-    """From the options that Spark's own CSV reader has for it."""
+    """Read the dialect from the options of Spark's own CSV reader."""
 
     def is_on(key: str, default: bool = False) -> bool:
         return options.get(key, str(default)).lower() == "true"
@@ -149,13 +157,13 @@ def _encoding(name: str | None) -> str | None:
 
 
 def _read_header(
-    lines: DataFrame, dialect: Dialect, place: Place, needed: Sequence[str]
+    lines: DataFrame, dialect: Dialect, place: DatasetLocation, needed: Sequence[str]
 ) -> _Header:
     shortened = lines.select(F.substring("line", 1, _BYTES_OF_A_SAMPLED_LINE), "file")
     head = shortened.where("start = 0").head(dialect.skip_lines + _SAMPLED_LINES)
     first: list[Record] = []
-    for uri, own in itertools.groupby(head, key=lambda row: str(row.file)):
-        data = b"\n".join(row[0] for row in own)
+    for uri, file_rows in itertools.groupby(head, key=lambda row: str(row.file)):
+        data = b"\n".join(row[0] for row in file_rows)
         if needed and dialect.has_header:
             dialect = with_header_found(data, dialect, needed, "sep" in place.options)
         first = _first_records(uri, data, dialect)
@@ -173,25 +181,31 @@ def _read_header(
         return _Header(dialect, [""] * len(cells), numbered, sample, "")
     # pandas leaves its index unnamed.
     names = [cell.strip() or number for cell, number in zip(cells, numbered, strict=True)]
-    hint, counts = _hint(first[0].text, cells, dialect), Counter(map(str.lower, names))
+    hint = _hint(first[0].text, cells, dialect)
+    counts = Counter(map(str.lower, names))
     if twice := [name for name in names if counts[name.lower()] > 1]:
-        raise DataError(f"The header repeats a name: {listing(twice)}. Rename one. {hint}".strip())
+        raise DataError(
+            f"The header repeats a name: {format_names(twice)}. Rename one. {hint}".strip()
+        )
     return _Header(dialect, cells, names, sample, hint)
 
 
 def _first_records(uri: str, data: bytes, dialect: Dialect) -> list[Record]:
-    """The sample may break off anywhere, so faults are left to the check of the whole file."""
+    """Parse the records at the start of a file.
+
+    The sample may break off anywhere, so faults are left to the check of the whole file.
+    """
     lenient = replace(dialect, is_strict=False, encoding=dialect.encoding or "utf-8")
-    found: list[Record] = []
+    first_records: list[Record] = []
     for record in records(Part(uri, True, (), iter([data])), lenient):
-        found.append(record)
-        if len(found) > max(_SAMPLED_CELLS // len(found[0].cells), 2):
+        first_records.append(record)
+        if len(first_records) > max(_SAMPLED_CELLS // len(first_records[0].cells), 2):
             break
-    return found
+    return first_records
 
 
 def _is_spaced(first: Sequence[Record]) -> bool:
-    """Whether a space follows every separator, in the rows too, and so is no part of the values."""
+    """Return whether a space follows every separator, and so is no part of the values."""
     header, *rows = (record.cells[1:] for record in first[:2])
     return bool(header) and all(cell.startswith(" ") for row in (header, *rows) for cell in row)
 
@@ -202,18 +216,20 @@ def _hint(line: str, cells: list[str], dialect: Dialect) -> str:
             f"The first line, {line.strip()!r}, is a note for Excel. Add --skip-lines 1, and give "
             "--separator."
         )
-    others = [each for each in _SEPARATORS if each != dialect.separator]
+    others = [separator for separator in _SEPARATORS if separator != dialect.separator]
     if line.count(commonest := max(others, key=line.count)) >= len(cells):
         return (
             f"The separator seems to be {commonest!r}, so add --separator {_SEPARATORS[commonest]}."
         )
-    return _TITLE_ADVICE if len(cells) == 1 or not all(cells[1:]) else ""
+    if len(cells) == 1 or not all(cells[1:]):
+        return _TITLE_ADVICE
+    return ""
 
 
 def _checked(
-    reading: Reading, lines: partial[DataFrame], parser: Parser, hint: str
+    reading: ReadContext, lines: partial[DataFrame], parser: Parser, hint: str
 ) -> tuple[Parser, list[Row]]:
-    """One pass ahead, so that a job of hours does not end at a bad line.
+    """Check every line in a pass of its own, so that a job of hours does not end at a bad one.
 
     Tasks first check parts of files. That is the whole truth if every line is one sound row.
     Otherwise files are checked from their starts, which also gives the numbers of their lines.
@@ -223,21 +239,27 @@ def _checked(
         return reading.map(lines(), parser.check, from_arrow_schema(FINDINGS)).collect()
 
     # A stream may get files that were never checked.
-    found = check(parser) if parser.dialect.can_be_split and not reading.streams else None
-    if found is None or any(f.spans_lines or f.malformed or f.error for f in found):
+    findings = None
+    if parser.dialect.can_be_split and not reading.streams:
+        findings = check(parser)
+    if findings is None or any(
+        finding.spans_lines or finding.malformed or finding.error for finding in findings
+    ):
         reading.set(_WHOLE_FILES)
         parser = replace(parser, needs_whole_files=True)
-        if found is None or any(task.is_later_part for task in found):
-            found = check(parser)
-    rows, malformed = (sum(task[key] for task in found) for key in ("rows", "malformed"))
-    if failed := next((task for task in found if task.error), None):
+        if findings is None or any(task.is_later_part for task in findings):
+            findings = check(parser)
+    rows, malformed = (sum(task[key] for task in findings) for key in ("rows", "malformed"))
+    if failed := next((task for task in findings if task.error), None):
         needs_hint = failed.has_lone_quote and hint != _TITLE_ADVICE
         raise DataError(f"{hint} {failed.error}".strip() if needs_hint else failed.error)
     if malformed:
-        place = next(filter(None, (task.first_malformed for task in found)))
-        advice = _TITLE_ADVICE if malformed == rows > 1 else "Correct or remove them."
+        place = next(filter(None, (task.first_malformed for task in findings)))
+        advice = "Correct or remove them."
+        if malformed == rows > 1:
+            advice = _TITLE_ADVICE
         raise DataError(
             f"{malformed:,} of {rows:,} lines do not have the header's {len(parser.header)} "
             f"value(s): {place}. {hint or advice}"
         )
-    return parser, found
+    return parser, findings

@@ -22,7 +22,10 @@ def with_header_found(
     that the user gave one.
     """
     lines = io.StringIO(decoded_start(data, dialect), newline="").readlines()
-    separators = [dialect.separator] if has_separator else list(SEPARATORS)
+    if has_separator:
+        separators = [dialect.separator]
+    else:
+        separators = list(SEPARATORS)
     if lines and not has_separator and (note := _EXCELS_NOTE.fullmatch(lines[0])):
         separators = [note[1]]
     first = dialect.skip_lines
@@ -37,7 +40,10 @@ def with_header_found(
             continue
         if dialect.separator not in readings and len(readings) > 1:
             return dialect
-        separator = dialect.separator if dialect.separator in readings else next(iter(readings))
+        if dialect.separator in readings:
+            separator = dialect.separator
+        else:
+            separator = next(iter(readings))
         separated = replace(dialect, separator=separator)
         # The parser passes over blank lines and comments itself, and other files may have none.
         above = [cells for earlier in lines[first:number] for cells in _cells(earlier, separated)]

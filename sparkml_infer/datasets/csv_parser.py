@@ -39,13 +39,16 @@ FINDINGS = pa.schema(
     }
 )
 
-_CELLS_IN_A_BATCH, _CHARACTERS_IN_A_BATCH = 50_000, 16 << 20
-_FEWEST_ROWS_IN_A_BATCH, _MOST_ROWS_IN_A_BATCH = 500, 10_000
+_CELLS_IN_A_BATCH = 50_000
+_CHARACTERS_IN_A_BATCH = 16 << 20
+_FEWEST_ROWS_IN_A_BATCH = 500
+_MOST_ROWS_IN_A_BATCH = 10_000
 # A quote that never closes would otherwise gather a whole file in memory.
 _MOST_CHARACTERS_IN_A_VALUE = 1 << 28
 _LINES_WITH_HEADER = 8
 # What pyarrow is given at once. For fewer lines, the call would cost more than it saves.
-_FEWEST_PLAIN_LINES, _MOST_PLAIN_CHARACTERS = 64, 256 << 20
+_FEWEST_PLAIN_LINES = 64
+_MOST_PLAIN_CHARACTERS = 256 << 20
 # The parser takes a separator of one character, so this one stands in for a longer one.
 _STAND_IN = "\U0010fffd"
 _LONE_QUOTE = (
@@ -102,7 +105,9 @@ class Part:
 
     def place(self, text: str, number: int) -> str:
         name = posixpath.basename(unquote(self.uri))
-        line = f" in line {number:,}" if self.is_start else ""
+        line = ""
+        if self.is_start:
+            line = f" in line {number:,}"
         return f"{name} has {quoted_line(text)}{line}"
 
 
@@ -118,11 +123,15 @@ def wrong_encoding(place: str) -> DataError:
 
 
 def parts(batches: Iterable[pa.RecordBatch]) -> Iterator[Part]:
-    """The columns are a line's bytes, its file, and where the task's part of that file starts."""
+    """Group a task's lines by their file.
+
+    The columns are a line's bytes, its file, and where the task's part of that file starts.
+    """
 
     def runs() -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
         for batch in filter(len, batches):
-            files, starts = batch.column(1), batch.column(2).to_numpy()
+            files = batch.column(1)
+            starts = batch.column(2).to_numpy()
             other_file = pc.not_equal(files[1:], files[:-1]).to_numpy(zero_copy_only=False)
             edges = np.flatnonzero(other_file | (starts[1:] != starts[:-1])) + 1
             for first, end in itertools.pairwise([0, *edges.tolist(), len(batch)]):
@@ -154,11 +163,16 @@ def decoded_start(start: bytes, dialect: Dialect) -> str:
 
 
 def _blocks(part: Part, dialect: Dialect) -> Iterator[str]:
-    """Runs of whole lines, with their own endings, which a quoted value keeps."""
+    """Yield runs of whole lines with their own endings, which a quoted value keeps."""
     first = next(part.chunks, b"")
-    encoding = _encoding_of(first, dialect) if part.is_start else dialect.encoding
+    if part.is_start:
+        encoding = _encoding_of(first, dialect)
+    else:
+        encoding = dialect.encoding
     decoder = codecs.getincrementaldecoder(encoding or "utf-8")("replace")
-    ready, rest, count = "", "", 0
+    ready = ""
+    rest = ""
+    count = 0
     for position, chunk in enumerate(itertools.chain([first], part.chunks)):
         if encoding is None:
             _check_is_utf8(chunk, part, count)
@@ -170,9 +184,12 @@ def _blocks(part: Part, dialect: Dialect) -> Iterator[str]:
         end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1  # A line feed may yet follow.
         if ready:
             yield ready
-        ready, rest = text[:end], text[end:]
+        ready = text[:end]
+        rest = text[end:]
     # Spark drops the last line feed, which in UTF-16 may be half of a character.
-    ending = decoder.decode(b"\n", final=True) if decoder.getstate()[0] else ""
+    ending = ""
+    if decoder.getstate()[0]:
+        ending = decoder.decode(b"\n", final=True)
     yield ready + rest + ending
 
 
@@ -189,15 +206,19 @@ def _check_is_utf8(chunk: bytes, part: Part, lines_before: int) -> None:
 
 
 def records(part: Part, dialect: Dialect, width: int = 0) -> Iterator[Record | pa.Table]:
-    """Less the skipped lines and the blank ones. A spreadsheet's empty row is its separators.
+    """Yield the records of a part, without skipped and blank lines.
+
+    A spreadsheet writes an empty row as its separators.
 
     Given a `width`, runs of plain rows with that many values come as tables. A header never does.
     """
     number = to_skip = dialect.skip_lines if part.is_start else 0
     held: list[str] = []
     tables: list[pa.Table] = []
-    separator, comment = dialect.separator, dialect.comment
-    is_plain, awaits_header = len(separator) == 1 and dialect.escape is None, part.is_start
+    separator = dialect.separator
+    comment = dialect.comment
+    is_plain = len(separator) == 1 and dialect.escape is None
+    awaits_header = part.is_start
 
     def fed() -> Iterator[str]:
         nonlocal to_skip
@@ -247,7 +268,7 @@ def records(part: Part, dialect: Dialect, width: int = 0) -> Iterator[Record | p
 
 
 def _plain_rows(block: str, dialect: Dialect, width: int) -> pa.Table | None:
-    """None unless every line is a row of `width` values, which only separators divide."""
+    """Parse a block with pyarrow, or return None unless each line has `width` unquoted values."""
     is_fit = width and len(block) <= _MOST_PLAIN_CHARACTERS and dialect.separator != " "
     marks = filter(None, (dialect.quote, dialect.comment, "\ufeff"))
     if not is_fit or any(mark in block for mark in marks):
@@ -271,8 +292,11 @@ def _plain_rows(block: str, dialect: Dialect, width: int) -> pa.Table | None:
         )
     except ValueError:  # The strict parser finds the line, and takes any separator.
         return None
-    first, last = (pc.match_substring_regex(table[at], r"[!-~\pL]") for at in (0, width - 1))
-    return table if pc.all(pc.or_(first, last)).as_py() else None  # Otherwise one may be blank.
+    first, last = (pc.match_substring_regex(table[edge], r"[!-~\pL]") for edge in (0, width - 1))
+    # Otherwise one may be blank.
+    if not pc.all(pc.or_(first, last)).as_py():
+        return None
+    return table
 
 
 def _for_the_parser(line: str, dialect: Dialect) -> str:
@@ -282,8 +306,10 @@ def _for_the_parser(line: str, dialect: Dialect) -> str:
             line = line.replace(escape, escape * 2)
         else:
             pair = f"{re.escape(escape)}[{re.escape(escape + dialect.quote)}]?"
-            line = re.sub(pair, lambda found: found[0].ljust(2, escape), line)
-    return line.replace(dialect.separator, _STAND_IN) if len(dialect.separator) > 1 else line
+            line = re.sub(pair, lambda match: match[0].ljust(2, escape), line)
+    if len(dialect.separator) > 1:
+        return line.replace(dialect.separator, _STAND_IN)
+    return line
 
 
 @dataclass(frozen=True)
@@ -297,57 +323,61 @@ class Parser:
     needs_whole_files: bool = False
 
     def rows(self, part: Part) -> Iterator[Record | pa.Table]:
-        """Those below the header, sound or not."""
+        """Yield the records below the header, whether they are sound or not."""
         if self.needs_whole_files and not part.is_start:
             raise DataError(
                 "Spark split a CSV file that must be read whole. Allow the command to set "
                 "spark.sql.files.maxPartitionBytes and spark.sql.files.openCostInBytes."
             )
-        found = records(part, self.dialect, len(self.header))
-        if part.is_start and self.dialect.has_header and (first := next(found, None)):
-            own, expected = ([n.strip().lower() for n in h] for h in (first.cells, self.header))
-            if own != expected:
+        part_records = records(part, self.dialect, len(self.header))
+        if part.is_start and self.dialect.has_header and (first := next(part_records, None)):
+            header_names, expected = (
+                [name.strip().lower() for name in cells] for cells in (first.cells, self.header)
+            )
+            if header_names != expected:
                 raise DataError(
                     f"The headers differ: {part.place(first.text, first.number)}. Give every file "
                     "the same header, or score them apart."
                 )
-        return found
+        return part_records
 
     def check(self, _: Path, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """What one task found, as a row of FINDINGS."""
-        found = dict.fromkeys(FINDINGS.names) | {"rows": 0, "malformed": 0}
-        count, malformed, width = 0, 0, len(self.header)
+        """Yield what one task found, as a row of FINDINGS."""
+        findings = dict.fromkeys(FINDINGS.names) | {"rows": 0, "malformed": 0}
+        count = 0
+        malformed = 0
+        width = len(self.header)
         for part in parts(batches):
-            found["is_later_part"] = found["is_later_part"] or not part.is_start
+            findings["is_later_part"] = findings["is_later_part"] or not part.is_start
             try:
-                for row in () if found["error"] else self.rows(part):
+                for row in () if findings["error"] else self.rows(part):
                     if isinstance(row, pa.Table):
                         count += len(row)
                         continue
                     cells, text, number = row
                     count += len(cells) == width or not self.dialect.drops_malformed
                     if text.find("\n", 0, -1) >= 0:
-                        found["spans_lines"] = True
+                        findings["spans_lines"] = True
                     if len(cells) != width and not self.dialect.drops_malformed:
                         malformed += 1
-                        found["first_malformed"] = found["first_malformed"] or part.place(
+                        findings["first_malformed"] = findings["first_malformed"] or part.place(
                             text, number
                         )
             except DataError as error:
-                found["has_lone_quote"] = isinstance(error, LoneQuoteError)
-                found["error"] = str(error)
+                findings["has_lone_quote"] = isinstance(error, LoneQuoteError)
+                findings["error"] = str(error)
         yield pa.RecordBatch.from_pylist(
-            [found | {"rows": count, "malformed": malformed}], FINDINGS
+            [findings | {"rows": count, "malformed": malformed}], FINDINGS
         )
 
     def parse(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Lines, as a column of strings for each of `names`."""
+        """Parse lines into a column of strings for each of `names`."""
         for part in parts(batches):
             for cells in self._batched(part):
                 yield self._columns(cells, part.partitions)
 
     def split(self, _: Path, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Lines, as one list of strings a row, which Spark can deal out to other tasks."""
+        """Parse lines into one list of strings a row, which Spark can deal out to other tasks."""
         for batch in self.parse(batches):
             offsets = np.arange(len(batch) + 1, dtype=np.int32) * batch.num_columns
             cells = _transposed(pa.concat_arrays(batch.columns), batch.num_columns)
@@ -359,7 +389,7 @@ class Parser:
             yield pa.RecordBatch.from_arrays(columns, list(self.names))
 
     def _batched(self, part: Part) -> Iterator[pa.Array]:
-        """The cells of some rows, column after column."""
+        """Yield the cells of some rows at a time, column after column."""
         width = len(self.header)
         rows = max(_CELLS_IN_A_BATCH // width, _FEWEST_ROWS_IN_A_BATCH)
         most_cells = min(rows, _MOST_ROWS_IN_A_BATCH) * width
@@ -368,14 +398,20 @@ class Parser:
 
         def taken() -> pa.Array:
             nonlocal gathered, characters
-            cells, gathered, characters = pa.array(gathered, pa.string()), [], 0
-            return _transposed(cells, len(cells) // width) if len(cells) else cells
+            cells = pa.array(gathered, pa.string())
+            gathered = []
+            characters = 0
+            if len(cells):
+                return _transposed(cells, len(cells) // width)
+            return cells
 
         for row in self.rows(part):
             if isinstance(row, pa.Table):
                 before = _sliced(taken(), width)
                 pairs = zip(before, row.columns, strict=True)
-                yield pa.concat_arrays([a for first, own in pairs for a in (first, *own.chunks)])
+                yield pa.concat_arrays(
+                    [array for first, column in pairs for array in (first, *column.chunks)]
+                )
             elif len(row.cells) == width:
                 gathered += row.cells
                 characters += len(row.text)
@@ -387,7 +423,8 @@ class Parser:
             yield taken()
 
     def _columns(self, cells: pa.Array, constants: Sequence[str | None]) -> pa.RecordBatch:
-        count, dialect = len(cells) // len(self.header), self.dialect
+        count = len(cells) // len(self.header)
+        dialect = self.dialect
         if dialect.strips_start:
             cells = pc.ascii_ltrim_whitespace(cells)
         if dialect.strips_end:

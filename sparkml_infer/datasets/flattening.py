@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparkml_infer.datasets.places import Place
+from sparkml_infer.datasets.places import DatasetLocation
 from sparkml_infer.inputs.columns import column, is_text, is_vector, quoted
 
 # Spark's defaults would cut times to milliseconds, and drop null fields.
@@ -33,21 +33,24 @@ _FORMULA = (
     r"^(?=[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20])"
     r"(?!\s*[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))\s*$)"
 )
-_GUARD, _LINE_BREAK = "'", "\r\n"
+_GUARD = "'"
+_LINE_BREAK = "\r\n"
 
 
-def with_write_options(place: Place) -> Place:
+def with_write_options(place: DatasetLocation) -> DatasetLocation:
     return replace(place, options={**_OPTIONS.get(place.format, {}), **place.options})
 
 
-def fitted(frame: DataFrame, format: str) -> DataFrame:
+def cast_for_format(frame: DataFrame, format: str) -> DataFrame:
     if format not in _WITHOUT_VECTORS:
         return frame
     vectors = [field.name for field in frame.schema.fields if is_vector(field.dataType)]
     if vectors:
         frame = frame.withColumns({name: _as_array(column(name)) for name in vectors})
     # As SQL, since building a Column takes many calls to the JVM, and there may be thousands.
-    return frame.selectExpr(*map(_as_cell, frame.schema.fields)) if format == "csv" else frame
+    if format == "csv":
+        return frame.selectExpr(*map(_as_cell, frame.schema.fields))
+    return frame
 
 
 def _as_array(vector: Column) -> Column:
@@ -55,7 +58,8 @@ def _as_array(vector: Column) -> Column:
 
 
 def _as_cell(field: T.StructField) -> str:
-    value, kind = quoted(field.name), field.dataType
+    value = quoted(field.name)
+    kind = field.dataType
     if isinstance(kind, T.ArrayType | T.MapType | T.StructType):
         options = ", ".join(_literal(text) for pair in _EXACT.items() for text in pair)
         value = f"to_json({value}, map({options}))"
@@ -71,5 +75,5 @@ def _as_text(value: str) -> str:
 
 
 def _literal(text: str) -> str:
-    """In a form that no setting of Spark's parser reads otherwise."""
+    """Write a text as a SQL literal that no setting of Spark's parser reads otherwise."""
     return f"cast(x'{text.encode().hex()}' as string)"

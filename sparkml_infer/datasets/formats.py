@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from sparkml_infer.datasets.csv_files import read_csv
 from sparkml_infer.datasets.image_files import CONTENT, read_images
 from sparkml_infer.datasets.json_files import read_json
-from sparkml_infer.datasets.places import IMAGES, TABLE, Place, format_named
-from sparkml_infer.datasets.reading import Input, Reading
+from sparkml_infer.datasets.places import IMAGES, TABLE, DatasetLocation, format_named
+from sparkml_infer.datasets.reading import Input, ReadContext
 from sparkml_infer.errors import DataError, ParamError
 from sparkml_infer.spark.parquet.source import open_parquet_source
 from sparkml_infer.storage.overwriting import STREAM
@@ -21,12 +21,14 @@ _CHOOSE_FILES = ("recursivefilelookup", "pathglobfilter", "modifiedbefore", "mod
 _MERGED = {"mergeschema": "true"}
 
 
-def content_column(place: Place) -> str | None:
+def content_column(place: DatasetLocation) -> str | None:
     """Return the column for a model that is given none, which is left out of the output."""
-    return CONTENT if place.format == IMAGES else None
+    if place.format != IMAGES:
+        return None
+    return CONTENT
 
 
-def open_input(reading: Reading, place: Place) -> Input:
+def open_input(reading: ReadContext, place: DatasetLocation) -> Input:
     if reading.skip_lines and place.format != "csv":
         raise ParamError(f"--skip-lines is for CSV, and the input is {place.format}. Remove it.")
     if place.table and place.table.format != STREAM:
@@ -41,7 +43,7 @@ def open_input(reading: Reading, place: Place) -> Input:
     return opened
 
 
-def _check_hides_no_data(place: Place) -> None:
+def _check_hides_no_data(place: DatasetLocation) -> None:
     """Refuse files like the input's own that Spark would pass over for their names."""
     suffixes = {posixpath.splitext(uri)[1].lower() for uri in place.files} - {""}
     hidden = [
@@ -58,7 +60,7 @@ def _check_hides_no_data(place: Place) -> None:
 
 
 def _check_reads_every_file(opened: Input) -> None:
-    """Spark passes over folders that are not named as partitions, without a word."""
+    """Refuse folders that are not named as partitions, which Spark silently passes over."""
     if unread := set(opened.place.files) - set(opened.raw.inputFiles()):
         raise DataError(
             f"Spark would not read {len(unread):,} file(s) in folders inside the input, such as "
@@ -67,26 +69,29 @@ def _check_reads_every_file(opened: Input) -> None:
         )
 
 
-def _read_by_name(reading: Reading, place: Place) -> Input:
+def _read_by_name(reading: ReadContext, place: DatasetLocation) -> Input:
     if "encoding" in place.options:  # Spark 4 knows only a few without this, and not Windows'.
         reading.set({"spark.sql.legacy.javaCharsets": "true"})
     reader = reading.spark.read.options(**place.options)
     is_table = place.format == TABLE
-    frame = reader.table(place.location) if is_table else reader.load(place.location, place.format)
+    if is_table:
+        frame = reader.table(place.location)
+    else:
+        frame = reader.load(place.location, place.format)
     return Input(place, frame)
 
 
-def _read_orc(reading: Reading, place: Place) -> Input:
+def _read_orc(reading: ReadContext, place: DatasetLocation) -> Input:
     return _read_by_name(reading, replace(place, options=_MERGED | dict(place.options)))
 
 
-def _read_parquet(reading: Reading, place: Place) -> Input:
+def _read_parquet(reading: ReadContext, place: DatasetLocation) -> Input:
     options = _MERGED | dict(place.options)
     source = open_parquet_source(reading.spark, place.location, place.table, options)
     return Input(place, source.frame, hint=source.hint, parquet=source)
 
 
-_READERS: dict[str, Callable[[Reading, Place], Input]] = {
+_READERS: dict[str, Callable[[ReadContext, DatasetLocation], Input]] = {
     "csv": read_csv,
     "json": read_json,
     "orc": _read_orc,

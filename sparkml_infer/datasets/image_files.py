@@ -6,9 +6,9 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkml_infer.datasets.places import IMAGE_SUFFIXES, Place
-from sparkml_infer.datasets.reading import Input, Reading
-from sparkml_infer.errors import DataError, listing
+from sparkml_infer.datasets.places import IMAGE_SUFFIXES, DatasetLocation
+from sparkml_infer.datasets.reading import Input, ReadContext
+from sparkml_infer.errors import DataError, format_names
 from sparkml_infer.pyspark_internals import is_connect
 from sparkml_infer.sessions import slots
 from sparkml_infer.spark.frames import bound_batches
@@ -22,7 +22,7 @@ _ENDINGS = tuple(f".{suffix}" for suffix in IMAGE_SUFFIXES)
 _RECURSIVE = {"recursivefilelookup": "true"}
 
 
-def read_images(reading: Reading, place: Place) -> Input:
+def read_images(reading: ReadContext, place: DatasetLocation) -> Input:
     spark = reading.spark
     options = _RECURSIVE | dict(place.options)
     underscored = [uri for uri in place.underscored if uri.lower().endswith(_ENDINGS)]
@@ -32,13 +32,13 @@ def read_images(reading: Reading, place: Place) -> Input:
     elif options.get("pathglobfilter", "").startswith("[^_]"):
         underscored = []
     raw = spark.read.options(**options).load(place.location, "binaryFile")
-    listed = len(raw.inputFiles())
+    visible_count = len(raw.inputFiles())
     images = _only_images(raw).count()
-    if listed and not (images or underscored):
-        raise DataError(f"No file in {place} has a name that ends in {listing(_ENDINGS)}.")
-    if images < listed:
+    if visible_count and not (images or underscored):
+        raise DataError(f"No file in {place} has a name that ends in {format_names(_ENDINGS)}.")
+    if images < visible_count:
         logger.warning(
-            "%d file(s) are empty or not named as images, and are left out.", listed - images
+            "%d file(s) are empty or not named as images, and are left out.", visible_count - images
         )
     if underscored:
         raw = raw.union(_read_on_workers(reading, underscored, options))
@@ -51,7 +51,7 @@ def _only_images(files: DataFrame) -> DataFrame:
     return files.where(F.lower(F.substring_index("path", ".", -1)).isin(*IMAGE_SUFFIXES))
 
 
-def _read_on_workers(reading: Reading, uris: list[str], options: dict[str, str]) -> DataFrame:
+def _read_on_workers(reading: ReadContext, uris: list[str], options: dict[str, str]) -> DataFrame:
     """Return the rows that `binaryFile` would give for files that it cannot see."""
     spark = reading.spark
     if reading.streams or is_connect(spark) or options != _RECURSIVE:
@@ -61,5 +61,5 @@ def _read_on_workers(reading: Reading, uris: list[str], options: dict[str, str])
             "--checkpoint and no --read-option. Rename them, or add --read-option "
             "'pathGlobFilter=[^_]*' to leave them out."
         )
-    named = spark.createDataFrame([(uri,) for uri in uris], "uri string")
-    return reading.map(named.repartition(slots(spark)), read_file_rows, FILE_ROW)
+    uri_rows = spark.createDataFrame([(uri,) for uri in uris], "uri string")
+    return reading.map(uri_rows.repartition(slots(spark)), read_file_rows, FILE_ROW)

@@ -29,7 +29,9 @@ class InputVersions:
     def __init__(self, checkpoint: Checkpoint, data: Input) -> None:
         self._checkpoint = checkpoint
         self._current = _current_versions(data)
-        records = checkpoint.read(INPUTS) if checkpoint.resumes else []
+        records = []
+        if checkpoint.resumes:
+            records = checkpoint.read(INPUTS)
         records.sort(key=lambda record: record.get("run", 0))
         self._run = len(records)
         self._recorded: dict[str, Version] = {}
@@ -73,7 +75,11 @@ class InputVersions:
         offsets = self._checkpoint.read_spark_log(f"offsets/{batch}")
         last = max((offset.get("logOffset", -1) for offset in offsets), default=-1)
         entries = self._checkpoint.read_spark_log("sources/0")
-        return {_path(e["path"]): e["timestamp"] for e in entries if e["batchId"] <= last}
+        return {
+            _path(entry["path"]): entry["timestamp"]
+            for entry in entries
+            if entry["batchId"] <= last
+        }
 
 
 def _current_versions(data: Input) -> dict[str, Version]:
@@ -90,8 +96,8 @@ def _current_versions(data: Input) -> dict[str, Version]:
     options = {**data.place.options, "recursivefilelookup": "true"}
     files = spark.read.options(**options).load(location, "binaryFile")
     versions = {_path(uri): _EMPTY for uri in files.inputFiles()}
-    listed = files.select("_metadata.file_path", "length", F.unix_millis("modificationTime"))
-    return versions | {_path(uri): [size, time] for uri, size, time in listed.collect()}
+    file_rows = files.select("_metadata.file_path", "length", F.unix_millis("modificationTime"))
+    return versions | {_path(uri): [size, time] for uri, size, time in file_rows.collect()}
 
 
 def _path(uri: str) -> str:

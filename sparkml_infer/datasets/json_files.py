@@ -12,8 +12,8 @@ from pyspark.sql import types as T
 
 from sparkml_infer.datasets import json_values
 from sparkml_infer.datasets.csv_parser import quoted_line, wrong_encoding
-from sparkml_infer.datasets.places import Place
-from sparkml_infer.datasets.reading import Input, Reading, TextRows
+from sparkml_infer.datasets.places import DatasetLocation
+from sparkml_infer.datasets.reading import Input, ReadContext, TextRows
 from sparkml_infer.datasets.text_columns import SAMPLED_CHARACTERS
 from sparkml_infer.errors import DataError
 from sparkml_infer.inputs.columns import Columns, innermost, is_text, quoted
@@ -24,7 +24,7 @@ _UNDECODED = "[\ufffd\x00]"
 _SAMPLED_ROWS = 1000
 
 
-def read_json(reading: Reading, place: Place) -> Input:
+def read_json(reading: ReadContext, place: DatasetLocation) -> Input:
     spark = reading.spark
     if "encoding" in place.options:  # Spark 4 knows only a few without this, and not Windows'.
         reading.set({"spark.sql.legacy.javaCharsets": "true"})
@@ -39,8 +39,8 @@ def read_json(reading: Reading, place: Place) -> Input:
     return Input(place, raw, text=replace(text, samples=_samples(raw)))
 
 
-def _check_lines(spark: SparkSession, place: Place) -> None:
-    """Spark would drop whatever follows the first object of a line, even under FAILFAST."""
+def _check_lines(spark: SparkSession, place: DatasetLocation) -> None:
+    """Refuse text after the first object of a line, which Spark drops even under FAILFAST."""
     lines = spark.read.options(**place.options).text(place.location)
     line = F.col("value")
     values = F.from_json(
@@ -62,17 +62,17 @@ def _check_lines(spark: SparkSession, place: Place) -> None:
 
 
 def _example(condition: Column, text: Column) -> Column:
-    """An aggregate: the `file` and `text` of one row that meets the condition."""
+    """Return an aggregate that gives the `file` and `text` of one row that meets the condition."""
     # Java's regex also replaces bytes that are not UTF-8, on which Connect's client would fail.
     shown = F.regexp_replace(text, r"^\R+|\R+$", "")
     return F.min(F.when(condition, F.struct(F.col("file"), shown.alias("text"))))
 
 
-def _place_of(found: Row) -> str:
-    return f"{posixpath.basename(unquote(found.file))} has {quoted_line(found.text)}"
+def _place_of(finding: Row) -> str:
+    return f"{posixpath.basename(unquote(finding.file))} has {quoted_line(finding.text)}"
 
 
-def _examine(reading: Reading, place: Place) -> list[Row]:
+def _examine(reading: ReadContext, place: DatasetLocation) -> list[Row]:
     is_document = place.options.get("multiline", "").lower() == "true"
     reader = reading.spark.read.options(**{**place.options, "wholetext": str(is_document)})
     texts = reader.schema("sparkml_infer_text string").text(place.location)
@@ -82,7 +82,7 @@ def _examine(reading: Reading, place: Place) -> list[Row]:
 
 
 def _check_keys(findings: Iterable[Row], columns: Columns) -> None:
-    """Spark would keep the value of only one of them."""
+    """Refuse keys that collide, since Spark would keep the value of only one of them."""
     spellings: dict[tuple[str, ...], tuple[str, ...]] = {}
     for kind, path, _ in sorted(findings, key=lambda finding: finding.path):
         if kind == "twice":
@@ -98,7 +98,8 @@ def _check_keys(findings: Iterable[Row], columns: Columns) -> None:
 def _inexact_columns(findings: Iterable[Row], schema: T.StructType) -> dict[str, str]:
     inexact = {}
     for kind, path, text in findings:
-        read_as, key = _type_at(schema, path), ".".join(path)
+        read_as = _type_at(schema, path)
+        key = ".".join(path)
         if kind == "empty" and read_as is not None and not is_text(read_as):
             raise DataError(
                 f'The key {key!r} holds "" in one object and {read_as.typeName()} values in '
@@ -117,7 +118,7 @@ def _inexact_columns(findings: Iterable[Row], schema: T.StructType) -> dict[str,
 
 
 def _type_at(kind: T.DataType, path: Sequence[str]) -> T.DataType | None:
-    """None inside a value that Spark keeps as text."""
+    """Return the type at a path, or None inside a value that Spark keeps as text."""
     for key in path:
         if not (isinstance(kind, T.StructType) and key in kind.names):
             return None
@@ -128,5 +129,10 @@ def _type_at(kind: T.DataType, path: Sequence[str]) -> T.DataType | None:
 def _samples(raw: DataFrame) -> Mapping[str, list[str]]:
     names = [field.name for field in raw.schema.fields if is_text(field.dataType)]
     starts = (f"substring({quoted(name)}, 1, {SAMPLED_CHARACTERS})" for name in names)
-    rows = raw.selectExpr(*starts).head(_SAMPLED_ROWS) if names else []
-    return {name: [row[at] for row in rows if row[at]] for at, name in enumerate(names)}
+    rows = []
+    if names:
+        rows = raw.selectExpr(*starts).head(_SAMPLED_ROWS)
+    return {
+        name: [row[position] for row in rows if row[position]]
+        for position, name in enumerate(names)
+    }

@@ -24,35 +24,43 @@ class _Rounded:
 
 
 class _Object(list[tuple[str, Any]]):
-    """Its pairs, since a dict would hide a key that occurs twice."""
+    """A JSON object as its pairs, since a dict would hide a key that occurs twice."""
 
 
 def _integer(text: str) -> _Rounded | None:
     is_exact = len(text) < _LONG or Decimal(float(text)) == Decimal(text)
-    return None if is_exact else _Rounded("integer", text)
+    if is_exact:
+        return None
+    return _Rounded("integer", text)
 
 
 def _fraction(text: str) -> _Rounded | None:
-    """A double that was printed with many digits loses nothing."""
+    """Note a fraction that a double cannot hold.
+
+    A double that was printed with many digits loses nothing.
+    """
     if len(text) < _LONG:
         return None
-    exact, double = Decimal(text), float(text)
+    exact = Decimal(text)
+    double = float(text)
     digits = len("".join(map(str, exact.as_tuple().digits)).rstrip("0")) or 1
     is_exact = repr(double) == text or Decimal(f"{double:.{digits - 1}e}") == exact
-    return None if is_exact else _Rounded("fraction", text)
+    if is_exact:
+        return None
+    return _Rounded("fraction", text)
 
 
 def examine(encoding: str, _: Path, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     decoder = json.JSONDecoder(parse_float=_fraction, parse_int=_integer, object_pairs_hook=_Object)
-    found: dict[tuple[str, tuple[str, ...]], str] = {}
+    faults: dict[tuple[str, tuple[str, ...]], str] = {}
 
     def walk(value: Any, path: tuple[str, ...]) -> None:
         if isinstance(value, _Object):
             if len(dict(value)) < len(value):
                 keys = [key for key, _ in value]
-                found.setdefault(("twice", (*path, max(keys, key=keys.count))), "")
+                faults.setdefault(("twice", (*path, max(keys, key=keys.count))), "")
             for key, inner in value:
-                found.setdefault(("key", (*path, key)), "")
+                faults.setdefault(("key", (*path, key)), "")
                 if inner is not None:
                     walk(inner, (*path, key))
         elif isinstance(value, list):
@@ -60,15 +68,15 @@ def examine(encoding: str, _: Path, batches: Iterable[pa.RecordBatch]) -> Iterat
                 if inner is not None:
                     walk(inner, path)
         elif isinstance(value, _Rounded):
-            found.setdefault((value.kind, path), value.text)
+            faults.setdefault((value.kind, path), value.text)
         elif value == "":
-            found.setdefault(("empty", path), "")
+            faults.setdefault(("empty", path), "")
 
     for batch in batches:
-        for data in batch.column(0).to_pylist() if len(found) < _MOST_FINDINGS else ():
+        for data in batch.column(0).to_pylist() if len(faults) < _MOST_FINDINGS else ():
             try:
                 walk(decoder.decode(data.decode(encoding, "replace").lstrip("\ufeff")), ())
             except (ValueError, RecursionError):  # Spark's reader judges what is malformed.
                 continue
-    rows = [{"kind": kind, "path": path, "text": text} for (kind, path), text in found.items()]
+    rows = [{"kind": kind, "path": path, "text": text} for (kind, path), text in faults.items()]
     yield pa.RecordBatch.from_pylist(rows, FINDINGS)

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkml_infer.datasets.flattening import fitted
-from sparkml_infer.datasets.places import TABLE, TRANSACTIONAL, Place, is_plain_files
+from sparkml_infer.datasets.flattening import cast_for_format
+from sparkml_infer.datasets.places import TABLE, TRANSACTIONAL, DatasetLocation, is_plain_files
 from sparkml_infer.datasets.scoring import Scoring
 from sparkml_infer.datasets.tables import (
     find_table,
@@ -17,7 +17,7 @@ from sparkml_infer.datasets.tables import (
     table_location,
     write_table,
 )
-from sparkml_infer.errors import DataError, ParamError, listing
+from sparkml_infer.errors import DataError, ParamError, format_names
 from sparkml_infer.inputs.columns import column
 from sparkml_infer.pyspark_internals import is_connect, unlogged_errors
 from sparkml_infer.spark.destination import Destination
@@ -45,11 +45,18 @@ from sparkml_infer.storage.uris import Uri, overlaps
 
 
 def check_apart(
-    spark: SparkSession, source: Place, output: Place, checkpoint: str | None, files: Iterable[str]
+    spark: SparkSession,
+    source: DatasetLocation,
+    output: DatasetLocation,
+    checkpoint: str | None,
+    files: Iterable[str],
 ) -> None:
-    """`files` are those that the input is known to read, which a view's name does not show."""
-    own, target = (_uri(spark, place) for place in (source, output))
-    read = [*filter(None, [own]), *map(unquote, files)]
+    """Refuse an output or a checkpoint that overlaps the input.
+
+    `files` are those that the input is known to read, which a view's name does not show.
+    """
+    source_uri, target = (_uri(spark, place) for place in (source, output))
+    read = [*filter(None, [source_uri]), *map(unquote, files)]
     if source.format == TABLE:
         read += locations_under_view(spark, source.location)
     is_same_table = output.format == TABLE and output.location.lower() == source.location.lower()
@@ -61,20 +68,23 @@ def check_apart(
         raise ParamError("The checkpoint overlaps the input or the output. Choose another.")
 
 
-def _uri(spark: SparkSession, place: Place) -> str | None:
+def _uri(spark: SparkSession, place: DatasetLocation) -> str | None:
     if place.format == TABLE:
         return table_location(spark, place.location)
-    path, given = spark_path(spark, place.location), Uri.parse(place.location)
-    return str(given) if given and not path.has_connector() else path.qualified()
+    path = spark_path(spark, place.location)
+    uri = Uri.parse(place.location)
+    if uri and not path.has_connector():
+        return str(uri)
+    return path.qualified()
 
 
-def exists(spark: SparkSession, output: Place) -> bool:
+def exists(spark: SparkSession, output: DatasetLocation) -> bool:
     if output.format == TABLE:
         return spark.catalog.tableExists(output.location)
     return spark_path(spark, output.location).exists()
 
 
-def with_format_of_table(spark: SparkSession, output: Place) -> Place:
+def with_format_of_table(spark: SparkSession, output: DatasetLocation) -> DatasetLocation:
     """Return the output with the format of the table that lies there, if Spark can read it."""
     table = table_at(spark, output.location)
     if table is None or table.format == STREAM:
@@ -87,7 +97,11 @@ def with_format_of_table(spark: SparkSession, output: Place) -> Place:
 
 
 def check_writable(
-    spark: SparkSession, output: Place, overwrite: bool, model: str, staging_dir: str | None
+    spark: SparkSession,
+    output: DatasetLocation,
+    overwrite: bool,
+    model: str,
+    staging_dir: str | None,
 ) -> None:
     """Refuse what shows before the job, which may take hours."""
     if is_plain_files(output.format):
@@ -103,7 +117,7 @@ def check_writable(
         raise ParamError(f"The output {output} is a view. Choose another.")
 
 
-def check_path(spark: SparkSession, output: Place) -> None:
+def check_path(spark: SparkSession, output: DatasetLocation) -> None:
     """Refuse a path at which a format's own writer could delete or hide other things."""
     path = spark_path(spark, output.location)
     table = table_at(spark, output.location)
@@ -121,10 +135,12 @@ def check_path(spark: SparkSession, output: Place) -> None:
         raise ParamError(f"The output {output} {error}") from None
 
 
-def _earlier(spark: SparkSession, output: Place) -> DataFrame | None:
+def _earlier(spark: SparkSession, output: DatasetLocation) -> DataFrame | None:
     """Return the rows that the output holds now, or None if its format finds none there."""
     if output.format == TABLE:
-        return spark.table(output.location) if exists(spark, output) else None
+        if not exists(spark, output):
+            return None
+        return spark.table(output.location)
     try:
         with unlogged_errors():
             rows = spark.read.options(**output.options).load(output.location, output.format)
@@ -134,7 +150,9 @@ def _earlier(spark: SparkSession, output: Place) -> DataFrame | None:
         return None
 
 
-def _check_is_earlier_output(spark: SparkSession, output: Place, results: Sequence[str]) -> None:
+def _check_is_earlier_output(
+    spark: SparkSession, output: DatasetLocation, results: Sequence[str]
+) -> None:
     if output.format != TABLE:
         check_path(spark, output)
     earlier = _earlier(spark, output)
@@ -143,18 +161,21 @@ def _check_is_earlier_output(spark: SparkSession, output: Place, results: Sequen
     present = {name.lower() for name in earlier.columns}
     if missing := [name for name in results if name.lower() not in present]:
         raise ParamError(
-            f"The output {output} lacks the result column(s) {listing(missing)}, so it is not an "
-            "earlier output of this job. Nothing was changed. Choose another, or drop it yourself."
+            f"The output {output} lacks the result column(s) {format_names(missing)}, so it is not "
+            "an earlier output of this job. Nothing was changed. Choose another, or drop it "
+            "yourself."
         )
 
 
-def _check_loses_no_rows(spark: SparkSession, output: Place, outcome: Outcome) -> None:
-    earlier = None if outcome.scored else _earlier(spark, output)
+def _check_loses_no_rows(spark: SparkSession, output: DatasetLocation, outcome: Outcome) -> None:
+    earlier = None
+    if not outcome.scored:
+        earlier = _earlier(spark, output)
     if earlier is not None and not earlier.isEmpty():
         raise no_rows_error(output, outcome)
 
 
-def write(scoring: Scoring, output: Place, overwrite: bool) -> Outcome:
+def write(scoring: Scoring, output: DatasetLocation, overwrite: bool) -> Outcome:
     if is_plain_files(output.format):
         return _write_folder(scoring, output, overwrite)
     marked = scoring.marked(streams=False)
@@ -166,21 +187,24 @@ def write(scoring: Scoring, output: Place, overwrite: bool) -> Outcome:
     return _score_then_write(scoring, marked, output, overwrite, check)
 
 
-def _write_folder(scoring: Scoring, output: Place, overwrite: bool) -> Outcome:
+def _write_folder(scoring: Scoring, output: DatasetLocation, overwrite: bool) -> Outcome:
     def save(frame: DataFrame, uri: str) -> None:
-        fitted(frame, output.format).write.options(**output.options).save(uri, output.format)
+        cast_for_format(frame, output.format).write.options(**output.options).save(
+            uri, output.format
+        )
 
-    scored, asked = scoring.prepared(streams=False), scoring.request
+    scored = scoring.prepared(streams=False)
+    user_request = scoring.request
     spark = scoring.data.raw.sparkSession
-    destination = Destination(spark, output.location, overwrite, asked.staging_dir)
+    destination = Destination(spark, output.location, overwrite, user_request.staging_dir)
     if is_connect(spark):  # Only this check knows where the server's paths and links lead.
         source = scoring.data.place
         destination.check_apart(source.location, list(map(unquote, source.files)))
     with destination.committing():
         if output.format == "parquet" and not output.options:
-            outcome = write_parquet(scored, asked, destination).checked()
+            outcome = write_parquet(scored, user_request, destination).checked()
         else:
-            outcome = write_by_spark(scored, asked, destination, save).checked()
+            outcome = write_by_spark(scored, user_request, destination, save).checked()
         destination.check_loses_no_rows(outcome, output.format, output.options)
     return outcome
 
@@ -189,16 +213,20 @@ def _write_table(
     scoring: Scoring,
     marked: DataFrame,
     results: Sequence[str],
-    output: Place,
+    output: DatasetLocation,
     overwrite: bool,
     check_again: Callable[[], None],
 ) -> Outcome:
-    """A table changes in one step, so nothing is cached, which serverless sessions forbid.
+    """Write a table, which changes in one step.
+
+    Nothing is cached, which serverless sessions forbid.
 
     Delta, Iceberg and Hudi report no observed metrics, so the rows are counted in the table.
     """
-    spark, is_scored = marked.sparkSession, F.col(REASON).isNull()
-    frame, first = scoring.finished(marked), marked.where(is_scored).select(DEVICE).first()
+    spark = marked.sparkSession
+    is_scored = F.col(REASON).isNull()
+    frame = scoring.finished(marked)
+    first = marked.where(is_scored).select(DEVICE).first()
     if first is None:
         _check_loses_no_rows(spark, output, _measured(marked))
     check_again()
@@ -213,7 +241,9 @@ def _write_table(
     ((rows, scored),) = written.agg(F.count("*"), F.count(column(results[-1]))).collect()
     if scoring.request.handle_invalid == "skip":
         rows = scoring.count_rows()
-    example = marked.where(~is_scored).select(REASON).first() if rows > scored else None
+    example = None
+    if rows > scored:
+        example = marked.where(~is_scored).select(REASON).first()
     devices = {first[0]} if first else set()
     return Outcome(scored, rows - scored, example[0] if example else None, device_text(devices))
 
@@ -222,7 +252,7 @@ def _measured(marked: DataFrame) -> Outcome:
     return Outcome.of(row.asDict() for row in marked.agg(*measures()).collect()).checked()
 
 
-def _save(frame: DataFrame, output: Place, overwrite: bool) -> None:
+def _save(frame: DataFrame, output: DatasetLocation, overwrite: bool) -> None:
     mode = "overwrite" if overwrite else "error"
     frame.write.options(**output.options).save(output.location, output.format, mode)
 
@@ -230,11 +260,11 @@ def _save(frame: DataFrame, output: Place, overwrite: bool) -> None:
 def _score_then_write(
     scoring: Scoring,
     marked: DataFrame,
-    output: Place,
+    output: DatasetLocation,
     overwrite: bool,
     check_again: Callable[[], None],
 ) -> Outcome:
-    """Only the format knows how to undo a write, so none starts before every row is scored."""
+    """Score every row before the write starts, since only the format knows how to undo one."""
     frame = scoring.finished(marked.persist())
     try:
         outcome = _measured(marked)

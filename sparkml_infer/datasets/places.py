@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 
 from pyspark.sql import SparkSession
 
-from sparkml_infer.errors import DataError, ParamError, listing
+from sparkml_infer.errors import DataError, ParamError, format_names
 from sparkml_infer.storage.hidden_files import underscored_files
 from sparkml_infer.storage.overwriting import STREAM
 from sparkml_infer.storage.table_logs import LoggedTable, list_input
 from sparkml_infer.storage.uris import Uri
 
-TABLE, IMAGES = "table", "images"
+TABLE = "table"
+IMAGES = "images"
 IMAGE_SUFFIXES = (
     *("jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "avif"),
     *("jp2", "j2k", "ppm", "pgm", "pbm"),
@@ -29,7 +30,7 @@ TRANSACTIONAL = ("delta", "iceberg", "hudi")
 
 
 @dataclass(frozen=True)
-class Place:
+class DatasetLocation:
     #: A path, a pattern or a table's name.
     location: str
     #: One of Spark's, TABLE or IMAGES.
@@ -49,13 +50,15 @@ class Place:
 
 def input_place(
     spark: SparkSession, location: str, format: str | None, options: Mapping[str, str]
-) -> Place:
-    given = named_place(location, format or "parquet", options)
-    if not (is_plain_files(given.format) or given.format in (IMAGES, "binaryfile")):
-        return given
+) -> DatasetLocation:
+    unchecked = named_place(location, format or "parquet", options)
+    if not (is_plain_files(unchecked.format) or unchecked.format in (IMAGES, "binaryfile")):
+        return unchecked
     table, files = list_input(spark, location)
     if files is None:
-        raise DataError(f"The input {given} does not exist. For a table, add --read-format table.")
+        raise DataError(
+            f"The input {unchecked} does not exist. For a table, add --read-format table."
+        )
     if table and table.format != STREAM:
         return replace(named_place(location, table.format, options), table=table)
     underscored = underscored_files(spark, location, files)
@@ -66,44 +69,58 @@ def input_place(
 
 
 def is_plain_files(format: str) -> bool:
-    """Whether a folder of its files is all that there is."""
+    """Return whether a data set of this format is nothing but a folder of files."""
     return format.lower() in _PLAIN_FILES or format.endswith("FileFormat")
 
 
-def output_place(location: str, format: str | None, options: Mapping[str, str]) -> Place:
+def output_place(location: str, format: str | None, options: Mapping[str, str]) -> DatasetLocation:
     place = named_place(location, format or format_named(location) or "parquet", options)
     if place.format == IMAGES:
         raise ParamError("Results cannot be written as images. Choose another --output.")
     return place
 
 
-def named_place(location: str, format: str, options: Mapping[str, str]) -> Place:
+def named_place(location: str, format: str, options: Mapping[str, str]) -> DatasetLocation:
     if not location.strip():
         raise ParamError("--input and --output cannot be empty.")
-    name = format if "." in format else format.lower()  # A class's name keeps its case.
-    given = {key.lower(): value for key, value in options.items()}
-    if "delimiter" in given:
-        given["sep"] = given.pop("delimiter")
+    # A class's name keeps its case.
+    if "." in format:
+        name = format
+    else:
+        name = format.lower()
+    lower_options = {key.lower(): value for key, value in options.items()}
+    if "delimiter" in lower_options:
+        lower_options["sep"] = lower_options.pop("delimiter")
     implied = {"sep": "\t"} if name == "tsv" else {}
-    return Place(location, _OTHER_NAMES.get(name, name), implied | given)
+    return DatasetLocation(location, _OTHER_NAMES.get(name, name), implied | lower_options)
 
 
 def format_named(path: str) -> str | None:
-    found = _SUFFIX.search(path.lower())
-    suffix = found[1] if found else None
-    return IMAGES if suffix in IMAGE_SUFFIXES else suffix if suffix in _SUFFIXES else None
+    match = _SUFFIX.search(path.lower())
+    suffix = match[1] if match else None
+    if suffix in IMAGE_SUFFIXES:
+        return IMAGES
+    if suffix not in _SUFFIXES:
+        return None
+    return suffix
 
 
 def _format_found(location: str, files: Sequence[str]) -> str:
-    """The files' names come before their folder's."""
+    """Tell the format from the names of the files, or else from that of their folder."""
     formats = Counter(filter(None, map(format_named, files)))
     if formats[IMAGES] * 2 > formats.total():  # A list of labels often lies among them.
         return IMAGES
     if len(formats) > 1:
         raise DataError(
-            f"The input holds files of the formats {listing(sorted(formats))}. Choose some with a "
-            "pattern, such as 'folder/*.csv'."
+            f"The input holds files of the formats {format_names(sorted(formats))}. Choose some "
+            "with a pattern, such as 'folder/*.csv'."
         )
-    found, named = next(iter(formats), None), format_named(location)
-    is_tsv = (found, named) == ("csv", "tsv")  # Spark names its parts .csv whatever they hold.
-    return "tsv" if is_tsv else found or named or "parquet"
+    by_files = next(iter(formats), None)
+    by_folder = format_named(location)
+    is_tsv = (by_files, by_folder) == (
+        "csv",
+        "tsv",
+    )  # Spark names its parts .csv whatever they hold.
+    if is_tsv:
+        return "tsv"
+    return by_files or by_folder or "parquet"

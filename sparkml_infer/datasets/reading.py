@@ -11,7 +11,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from sparkml_infer.datasets.places import TABLE, TRANSACTIONAL, Place
+from sparkml_infer.datasets.places import TABLE, TRANSACTIONAL, DatasetLocation
 from sparkml_infer.sessions import setting, slots
 from sparkml_infer.spark.parquet.source import ParquetSource
 from sparkml_infer.spark.shipping import ship
@@ -26,8 +26,8 @@ _ANY_AGE = "100000d"
 
 
 @dataclass
-class Reading:
-    """What the readers of one command share. On leaving it, the session is as it was."""
+class ReadContext:
+    """The state that a command's readers share. On leaving it, the session is as it was."""
 
     spark: SparkSession
     staging_dir: str | None
@@ -37,13 +37,16 @@ class Reading:
     needed_columns: Callable[[], Sequence[str]]
     _before: dict[str, str | None] = field(default_factory=dict)
 
-    def __enter__(self) -> "Reading":
+    def __enter__(self) -> "ReadContext":
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
         try:
             for key, value in self._before.items():
-                self.spark.conf.unset(key) if value is None else self.spark.conf.set(key, value)
+                if value is None:
+                    self.spark.conf.unset(key)
+                else:
+                    self.spark.conf.set(key, value)
         except Exception:
             if failure is None:  # Otherwise Spark may be gone, and the first error says why.
                 raise
@@ -63,7 +66,7 @@ class Reading:
         function: Callable[[Path, Batches], Iterator[pa.RecordBatch]],
         schema: StructType | str,
     ) -> DataFrame:
-        """`mapInArrow`, on workers that may lack this package."""
+        """Run `mapInArrow` on workers that may lack this package."""
         carried = ship([], self.spark, self.staging_dir).carry(function)
 
         def read_text(batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -90,7 +93,7 @@ class TextRows:
 
 @dataclass(frozen=True)
 class Input:
-    place: Place
+    place: DatasetLocation
     #: As Spark's reader gives it.
     raw: DataFrame
     #: Makes the user's rows of that, or else what `text` parses.
@@ -106,7 +109,9 @@ class Input:
         return self.tidy(self.raw)
 
     def stream(self) -> DataFrame:
-        spark, place, files = self.raw.sparkSession, self.place, self.raw.inputFiles()
+        spark = self.raw.sparkSession
+        place = self.place
+        files = self.raw.inputFiles()
         at_once = max(slots(spark), len(files) // _MOST_COMMITS)
         options = {"maxfilespertrigger": str(at_once), "maxfileage": _ANY_AGE, **place.options}
         reader = spark.readStream.options(**options)
@@ -114,7 +119,8 @@ class Input:
             return self.tidy(reader.table(place.location))
         if place.format not in TRANSACTIONAL:  # These refuse a schema.
             reader = reader.schema(self.raw.schema)
-        location, path = place.location, spark_path(spark, place.location)
+        location = place.location
+        path = spark_path(spark, place.location)
         if literal(location) == location and path.names() is None:
             folder, name = posixpath.split(location)  # A stream takes one file only as a pattern.
             location = posixpath.join(folder, f"{name[:-1]}[{name[-1]}]")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from sparkml_infer.datasets.reading import Input, Reading
+from sparkml_infer.datasets.reading import Input, ReadContext
 from sparkml_infer.datasets.text_columns import TextColumns
 from sparkml_infer.errors import SchemaError
 from sparkml_infer.inputs.columns import Columns, quoted
 from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.spark.frames import ScoredBatches, as_frame, score_frame
-from sparkml_infer.spark.outcomes import DEVICE, REASON, marking, unmarked
+from sparkml_infer.spark.outcomes import DEVICE, REASON, with_status_columns, without_status_columns
 from sparkml_infer.spark.parquet.route import kept_fields, score_source
 
 
@@ -25,28 +25,33 @@ class Scoring:
     decimal_comma: bool
 
     def marked(self, *, streams: bool) -> DataFrame:
-        """Every row with its results, REASON and DEVICE."""
+        """Return every row with its results, REASON and DEVICE."""
         return as_frame(self.prepared(streams=streams))
 
     def prepared(self, *, streams: bool) -> DataFrame | ScoredBatches:
-        """The same, before it is settled that rows which workers have made go back to Spark."""
-        data, request = self.data, marking(self.request)
+        """Return the marked rows, or a job that a worker can also write without Spark."""
+        data = self.data
+        request = with_status_columns(self.request)
         with adding_hint(data):
             if data.parquet:
                 data.parquet.check_can_keep(self.keep)
             if data.parquet and not (streams or data.place.options):
                 return score_source(data.parquet, self.keep, None, request, "score")
-            frame = data.stream() if streams else data.batch()
+            if streams:
+                frame = data.stream()
+            else:
+                frame = data.batch()
             columns = _columns(data, frame)
-            kept = [field for field in columns.fields if field.name != data.content_column]
-            kept = kept if self.keep is None else kept_fields(columns, self.keep)
+            output_fields = [field for field in columns.fields if field.name != data.content_column]
+            if self.keep is not None:
+                output_fields = kept_fields(columns, self.keep)
             if data.text:
                 text = TextColumns(data.text, columns, request, self.decimal_comma)
-                text.check_exact(field.name for field in kept)
+                text.check_exact(field.name for field in output_fields)
                 if text.written or data.text.parse:
-                    return text.score(frame, kept)
+                    return text.score(frame, output_fields)
             scored = score_frame(frame, request)
-        names = [*(field.name for field in kept), *scored.columns[len(columns.fields) :]]
+        names = [*(field.name for field in output_fields), *scored.columns[len(columns.fields) :]]
         return scored.selectExpr(*map(quoted, names))
 
     def result_columns(self, marked: DataFrame) -> list[str]:
@@ -60,28 +65,34 @@ class Scoring:
 
     def count_rows(self) -> int:
         text = self.data.text
-        return self.data.batch().count() if text is None or text.count is None else text.count
+        if text is None or text.count is None:
+            return self.data.batch().count()
+        return text.count
 
     def finished(self, marked: DataFrame) -> DataFrame:
-        """What the user asked for."""
-        return unmarked(marked, self.request)
+        """Return the rows and columns that the user asked for."""
+        return without_status_columns(marked, self.request)
 
 
 def with_numbers(
-    reading: Reading, data: Input, request: ScoringRequest, decimal_comma: bool
+    reading: ReadContext, data: Input, request: ScoringRequest, decimal_comma: bool
 ) -> DataFrame:
-    """The rows, with the model's columns in their types."""
+    """Return the rows with the model's columns cast to their types."""
     frame = data.batch()
     if data.text is None:
         return frame
     text = TextColumns(data.text, _columns(data, frame), request, decimal_comma)
     text.check_exact(())
-    return text.typed(frame, reading) if text.written or data.text.parse else frame
+    if text.written or data.text.parse:
+        return text.typed(frame, reading)
+    return frame
 
 
 def _columns(data: Input, frame: DataFrame) -> Columns:
     columns = Columns.of(frame)
-    return columns.retyped(data.text.schema.fields) if data.text else columns
+    if data.text:
+        return columns.retyped(data.text.schema.fields)
+    return columns
 
 
 @contextlib.contextmanager

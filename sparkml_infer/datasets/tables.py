@@ -23,7 +23,7 @@ class Table:
 
     @property
     def name(self) -> str:
-        """Quoted for SQL."""
+        """The table's name, quoted for SQL."""
         return ".".join(map(quoted, filter(None, self.parts)))
 
     def sibling(self, role: str) -> "Table":
@@ -44,7 +44,9 @@ def find_table(spark: SparkSession, name: str) -> Table | None:
 
 def table_location(spark: SparkSession, name: str) -> str | None:
     table = find_table(spark, name)
-    return table.location if table else None
+    if not table:
+        return None
+    return table.location
 
 
 def locations_under_view(spark: SparkSession, name: str) -> list[str]:
@@ -65,8 +67,11 @@ def write_table(
     check_earlier: Callable[[], None],
 ) -> None:
     """Write a new table, or replace one. `check_earlier` is called just before it gives way."""
-    spark, writer = frame.sparkSession, frame.write.options(**options)
-    earlier = find_table(spark, name) if overwrite else None
+    spark = frame.sparkSession
+    writer = frame.write.options(**options)
+    earlier = None
+    if overwrite:
+        earlier = find_table(spark, name)
     if earlier is None:
         writer.saveAsTable(name)
         return
@@ -77,7 +82,8 @@ def write_table(
             writer.saveAsTable(name, earlier.provider, "overwrite", overwriteSchema="true")
         return
     # Spark's own overwrite drops the table first.
-    incoming, outgoing = earlier.sibling("incoming"), earlier.sibling("outgoing")
+    incoming = earlier.sibling("incoming")
+    outgoing = earlier.sibling("outgoing")
     try:
         writer.saveAsTable(incoming.name, earlier.provider)
         check_earlier()

@@ -13,8 +13,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from sparkml_infer.datasets.reading import Reading, TextRows
-from sparkml_infer.datasets.text_values import WHOLE, TextTask, WrittenColumn, are_numbers
+from sparkml_infer.datasets.reading import ReadContext, TextRows
+from sparkml_infer.datasets.text_values import WHOLE, TextColumnParser, TextTask, are_numbers
 from sparkml_infer.errors import DataError
 from sparkml_infer.inputs.columns import Columns, innermost, is_text
 from sparkml_infer.inputs.images.kind import ImageOptions
@@ -50,65 +50,75 @@ class TextColumns:
     def __init__(
         self, text: TextRows, columns: Columns, request: ScoringRequest, decimal_comma: bool
     ) -> None:
-        self._text, self._request = text, request
+        self._text = text
+        self._request = request
         samples = _Samples(text.samples)
         has_paths = request.options_of(ImageOptions).path_root is not None
         takes_text = has_paths or configs.TOKENIZER in request.configs
         may_be_text = has_paths or any(
             str(variable.dtype).startswith("int") for variable in request.model.inputs
         )
-        likely = [
-            T.StructField(field.name, T.DoubleType())
-            if is_text(field.dataType)
-            and (not may_be_text or _holds_no_text(samples[field.name], takes_text))
-            else field
-            for field in columns.fields
-        ]
+
+        def with_likely_type(field: T.StructField) -> T.StructField:
+            if not is_text(field.dataType):
+                return field
+            if may_be_text and not _holds_no_text(samples[field.name], takes_text):
+                return field
+            return T.StructField(field.name, T.DoubleType())
+
+        likely = list(map(with_likely_type, columns.fields))
         claims = claim_inputs(request, request.model.select(request), columns.retyped(likely))
         self._fed = {
             claim.lead: claim.names for kind in claims if not kind.decodes for claim in claims[kind]
         }
-        self.written: dict[str, WrittenColumn] = {}
+        self.written: dict[str, TextColumnParser] = {}
         for variable, names in self._fed.items():
             for field in (columns.get(name) for name in names if name in columns):
-                found = _as_needed(
+                parser = _parsed_field(
                     field, variable, samples[field.name], len(names) == 1, decimal_comma
                 )
-                if found and (field.name not in self.written or found.element == WHOLE):
-                    self.written[field.name] = found
-        self._typed = columns.retyped(
-            [
-                T.StructField(f.name, from_arrow_type(self.written[f.name].type))
-                if f.name in self.written
-                else f
-                for f in columns.fields
-            ]
-        )
+                if parser and (field.name not in self.written or parser.element == WHOLE):
+                    self.written[field.name] = parser
+        self._typed = columns.retyped(list(map(self._with_parsed_type, columns.fields)))
 
-    def check_exact(self, kept: Iterable[str]) -> None:
-        """Only a float input may have its numbers rounded."""
-        exact = (n for v, names in self._fed.items() if tensor_dtype(v).kind != "f" for n in names)
-        for name in (*kept, *(self._typed.path(name)[0] for name in exact)):
+    def _with_parsed_type(self, field: T.StructField) -> T.StructField:
+        if field.name not in self.written:
+            return field
+        return T.StructField(field.name, from_arrow_type(self.written[field.name].type))
+
+    def check_exact(self, kept_names: Iterable[str]) -> None:
+        """Refuse numbers that were rounded on reading, unless they only feed a float input."""
+        exact = (
+            name
+            for variable, names in self._fed.items()
+            if tensor_dtype(variable).kind != "f"
+            for name in names
+        )
+        for name in (*kept_names, *(self._typed.path(name)[0] for name in exact)):
             if name in self._text.inexact:
                 raise DataError(self._text.inexact[name])
 
-    def score(self, frame: DataFrame, kept: Sequence[T.StructField]) -> ScoredBatches:
-        """The kept columns as they were written, and then the results."""
-        spark, request = frame.sparkSession, self._request
+    def score(self, frame: DataFrame, kept_fields: Sequence[T.StructField]) -> ScoredBatches:
+        """Score the rows.
+
+        The result has the kept columns as they were written, then the results.
+        """
+        spark = frame.sparkSession
+        request = self._request
         choose_transport(request.transport, spark)  # One that cannot work fails for any format.
         job = prepare_job(spark, request, self._typed, sends_inputs=False)
-        score = partial(self._task().score, [field.name for field in kept])
-        return ScoredBatches(self._plain(frame), score, kept, job, request)
+        score = partial(self._task().score, [field.name for field in kept_fields])
+        return ScoredBatches(self._plain(frame), score, kept_fields, job, request)
 
-    def typed(self, frame: DataFrame, reading: Reading) -> DataFrame:
-        """Every column, with the model's in their types. One that cannot be read fails the job."""
+    def typed(self, frame: DataFrame, reading: ReadContext) -> DataFrame:
+        """Cast the model's columns to their types. A value that cannot be read fails the job."""
         return reading.map(self._plain(frame), self._task().typed, T.StructType(self._typed.fields))
 
     def _task(self) -> TextTask:
         return TextTask(self._text.parse, self._text.schema.names, self.written)
 
     def _plain(self, frame: DataFrame) -> DataFrame:
-        """mapInArrow looks columns up by name, which fails on dots."""
+        """Give the columns plain names, since mapInArrow fails on names with dots."""
         return frame.toDF(*(f"column{position}" for position in range(len(frame.columns))))
 
 
@@ -125,32 +135,41 @@ class _Samples(dict[str, list[str]]):
 
 
 def _holds_no_text(sample: Sequence[str], takes_text: bool) -> bool:
-    """Whether it is read as numbers, should its input be one that could take a text or a path."""
+    """Return whether a column is read as numbers although its input could take a text or a path."""
     if sample and all(map(_ARRAY_OF_NUMBERS.fullmatch, sample)):
         return True
-    return not takes_text and (not sample or any(are_numbers([s.strip() for s in sample[:50]])))
+    return not takes_text and (
+        not sample or any(are_numbers([text.strip() for text in sample[:50]]))
+    )
 
 
-def _as_needed(
+def _parsed_field(
     field: T.StructField,
     variable: Variable,
     sample: Sequence[str],
     is_alone: bool,
     decimal_comma: bool,
-) -> WrittenColumn | None:
+) -> TextColumnParser | None:
     own_element, own_depth = innermost(field.dataType)
     if not is_text(own_element):
         return None
-    dtype, shape = tensor_dtype(variable), row_shape(variable)
+    dtype = tensor_dtype(variable)
+    shape = row_shape(variable)
     takes_several = shape is None or any(size != 1 for size in shape)
     openings = [text.removesuffix(text.lstrip("[ \t\r\n")).count("[") for text in sample]
     depth = max(set(openings), key=openings.count, default=int(is_alone and takes_several))
     if dtype == STRING:
         is_array = takes_several and not own_depth and sample and all(map(_starts_strings, sample))
-        return WrittenColumn(field.name, pa.string(), depth, True, False) if is_array else None
-    element, is_json = pa.float64() if dtype.kind == "f" else WHOLE, bool(depth and not own_depth)
+        if not is_array:
+            return None
+        return TextColumnParser(field.name, pa.string(), depth, True, False)
+    if dtype.kind == "f":
+        element = pa.float64()
+    else:
+        element = WHOLE
+    is_json = bool(depth and not own_depth)
     depth = own_depth or min(depth, _DEEPEST)
-    return WrittenColumn(field.name, element, depth, is_json, decimal_comma)
+    return TextColumnParser(field.name, element, depth, is_json, decimal_comma)
 
 
 def _starts_strings(text: str) -> bool:

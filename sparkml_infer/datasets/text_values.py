@@ -36,7 +36,7 @@ Batches: TypeAlias = Iterable[pa.RecordBatch]
 
 
 @dataclass(frozen=True)
-class WrittenColumn:
+class TextColumnParser:
     name: str
     #: A string, a double or WHOLE.
     element: pa.DataType
@@ -50,7 +50,10 @@ class WrittenColumn:
         return _list_of(self.element, self.depth)
 
     def read(self, texts: pa.Array) -> tuple[pa.Array, Mask]:
-        """The values, and the rows that hold none that can be read. An empty text is null."""
+        """Return the values, and the rows that hold none that can be read.
+
+        An empty text is null.
+        """
         is_wrong = np.zeros(len(texts), bool)
         if self.is_json:
             texts, is_wrong = _from_json(texts, self.depth)
@@ -63,12 +66,15 @@ class WrittenColumn:
         shown = str(text)[:_SHOWN_CHARACTERS]
         if self.depth:
             items = '"a", "b"' if self.element == pa.string() else "1, 2.5"
-            wanted, fixes = f"array such as {'[' * self.depth}{items}{']' * self.depth}", []
+            wanted = f"array such as {'[' * self.depth}{items}{']' * self.depth}"
+            fixes = []
         else:
-            wanted = "whole number of up to 64 bits" if self.element == WHOLE else "number"
+            wanted = "number"
+            if self.element == WHOLE:
+                wanted = "whole number of up to 64 bits"
             is_fraction = self.element == WHOLE and any(are_numbers([shown]))
             fixes = [
-                f for form, f in _FIXES.items() if re.fullmatch(form, shown) and not is_fraction
+                fix for form, fix in _FIXES.items() if re.fullmatch(form, shown) and not is_fraction
             ]
         return f"Column {self.name!r} holds '{shown}', which is no {wanted}.{''.join(fixes)}"
 
@@ -78,7 +84,8 @@ class WrittenColumn:
             inner, inner_is_wrong = self._numbers(texts.flatten())
             is_wrong = np.zeros(len(texts), bool)
             is_wrong[owners(bounds, np.flatnonzero(inner_is_wrong))] = True
-            offsets, nulls = pa.array(bounds, pa.int32()), pa.array(null_mask(texts))
+            offsets = pa.array(bounds, pa.int32())
+            nulls = pa.array(null_mask(texts))
             return pa.ListArray.from_arrays(offsets, inner, mask=nulls), is_wrong
         if self.decimal_comma and not self.depth:
             texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
@@ -90,7 +97,7 @@ def are_numbers(texts: Sequence[str]) -> list[bool]:
 
 
 def _read_numbers(texts: pa.Array, element: pa.DataType) -> tuple[pa.Array, Mask]:
-    """One cast where all are plain, which is the rule. Otherwise each distinct text is read."""
+    """Read numbers with one cast, or where that fails, one distinct text at a time."""
     try:
         doubles = texts.cast(pa.float64())  # Unlike the cast to integers, it refuses 0x10.
         if element == WHOLE:
@@ -109,38 +116,51 @@ def _read_numbers(texts: pa.Array, element: pa.DataType) -> tuple[pa.Array, Mask
 
 
 def _each_double(texts: pa.Array) -> list[float | None]:
-    """A cast fails as a whole, so it is halved until the texts at fault stand alone."""
+    """Read doubles, halving the texts until those that cannot be cast stand alone."""
     try:
         doubles: list[float | None] = texts.cast(pa.float64()).to_pylist()
     except pa.ArrowInvalid:
         half = len(texts) // 2
-        return _each_double(texts[:half]) + _each_double(texts[half:]) if half else [None]
+        if half:
+            return _each_double(texts[:half]) + _each_double(texts[half:])
+        return [None]
     return doubles
 
 
 def _number(text: str, double: float | None, is_whole: bool) -> float | Decimal | None:
     if double is None:
         word = _WORDS.get(text.lower())
-        return None if word is None else Decimal(word) if is_whole else float(word)
+        if word is None:
+            return None
+        if is_whole:
+            return Decimal(word)
+        return float(word)
     if not is_whole:
-        return None if math.isinf(double) and "inf" not in text.lower() else double
+        if math.isinf(double) and "inf" not in text.lower():
+            return None
+        return double
     if not abs(double) < 1e20:
         return None
     try:
         exact = Decimal(text)
     except ArithmeticError:  # Its exponent is absurd.
         return None
-    return Decimal(int(exact)) if exact == int(exact) else None
+    if exact != int(exact):
+        return None
+    return Decimal(int(exact))
 
 
 def _list_of(element: pa.DataType, depth: int) -> pa.DataType:
-    return pa.list_(_list_of(element, depth - 1)) if depth else element
+    if depth:
+        return pa.list_(_list_of(element, depth - 1))
+    return element
 
 
 def _from_json(texts: pa.Array, depth: int) -> tuple[pa.Array, Array]:
-    """Numbers stay as they are written, so that none is rounded."""
+    """Parse JSON arrays. Numbers stay as they are written, so that none is rounded."""
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-    rows, is_wrong = [], np.zeros(len(texts), bool)
+    rows = []
+    is_wrong = np.zeros(len(texts), bool)
     for position, text in enumerate(texts.to_pylist()):
         try:
             rows.append(_as_texts(decoder.decode(text), depth) if text and text.strip() else None)
@@ -155,7 +175,9 @@ def _as_texts(value: Any, depth: int) -> Any:
         return value
     if depth and isinstance(value, list):
         is_plain = depth == 1 and set(map(type, value)) <= {str}
-        return value if is_plain else [_as_texts(item, depth - 1) for item in value]
+        if is_plain:
+            return value
+        return [_as_texts(item, depth - 1) for item in value]
     if not depth and isinstance(value, bool):
         return str(value).lower()
     raise ValueError("It is nested otherwise.")
@@ -166,15 +188,16 @@ class TextTask:
     #: None if the batches hold the columns already.
     parse: Callable[[Batches], Iterator[pa.RecordBatch]] | None
     names: Sequence[str]
-    written: Mapping[str, WrittenColumn]
+    written: Mapping[str, TextColumnParser]
 
     def score(
-        self, kept: Sequence[str], scorer: TaskScorer, batches: Batches
+        self, kept_names: Sequence[str], scorer: TaskScorer, batches: Batches
     ) -> Iterator[pa.RecordBatch]:
-        names = [*kept, "results"]
+        names = [*kept_names, "results"]
         for columns in self._columns(batches):
             typed, reasons = self._typed(columns, fails=scorer.raises_on_invalid)
-            passed, inputs = [columns[n] for n in kept], scorer.plan.pick_columns(typed)
+            passed = [columns[name] for name in kept_names]
+            inputs = scorer.plan.pick_columns(typed)
             if not reasons:
                 yield from scorer.score_beside(passed, inputs, names)
                 continue
@@ -183,7 +206,9 @@ class TextTask:
             inputs = [
                 array.take(pa.array(np.arange(len(array)), mask=unreadable)) for array in inputs
             ]
-            results = _voided(pa.concat_arrays(list(scorer.score(inputs))), reasons)
+            results = _with_unreadable_rows_nulled(
+                pa.concat_arrays(list(scorer.score(inputs))), reasons
+            )
             yield pa.RecordBatch.from_arrays([*passed, results], names)
 
     def typed(self, _: Path, batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -197,8 +222,9 @@ class TextTask:
     def _typed(
         self, columns: Mapping[str, pa.Array], *, fails: bool
     ) -> tuple[dict[str, pa.Array], dict[int, str]]:
-        """The columns in the model's types, and why each row that cannot be read is invalid."""
-        typed, reasons = dict(columns), dict[int, str]()
+        """Return the columns in the model's types, and the reason for each unreadable row."""
+        typed = dict(columns)
+        reasons = dict[int, str]()
         for name, written in self.written.items():
             typed[name], is_wrong = written.read(columns[name])
             for row in np.flatnonzero(is_wrong).tolist():
@@ -210,11 +236,17 @@ class TextTask:
         return typed, reasons
 
 
-def _voided(results: pa.StructArray, reasons: Mapping[int, str]) -> pa.StructArray:
-    own = pa.array([reasons.get(row) for row in range(len(results))], pa.string())
-    rows = pa.array(np.arange(len(results)), mask=own.is_valid().to_numpy(zero_copy_only=False))
+def _with_unreadable_rows_nulled(
+    results: pa.StructArray, reasons: Mapping[int, str]
+) -> pa.StructArray:
+    read_reasons = pa.array([reasons.get(row) for row in range(len(results))], pa.string())
+    rows = pa.array(
+        np.arange(len(results)), mask=read_reasons.is_valid().to_numpy(zero_copy_only=False)
+    )
     fields = {
-        field.name: pc.coalesce(own, array) if field.name == REASON_FIELD else array.take(rows)
+        field.name: pc.coalesce(read_reasons, array)
+        if field.name == REASON_FIELD
+        else array.take(rows)
         for field, array in zip(results.type, results.flatten(), strict=True)
     }
     return pa.StructArray.from_arrays(list(fields.values()), list(fields))

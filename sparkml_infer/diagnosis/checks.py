@@ -44,7 +44,7 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
-    """Prints as text, in a notebook too."""
+    """What `doctor` found. It prints as text, in a notebook too."""
 
     findings: Sequence[Finding]
     _facts: Sequence[str]
@@ -55,12 +55,16 @@ class Diagnosis:
         return all(finding.level != "error" for finding in self.findings)
 
     def __repr__(self) -> str:
-        found = [f"{f.level.upper()}: {f.problem}\n  Fix: {f.fix}" for f in self.findings]
-        return "\n\n".join(["\n".join(self._facts), *(found or ["No problem found."])])
+        finding_lines = [
+            f"{finding.level.upper()}: {finding.problem}\n  Fix: {finding.fix}"
+            for finding in self.findings
+        ]
+        return "\n\n".join(["\n".join(self._facts), *(finding_lines or ["No problem found."])])
 
 
 def check_packages(who: str, machine: Machine, *, is_driver: bool) -> Iterator[Finding]:
-    pip, installed = f"{machine.executable} -m pip", machine.packages
+    pip = f"{machine.executable} -m pip"
+    installed = machine.packages
     for name in (*_EVERYWHERE, "onnx") if is_driver else _EVERYWHERE:
         if name not in installed:
             yield Finding("error", f"{who} lacks {name}.", f"Run `{pip} install {name}`.")
@@ -89,14 +93,15 @@ def check_packages(who: str, machine: Machine, *, is_driver: bool) -> Iterator[F
 
 
 def check_spark_packages(installed: Mapping[str, str], python: str) -> Iterator[Finding]:
-    """A plain install of this package adds `pyspark` beside a thin client."""
+    """Report packages that conflict, since a plain install adds `pyspark` beside a thin client."""
     if len(installed) > 1:
-        named = " and ".join(f"{name} {version}" for name, version in installed.items())
-        client, pip = next(name for name in THIN_CLIENTS if name in installed), f"{python} -m pip"
+        package_list = " and ".join(f"{name} {version}" for name, version in installed.items())
+        client = next(name for name in THIN_CLIENTS if name in installed)
+        pip = f"{python} -m pip"
         yield Finding(
             # pyspark and pyspark-client of one version have the same files.
             "error" if len(set(installed.values())) > 1 else "warning",
-            f"The driver has {named}, which overwrite each other.",
+            f"The driver has {package_list}, which overwrite each other.",
             f"Run `{pip} uninstall -y {' '.join(installed)}`, then `{pip} install "
             f"{client}=={installed[client]}`. Beside it, install sparkml_infer with --no-deps.",
         )
@@ -130,11 +135,16 @@ def check_against_driver(
             f"{who} runs Java {worker.java}, on which Spark {spark_version} cannot use Arrow.",
             "Point JAVA_HOME at Java 17.",
         )
-    own, drivers = worker.runtime, driver.runtime
-    if not (isinstance(own, str) or isinstance(drivers, str) or own.version == drivers.version):
+    worker_runtime = worker.runtime
+    drivers = driver.runtime
+    if not (
+        isinstance(worker_runtime, str)
+        or isinstance(drivers, str)
+        or worker_runtime.version == drivers.version
+    ):
         yield Finding(
             "warning",
-            f"{who} has ONNX Runtime {own.version}, and the driver checks models with "
+            f"{who} has ONNX Runtime {worker_runtime.version}, and the driver checks models with "
             f"{drivers.version}.",
             "Install the same version on both.",
         )
@@ -160,7 +170,8 @@ class GpuSettings:
 
 
 def check_cuda(who: str, machine: Machine) -> Iterator[Finding]:
-    runtime, pip = machine.runtime, f"{machine.executable} -m pip"
+    runtime = machine.runtime
+    pip = f"{machine.executable} -m pip"
     if not machine.gpus or isinstance(runtime, str):
         return
     if runtime.cuda is None:
@@ -171,7 +182,9 @@ def check_cuda(who: str, machine: Machine) -> Iterator[Finding]:
             f"{who} has ONNX Runtime {runtime.version}, which needs CUDA {runtime.cuda}, but "
             f"NVIDIA's driver there runs CUDA {machine.newest_cuda} at most."
         )
-        older = f", or run `{pip} install {_CUDA_12_WHEEL}`" if machine.newest_cuda == 12 else ""
+        older = ""
+        if machine.newest_cuda == 12:
+            older = f", or run `{pip} install {_CUDA_12_WHEEL}`"
         fix = f"Upgrade NVIDIA's driver{older}."
     elif runtime.missing_libraries:
         problem = (
@@ -179,7 +192,10 @@ def check_cuda(who: str, machine: Machine) -> Iterator[Finding]:
             f"cuDNN 9, but cannot load {', '.join(runtime.missing_libraries)}."
         )
         has_extras = not runtime.version.startswith(("1.19.", "1.20."))
-        wheel = f"'{GPU_WHEEL}[cuda,cudnn]=={runtime.version}'" if has_extras else _CUDA_12_WHEEL
+        if has_extras:
+            wheel = f"'{GPU_WHEEL}[cuda,cudnn]=={runtime.version}'"
+        else:
+            wheel = _CUDA_12_WHEEL
         fix = f"Run `{pip} install {wheel}`."
     else:
         return

@@ -35,7 +35,7 @@ from sparkml_infer.diagnosis.machine import (
     local_spark_fault,
     spark_packages,
 )
-from sparkml_infer.errors import listing, shortened
+from sparkml_infer.errors import format_names, shortened
 from sparkml_infer.pyspark_internals import is_connect
 from sparkml_infer.sessions import running_session, setting
 from sparkml_infer.spark import gpus
@@ -78,7 +78,8 @@ def doctor(
     >>> doctor(spark).ok
     True
     """
-    spark, driver = spark or running_session(), inspect_machine()
+    spark = spark or running_session()
+    driver = inspect_machine()
     facts = [_facts(_DRIVER, driver)]
     findings = [
         *check_spark_packages(spark_packages(), driver.executable),
@@ -116,16 +117,17 @@ def _gpu_settings(spark: SparkSession) -> GpuSettings:
 
 
 def _grouped(workers: list[Machine]) -> Iterator[tuple[str, Machine]]:
-    """Machines that are alike get one entry."""
+    """Group the machines that are alike."""
     while workers:
         hosts = sorted({worker.host for worker in workers if worker == workers[0]})
-        yield f"The worker on {listing(hosts)}", workers[0]
+        yield f"The worker on {format_names(hosts)}", workers[0]
         workers = [worker for worker in workers if worker != workers[0]]
 
 
 def _facts(who: str, machine: Machine) -> str:
     parts = [f"Python {machine.python} ({machine.executable})"]
-    parts += [f"Java {machine.java}"] if machine.java else []
+    if machine.java:
+        parts += [f"Java {machine.java}"]
     parts += [f"{name} {version}" for name, version in machine.packages.items()]
     sizes = ", ".join(f"{size / 2**30:.0f} GiB" for size in machine.gpus)
     parts.append(f"GPUs of {sizes} with CUDA up to {machine.newest_cuda}" if sizes else "no GPU")
@@ -160,7 +162,7 @@ def _failed_survey(failure: Exception, timeout: float) -> Finding:
 
 
 def _survey(spark: SparkSession, staging_dir: str | None, timeout: float) -> list[Machine]:
-    """A machine for each task. Raises what the job raises, or TimeoutError."""
+    """Return the machine of each task, or raise the job's error or a TimeoutError."""
     inspect = ship([], spark, staging_dir).carry(inspect_machine)
 
     def describe(_: int) -> str:
@@ -169,7 +171,10 @@ def _survey(spark: SparkSession, staging_dir: str | None, timeout: float) -> lis
 
     # Without Arrow, which a worker may lack.
     udf = F.udf(describe, "string", useArrow=False)
-    tasks = _CONNECT_TASKS if is_connect(spark) else 2 * spark.sparkContext.defaultParallelism
+    if is_connect(spark):
+        tasks = _CONNECT_TASKS
+    else:
+        tasks = 2 * spark.sparkContext.defaultParallelism
     with _cancelled_after(spark, timeout):
         rows = spark.range(0, tasks, 1, tasks).select(udf("id")).collect()
         java = _java_version(spark)
@@ -193,10 +198,13 @@ def _java_version(spark: SparkSession) -> int | None:
 
 @contextlib.contextmanager
 def _cancelled_after(spark: SparkSession, seconds: float) -> Iterator[None]:
-    """Spark waits for ever for resources that no executor has."""
-    tag, expired = uuid.uuid4().hex, threading.Event()
+    """Cancel jobs after a time, since Spark waits for ever for resources that no executor has."""
+    tag = uuid.uuid4().hex
+    expired = threading.Event()
     if is_connect(spark):
-        add, remove, cancel = spark.addTag, spark.removeTag, spark.interruptTag
+        add = spark.addTag
+        remove = spark.removeTag
+        cancel = spark.interruptTag
     else:
         context = spark.sparkContext
         add, remove, cancel = context.addJobTag, context.removeJobTag, context.cancelJobsWithTag  # type: ignore[assignment]

@@ -20,7 +20,8 @@ from sparkml_infer.errors import DeviceError, SparkMLInferError
 from sparkml_infer.pyspark_internals import spark_refusal
 from sparkml_infer.spark import gpus
 
-CPU_WHEEL, GPU_WHEEL = "onnxruntime", "onnxruntime-gpu"
+CPU_WHEEL = "onnxruntime"
+GPU_WHEEL = "onnxruntime-gpu"
 TENSORRT_WHEELS = ("tensorrt", "tensorrt-cu12", "tensorrt-cu13")
 #: Each installs a `pyspark` package of its own, which can only talk to a server.
 THIN_CLIENTS = ("databricks-connect", "pyspark-client")
@@ -70,7 +71,10 @@ class Machine:
 
 def inspect_machine(*_: Any) -> Machine:
     address = gpus.assigned_address()
-    fault = None if address is None else _assignment_fault(address)  # Before CUDA starts.
+    # Before CUDA starts.
+    fault = None
+    if address is not None:
+        fault = _assignment_fault(address)
     return Machine(
         host=socket.gethostname(),
         python=platform.python_version(),
@@ -86,7 +90,7 @@ def inspect_machine(*_: Any) -> Machine:
 
 
 def spark_packages() -> dict[str, str]:
-    """{package: version}, of those that provide `pyspark` on this machine."""
+    """Return {package: version} for the packages that provide `pyspark` on this machine."""
     return _installed(("pyspark", *THIN_CLIENTS))
 
 
@@ -103,7 +107,9 @@ def _assignment_fault(address: str) -> str | None:
         index = gpus.index_of(address)
     except DeviceError as error:
         return str(error)
-    return None if index < nvidia.gpu_count() else f"CUDA sees {nvidia.gpu_count()} GPU(s)."
+    if index < nvidia.gpu_count():
+        return None
+    return f"CUDA sees {nvidia.gpu_count()} GPU(s)."
 
 
 def _runtime() -> Runtime | str:
@@ -127,14 +133,18 @@ def _runtime() -> Runtime | str:
 
 
 def java_version(home: str | None) -> int | None:
-    """The major version of the Java in `home`, or else on the PATH, as Spark would pick it."""
-    java = Path(home, "bin", "java") if home else "java"
+    """Return the major version of the Java in `home`, or else of that on the PATH."""
+    java: str | Path = "java"
+    if home:
+        java = Path(home, "bin", "java")
     try:
         printed = subprocess.run([java, "-version"], capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         return None
-    found = re.search(r'version "(?:1\.)?(\d+)', printed.stderr)
-    return int(found[1]) if found else None
+    match = re.search(r'version "(?:1\.)?(\d+)', printed.stderr)
+    if not match:
+        return None
+    return int(match[1])
 
 
 def is_usable_java(version: int | None) -> bool:
@@ -143,22 +153,26 @@ def is_usable_java(version: int | None) -> bool:
 
 
 def java_fault() -> tuple[str, str] | None:
-    """What is wrong with this machine's Java, and the fix."""
+    """Return what is wrong with this machine's Java, and the fix."""
     home = os.environ.get("JAVA_HOME")
     version = java_version(home)
     if is_usable_java(version):
         return None
-    place = f"JAVA_HOME ({home})" if home else "the PATH"
-    found = "no Java" if version is None else f"Java {version}"
+    place = "the PATH"
+    if home:
+        place = f"JAVA_HOME ({home})"
+    java_text = "no Java"
+    if version is not None:
+        java_text = f"Java {version}"
     return (
-        f"Spark needs Java 17 or later, and {place} has {found}.",
+        f"Spark needs Java 17 or later, and {place} has {java_text}.",
         f"{'Correct or unset JAVA_HOME, or install' if home else 'Install'} OpenJDK 17 with your "
         "package manager, or with `conda install -c conda-forge openjdk=17`.",
     )
 
 
 def local_spark_fault() -> tuple[str, str] | None:
-    """Why this machine cannot start a Spark of its own, and the fix."""
+    """Return why this machine cannot start a Spark of its own, and the fix."""
     installed = spark_packages()
     clients = [name for name in installed if name in THIN_CLIENTS]
     if clients and installed.get("pyspark") != installed[clients[0]]:
@@ -170,5 +184,5 @@ def local_spark_fault() -> tuple[str, str] | None:
 
 
 def require_local_spark() -> None:
-    if found := local_spark_fault():
-        raise SparkMLInferError(" ".join(found))
+    if fault := local_spark_fault():
+        raise SparkMLInferError(" ".join(fault))

@@ -57,7 +57,9 @@ class Device:
             raise ParamError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not '{self}'.")
 
     def __str__(self) -> str:
-        return self.kind if self.index is None else f"{self.kind}:{self.index}"
+        if self.index is None:
+            return self.kind
+        return f"{self.kind}:{self.index}"
 
     @classmethod
     def parse(cls, device: str | Device) -> Device:
@@ -79,7 +81,9 @@ class Device:
         """
         text = str(device).strip().lower()
         kind, _, index = text.partition(":")
-        return cls(kind, int(index)) if index.isdecimal() else cls(text)
+        if index.isdecimal():
+            return cls(kind, int(index))
+        return cls(text)
 
 
 CPU = Device("cpu")
@@ -87,7 +91,7 @@ CPU = Device("cpu")
 
 @dataclass(frozen=True)
 class Placement:
-    """What a task has to run a model with."""
+    """The GPU and the threads that a task has to run a model with."""
 
     #: None: every core.
     threads: int | None = None
@@ -107,11 +111,17 @@ class Engine(Protocol):
     device: Device
 
     def run(self, batch: DataBatch) -> Mapping[str, Any]:
-        """Each output by name. InvalidRowError and OutOfMemoryError have the batch halved."""
+        """Return each output by name.
+
+        InvalidRowError and OutOfMemoryError have the batch halved.
+        """
 
 
 class EngineSpec(Protocol):
-    """What an engine is opened from. It travels inside the task, so it holds no weights."""
+    """The settings that an engine is opened from.
+
+    It travels in the task, so it holds no weights.
+    """
 
     @property
     def files(self) -> Sequence[str]:
@@ -119,10 +129,10 @@ class EngineSpec(Protocol):
 
     @property
     def device(self) -> Device:
-        """The one that it asks for. With CPU, no GPU is touched."""
+        """The device that it asks for. With CPU, no GPU is touched."""
 
     def open(self, folder: Path, placement: Placement) -> Engine:
-        """`folder` holds the files on this machine."""
+        """Open the engine. `folder` holds the files on this machine."""
 
 
 def cached_engine(key: Hashable, size: int, open_engine: Callable[[], _Opened]) -> _Opened:
@@ -139,7 +149,7 @@ def cached_engine(key: Hashable, size: int, open_engine: Callable[[], _Opened]) 
 
 
 def release(unwanted: Callable[[Engine], bool]) -> bool:
-    """Whether any were dropped."""
+    """Drop the unwanted engines from the cache, and return whether there were any."""
     with _lock:
         keys = [key for key, (engine, _) in _engines.items() if unwanted(engine)]
         for key in keys:

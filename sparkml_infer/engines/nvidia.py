@@ -12,33 +12,39 @@ VISIBLE_DEVICES, DEVICE_ORDER = NUMBERING_VARIABLES = "CUDA_VISIBLE_DEVICES", "C
 
 def gpu_count() -> int:
     count = ctypes.c_int()
-    return count.value if _ask("cuDeviceGetCount", ctypes.byref(count)) else 0
+    if not _ask("cuDeviceGetCount", ctypes.byref(count)):
+        return 0
+    return count.value
 
 
 def newest_cuda() -> int | None:
-    """The major version of the newest CUDA that the driver runs."""
+    """Return the major version of the newest CUDA that the driver runs."""
     version = ctypes.c_int()
-    return version.value // 1000 if _ask("cuDriverGetVersion", ctypes.byref(version)) else None
+    if not _ask("cuDriverGetVersion", ctypes.byref(version)):
+        return None
+    return version.value // 1000
 
 
 def memory(index: int) -> int | None:
-    """A GPU's bytes in all."""
+    """Return a GPU's bytes in all."""
     size = ctypes.c_size_t()
-    return size.value if _ask("cuDeviceTotalMem_v2", ctypes.byref(size), _handle(index)) else None
+    if not _ask("cuDeviceTotalMem_v2", ctypes.byref(size), _handle(index)):
+        return None
+    return size.value
 
 
 def uuids(kind: str = "GPU") -> list[str]:
-    """As nvidia-smi writes them: those of the cards, or with "MIG" those of their parts."""
-    found = []
+    """Return the UUIDs of the cards, or with "MIG" of their parts, as nvidia-smi writes them."""
+    identifiers = []
     for index in range(gpu_count()):
         raw = ctypes.create_string_buffer(16)
         _ask("cuDeviceGetUuid_v2" if kind == "MIG" else "cuDeviceGetUuid", raw, _handle(index))
-        found.append(f"{kind}-{uuid.UUID(bytes=raw.raw)}")
-    return found
+        identifiers.append(f"{kind}-{uuid.UUID(bytes=raw.raw)}")
+    return identifiers
 
 
 def has_started() -> bool:
-    """Whether any library has started CUDA in this process. Asking does not start it."""
+    """Return whether any library has started CUDA in this process. Asking does not start it."""
     library = _library()
     return library is not None and library.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
 
@@ -57,7 +63,9 @@ def _ask(function: str, *arguments: Any) -> bool:
 @functools.cache
 def _driver() -> ctypes.CDLL | None:
     library = _library()
-    return None if library is None or library.cuInit(0) else library
+    if library is None or library.cuInit(0):
+        return None
+    return library
 
 
 @functools.cache

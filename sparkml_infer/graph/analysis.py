@@ -36,11 +36,11 @@ _KEEP_VALUES = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose"
 def strip_for_inference(model: onnx.ModelProto) -> None:
     """Drop the weights' values, which inference would copy, and the shapes that may be untrue."""
     graph = model.graph
-    listed = {info.name for info in graph.input}
+    input_names = {info.name for info in graph.input}
     for position in reversed(range(len(graph.initializer))):
         tensor = graph.initializer[position]
         if math.prod(tensor.dims) > _MOST_CONSTANT_ELEMENTS or tensor.external_data:
-            if tensor.name not in listed:
+            if tensor.name not in input_names:
                 info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
                 graph.input.append(info)
             del graph.initializer[position]
@@ -53,7 +53,7 @@ def strip_for_inference(model: onnx.ModelProto) -> None:
 def infer_variables(
     stripped: onnx.ModelProto, input_shapes: Mapping[str, tuple[int | None, ...]]
 ) -> dict[str, Variable]:
-    """The computed tensors, as far as their types and shapes follow from `input_shapes`."""
+    """Return the computed tensors, as far as their types and shapes follow from `input_shapes`."""
     for info in stripped.graph.input:
         if info.name in input_shapes:
             element = info.type.tensor_type.elem_type
@@ -70,14 +70,18 @@ def infer_types(stripped: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
 
 
 def sized_by_values(graph: onnx.GraphProto, inputs: set[str]) -> set[str]:
-    """The tensors whose size depends on the inputs' values, such as a detector's list of boxes."""
-    from_values, sized = set(inputs), set[str]()
+    """Return the tensors whose size depends on the inputs' values, such as a detector's boxes."""
+    from_values = set(inputs)
+    sized = set[str]()
     for node in graph.node:
         read = names_read(node)
         if read & (sized if node.op_type in ("Shape", "Size") else from_values):
             from_values.update(node.output)
         # A scatter has the shape of its first operand, however many places it writes to.
-        shaped_like = {node.input[0]} if node.op_type.startswith("Scatter") else read
+        if node.op_type.startswith("Scatter"):
+            shaped_like = {node.input[0]}
+        else:
+            shaped_like = read
         if shaped_like & sized or _sizes_by_values(node, from_values):
             sized.update(node.output)
     return sized
@@ -96,10 +100,10 @@ def _sizes_by_values(node: onnx.NodeProto, from_values: set[str]) -> bool:
 
 
 def is_fragile(graph: onnx.GraphProto, inputs: Sequence[Variable]) -> bool:
-    """Whether an unusual value could exhaust the memory, or crash the runtime as a divisor."""
+    """Return whether an unusual value could exhaust memory, or crash the runtime as a divisor."""
     from_values = {variable.name for variable in inputs}
     integers = {variable.name for variable in inputs if "int" in str(variable.dtype)}
-    for node in (each for outer in graph.node for each in with_nested(outer)):
+    for node in (node for outer in graph.node for node in with_nested(outer)):
         if node.op_type in ("Shape", "Size") or from_values.isdisjoint(names_read(node)):
             continue
         divides = node.op_type in ("Div", "Mod") and node.input[1] in integers
@@ -117,7 +121,7 @@ def is_fragile(graph: onnx.GraphProto, inputs: Sequence[Variable]) -> bool:
 
 
 def rounded_for_trees(graph: onnx.GraphProto) -> set[str]:
-    """The inputs that reach a tree ensemble, and that are float32 or are cast to it on the way."""
+    """Return the inputs that reach a tree ensemble as float32, with or without a cast."""
     trees = {name for node in graph.node if "TreeEnsemble" in node.op_type for name in node.input}
     nodes = list(upstream(graph, trees))
     casts = {
@@ -131,7 +135,7 @@ def rounded_for_trees(graph: onnx.GraphProto) -> set[str]:
 
 
 def has_targets_without_trees(graph: onnx.GraphProto) -> bool:
-    """onnxmltools exports XGBoost's trees for several targets as all being for the first."""
+    """Return whether a target has no trees, as when onnxmltools gives all trees to the first."""
     for node in graph.node:
         settings = {attribute.name: attribute for attribute in node.attribute}
         counts_targets = {"target_ids", "n_targets"} <= set(settings)
@@ -141,7 +145,7 @@ def has_targets_without_trees(graph: onnx.GraphProto) -> bool:
 
 
 def table_sizes(graph: onnx.GraphProto, inputs: set[str]) -> dict[str, int]:
-    """For each input that indexes a constant table, such as an embedding, the table's length.
+    """Return the length of the table, such as an embedding, that each input indexes.
 
     On a GPU an index out of range gives zeros and no error, so it is checked before the run.
     """
@@ -162,6 +166,8 @@ def table_sizes(graph: onnx.GraphProto, inputs: set[str]) -> dict[str, int]:
 
 
 def features_before(graph: onnx.GraphProto, output: str) -> str | None:
-    """What the last dense layer before `output` reads."""
+    """Return what the last dense layer before `output` reads."""
     dense = [node for node in upstream(graph, {output}) if node.op_type in ("Gemm", "MatMul")]
-    return str(dense[0].input[0]) if dense else None
+    if not dense:
+        return None
+    return str(dense[0].input[0])

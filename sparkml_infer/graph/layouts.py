@@ -8,7 +8,7 @@ import numpy as np
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.errors import ModelError
 from sparkml_infer.graph.trials import Trials, close, is_unchanged, stretched_length
-from sparkml_infer.model.behaviour import OutputLayout, SequenceLayout, Spread
+from sparkml_infer.model.probe_result import OutputLayout, SequenceLayout, Spread
 from sparkml_infer.model.variables import (
     RowShape,
     Variable,
@@ -32,11 +32,13 @@ class ShapeEvidence:
 
     def proven_size(self, name: str, rows: int, axis: int) -> int | None:
         variable = self.inferred.get(rows, {}).get(name)
-        return _fixed_size(variable, axis) if variable else None
+        if not variable:
+            return None
+        return _fixed_size(variable, axis)
 
 
 def stated_layout(output: Variable, shape: RowShape, evidence: ShapeEvidence) -> OutputLayout:
-    """For an output whose row shape the user gave."""
+    """Return the layout of an output whose row shape the user gave."""
     dtype = tensor_dtype(_typed(output, evidence))
     grows = (
         axis
@@ -50,7 +52,8 @@ def stated_layout(output: Variable, shape: RowShape, evidence: ShapeEvidence) ->
 
 
 def find_layout(output: Variable, evidence: ShapeEvidence) -> OutputLayout:
-    seen, output = evidence.seen(output.name), _typed(output, evidence)
+    seen = evidence.seen(output.name)
+    output = _typed(output, evidence)
     if is_sequence(output):
         sequences = {rows: list(run) for rows, run in seen.items()}
         return find_sequence_layout(output, sequences, output.name in evidence.sized_by_values)
@@ -66,25 +69,39 @@ def find_layout(output: Variable, evidence: ShapeEvidence) -> OutputLayout:
         layout = _with_batch_axis(output, evidence, 0)
     else:
         layout = _without_batch_axis(output, evidence, keeps_first_axis=True)
-    rows = 1 if layout.mixes_rows else max(seen, default=0)
-    usual = (
-        layout.by_row(seen[rows], rows).shape[1:] if rows in seen else _if_fixed(layout.row_shape)
-    )
+    rows = 1
+    if not layout.mixes_rows:
+        rows = max(seen, default=0)
+    usual: tuple[int, ...] | None
+    if rows in seen:
+        usual = layout.by_row(seen[rows], rows).shape[1:]
+    else:
+        usual = _if_fixed(layout.row_shape)
     return replace(layout, usual_shape=usual, follows=_followed_axes(output, layout, evidence))
 
 
 def _typed(output: Variable, evidence: ShapeEvidence) -> Variable:
-    """An inner tensor after an operator that onnx does not know has no type until it is run."""
+    """Complete an output's type from the trial runs.
+
+    An inner tensor after an operator that onnx does not know has no type until it is run.
+    """
     results = [run for run in evidence.seen(output.name).values() if isinstance(run, np.ndarray)]
-    return replace(output, dtype=results[0].dtype) if results else output
+    if results:
+        return replace(output, dtype=results[0].dtype)
+    return output
 
 
 def _if_fixed(shape: RowShape | None) -> tuple[int, ...] | None:
-    return None if shape is None or None in shape else tuple(size or 0 for size in shape)
+    if shape is None or None in shape:
+        return None
+    return tuple(size or 0 for size in shape)
 
 
 def _first_axis_is_reliable(output: Variable, evidence: ShapeEvidence) -> bool:
-    """A list of boxes may have as many entries as there are rows by chance, so no trial tells."""
+    """Return whether an output's first axis can be taken for the batch axis.
+
+    A list of boxes may have as many entries as there are rows by chance, so no trial tells.
+    """
     if output.name not in evidence.sized_by_values:
         return True
     if evidence.fixed_batch_size and _fixed_size(output, 0) == evidence.fixed_batch_size:
@@ -93,40 +110,52 @@ def _first_axis_is_reliable(output: Variable, evidence: ShapeEvidence) -> bool:
 
 
 def _growing_layout(output: Variable, evidence: ShapeEvidence) -> OutputLayout:
-    """The batch axis is the one axis that grows with the rows."""
+    """Return the layout whose batch axis is the one axis that grows with the rows."""
     seen = evidence.seen(output.name)
-    two, three = seen[2].shape, seen[3].shape
-    grown = [axis for axis, (a, b) in enumerate(zip(two, three, strict=False)) if a != b]
+    two = seen[2].shape
+    three = seen[3].shape
+    grown = [
+        axis
+        for axis, (size_of_two, size_of_three) in enumerate(zip(two, three, strict=False))
+        if size_of_two != size_of_three
+    ]
     if len(two) == len(three) and len(grown) == 1:
         if (two[grown[0]], three[grown[0]]) == (2, 3):
             return _with_batch_axis(output, evidence, grown[0])
         if grown == [0] and two[0] * 3 == three[0] * 2 and _is_folded_row_by_row(seen):
-            inner = () if two[1:] == (1,) else _row_shape(output, evidence, 0)
-            per_row = None if _has_dynamic_rows(evidence.inputs) else two[0] // 2
+            inner: RowShape = ()
+            if two[1:] != (1,):
+                inner = _row_shape(output, evidence, 0)
+            per_row = None
+            if not _has_dynamic_rows(evidence.inputs):
+                per_row = two[0] // 2
             return OutputLayout(output.name, tensor_dtype(output), (per_row, *inner), folded=True)
     leading_one = 1 in seen and seen[1].shape[:1] == (1,)
     return _without_batch_axis(output, evidence, keeps_first_axis=not leading_one)
 
 
 def _is_folded_row_by_row(seen: Mapping[int, Array]) -> bool:
-    """Whether [kN,...] holds row after row, and could not as well hold k blocks of N rows."""
+    """Return whether [kN,...] holds row after row, and cannot also hold k blocks of N rows."""
     if 1 not in seen or seen[1].size * 3 != seen[3].size:
         return False
-    alone, together = seen[1].ravel(), seen[3]
-    in_turn, in_blocks = together[: len(together) // 3], together[::3]
+    alone = seen[1].ravel()
+    together = seen[3]
+    in_turn = together[: len(together) // 3]
+    in_blocks = together[::3]
     return close(alone, in_turn.ravel(), 1e-4) and not close(alone, in_blocks.ravel(), 1e-4)
 
 
 def depends_on_neighbours(layout: OutputLayout, evidence: ShapeEvidence) -> bool:
-    """Whether a row's results changed with the values of the other rows, or with their number."""
-    seen, trials = evidence.seen(layout.name), evidence.trials
+    """Return whether a row's results changed with the other rows' values or their number."""
+    seen = evidence.seen(layout.name)
+    trials = evidence.trials
     if layout.mixes_rows or layout.stated or not seen:
         return False
     rows = max(seen)
     try:
         usual = layout.by_row(seen[rows], rows)
-        for kept, run in trials.among_others:
-            if not is_unchanged(usual[kept], layout.by_row(run[layout.name], rows)[kept]):
+        for kept_row, run in trials.among_others:
+            if not is_unchanged(usual[kept_row], layout.by_row(run[layout.name], rows)[kept_row]):
                 return True
         fewer = [layout.by_row(seen[count], count)[0] for count in seen if count < rows]
     except ModelError:  # Workers refuse such a batch, with the cause.
@@ -139,21 +168,27 @@ def depends_on_neighbours(layout: OutputLayout, evidence: ShapeEvidence) -> bool
 def _declared_layout(output: Variable, evidence: ShapeEvidence) -> OutputLayout:
     if output.shape is None:
         return _with_batch_axis(output, evidence, 0)
-    batch_names = {v.shape[0] for v in evidence.inputs if v.shape and isinstance(v.shape[0], str)}
-    named = [axis for axis, size in enumerate(output.shape) if size in batch_names]
+    batch_names = {
+        variable.shape[0]
+        for variable in evidence.inputs
+        if variable.shape and isinstance(variable.shape[0], str)
+    }
+    named_axes = [axis for axis, size in enumerate(output.shape) if size in batch_names]
     # A declared 1 is often untrue, and a run of several rows cannot match it by chance.
-    if len(named) == 1 or (
+    if len(named_axes) == 1 or (
         output.shape
-        and not named
+        and not named_axes
         and _fixed_size(output, 0) in (None, 1, evidence.fixed_batch_size)
     ):
-        return _with_batch_axis(output, evidence, named[0] if named else 0)
+        return _with_batch_axis(output, evidence, named_axes[0] if named_axes else 0)
     return _without_batch_axis(output, evidence, keeps_first_axis=True)
 
 
 def _with_batch_axis(output: Variable, evidence: ShapeEvidence, axis: int) -> OutputLayout:
     known_rank = output.shape is not None or evidence.trials.by_rows
-    shape = _row_shape(output, evidence, axis) if known_rank else None
+    shape = None
+    if known_rank:
+        shape = _row_shape(output, evidence, axis)
     return OutputLayout(output.name, tensor_dtype(output), shape, axis)
 
 
@@ -161,14 +196,20 @@ def _without_batch_axis(
     output: Variable, evidence: ShapeEvidence, *, keeps_first_axis: bool
 ) -> OutputLayout:
     seen = evidence.seen(output.name)
-    shape = seen[min(seen)].shape if seen else output.shape
-    axes = None if shape is None else (None,) * len(shape[0 if keeps_first_axis else 1 :])
+    shape: Sequence[int | str | None] | None
+    if seen:
+        shape = seen[min(seen)].shape
+    else:
+        shape = output.shape
+    axes = None
+    if shape is not None:
+        axes = (None,) * len(shape[0 if keeps_first_axis else 1 :])
     batch_axis = None if keeps_first_axis else 0
     return OutputLayout(output.name, tensor_dtype(output), axes, batch_axis, mixes_rows=True)
 
 
 def _row_shape(output: Variable, evidence: ShapeEvidence, batch_axis: int) -> RowShape:
-    """Sizes as seen. One counts as fixed only if the graph says that it is fixed."""
+    """Return the shape of a row as seen. A size is fixed only if the graph says so."""
     seen = evidence.seen(output.name)
     if not seen:
         sizes = [_fixed_size(output, axis) for axis in range(len(output.shape or ()))]
@@ -195,7 +236,9 @@ def _followed_axes(
     short = layout.by_row(trials.by_rows[rows][output.name], rows).shape[1:]
     long = layout.by_row(trials.stretched[output.name], rows).shape[1:]
     rank = max(len(variable.shape or ()) for variable in evidence.inputs) or len(short)
-    by_sizes = {(trials.length, stretched_length(trials.length, a)): a for a in range(rank)}
+    by_sizes = {
+        (trials.length, stretched_length(trials.length, axis)): axis for axis in range(rank)
+    }
     changed = {
         i: pair for i, pair in enumerate(zip(short, long, strict=True)) if pair[0] != pair[1]
     }
@@ -215,7 +258,11 @@ def _declared_followed_axes(
     }
     names = [size for axis, size in enumerate(output.shape or ()) if axis != layout.batch_axis]
     declared = dict(enumerate(names))
-    dynamic = {a: str(declared.get(a)) for a, n in enumerate(layout.row_shape or ()) if n is None}
+    dynamic = {
+        axis: str(declared.get(axis))
+        for axis, size in enumerate(layout.row_shape or ())
+        if size is None
+    }
     if not all(name in by_name for name in dynamic.values()):
         return None
     return {axis: by_name[name] for axis, name in dynamic.items()}
@@ -230,13 +277,15 @@ def _has_dynamic_rows(inputs: Sequence[Variable]) -> bool:
 
 def _fixed_size(variable: Variable, axis: int) -> int | None:
     size = dict(enumerate(variable.shape or ())).get(axis)
-    return size if isinstance(size, int) else None
+    if not isinstance(size, int):
+        return None
+    return size
 
 
 def find_sequence_layout(
     output: Variable, seen: Mapping[int, Sequence[Array]], sized_by_values: bool
 ) -> SequenceLayout:
-    """`seen` holds the sequence from runs of so many rows."""
+    """Return the layout of a sequence. `seen` holds it from runs of so many rows."""
     items = [(rows, item) for rows, run in seen.items() for item in run]
     if len({item.ndim for _, item in items}) != 1:
         raise ModelError(
@@ -246,10 +295,20 @@ def find_sequence_layout(
     spread: Spread = "whole"
     batched = False
     same_length = len({len(run) for run in seen.values()}) == 1
-    if not sized_by_values and same_length and all(i.shape[:1] == (n,) for n, i in items):
-        spread, batched = "items", True
-    elif not sized_by_values and max(seen) > 1 and all(len(run) == n for n, run in seen.items()):
-        spread, batched = "rows", all(item.shape[:1] == (1,) for _, item in items)
+    if (
+        not sized_by_values
+        and same_length
+        and all(i.shape[:1] == (row_count,) for row_count, i in items)
+    ):
+        spread = "items"
+        batched = True
+    elif (
+        not sized_by_values
+        and max(seen) > 1
+        and all(len(run) == row_count for row_count, run in seen.items())
+    ):
+        spread = "rows"
+        batched = all(item.shape[:1] == (1,) for _, item in items)
     depth = items[0][1].ndim - batched + (spread != "rows")
     return SequenceLayout(
         output.name,

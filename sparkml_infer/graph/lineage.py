@@ -47,7 +47,7 @@ Kind: TypeAlias = Literal["shares", "sigmoid", "bounded", "linear", "other"]
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a tensor's values were made, before they were picked from and mixed."""
+    """The nodes that made a tensor's values, before they were picked from and mixed."""
 
     kinds: frozenset[Kind]
     #: The tensors that those nodes give.
@@ -67,7 +67,8 @@ class Origin:
 
 class Lineage:
     def __init__(self, graph: onnx.GraphProto, inputs: set[str]) -> None:
-        self._graph, self._inputs = graph, inputs
+        self._graph = graph
+        self._inputs = inputs
         self._producers = {name: node for node in graph.node for name in node.output}
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
         self._varying = set(inputs)
@@ -81,7 +82,7 @@ class Lineage:
         return name in self._varying
 
     def chain(self, name: str) -> Iterator[onnx.NodeProto]:
-        """Back from a tensor through the nodes that keep its values, to the one that made them."""
+        """Yield the nodes that keep a tensor's values, back to the one that made them."""
         while node := self._producers.get(name):
             yield node
             if not _keeps_values(node):
@@ -89,23 +90,26 @@ class Lineage:
             name = node.input[0]
 
     def source(self, name: str) -> str:
-        """The first tensor that holds the values of `name`."""
+        """Return the first tensor that holds the values of `name`."""
         while (node := self._producers.get(name)) and _keeps_values(node):
             name = node.input[0]
         return name
 
     def maker(self, name: str) -> onnx.NodeProto:
-        """The node that made the values. It is an empty one for an input."""
+        """Return the node that made the values, or an empty node for an input."""
         node: onnx.NodeProto = self._producers.get(self.source(name), onnx.NodeProto())
         return node
 
     def nodes_between(self, earlier: str, later: str) -> list[onnx.NodeProto]:
-        """Those that `later` is computed from, and that `earlier` is not."""
+        """Return the nodes that `later` is computed from, and that `earlier` is not."""
         before = {node.output[0] for node in upstream(self._graph, {self.source(earlier)})}
         return [node for node in upstream(self._graph, {later}) if node.output[0] not in before]
 
     def depends_on(self, name: str, other: str) -> bool:
-        """A classifier operator's label counts as computed from its scores."""
+        """Return whether a tensor is computed from another.
+
+        A classifier operator's label counts as computed from its scores.
+        """
         sources = {self.source(other), *self.maker(other).output}
         nodes = upstream(self._graph, {name})
         return any(not sources.isdisjoint((*node.input, *node.output)) for node in nodes)
@@ -119,22 +123,29 @@ class Lineage:
         return self.source(name) in self._inputs
 
     def is_decided(self, name: str) -> bool:
-        """Whether an output is a choice among classes, and not a count or an id."""
+        """Return whether an output is a choice among classes, and not a count or an id."""
         return any(node.op_type in _DECISIONS for node in upstream(self._graph, {name}))
 
     def is_class(self, name: str, *, looked_up: bool) -> bool:
-        """Whether a tensor of floats holds labels. A regressor may look up its value as well."""
-        maker, decision = self.maker(name), self.decision(name)
+        """Return whether a tensor of floats holds labels.
+
+        A regressor may look up its value as well.
+        """
+        maker = self.maker(name)
+        decision = self.decision(name)
         if maker.op_type in CLASSIFIERS:
             return bool(self.source(name) == maker.output[0])
         return maker.op_type in POSITIONS or (looked_up and decision.op_type == "ArgMax")
 
     def decision(self, label: str) -> onnx.NodeProto:
-        """The node that chose the class, before any that only name it."""
-        return self._naming(label)[-1]
+        """Return the node that chose the class, before any that only name it."""
+        return self._label_nodes(label)[-1]
 
     def listed_classes(self, name: str) -> tuple[Label, ...] | None:
-        """The nearest list of classes. In an ensemble, those further in are only positions."""
+        """Return the nearest list of classes.
+
+        In an ensemble, those further in are only positions.
+        """
         for node in self.chain(name):
             is_lookup = node.op_type in ("ArrayFeatureExtractor", "Gather")
             if is_lookup and (table := self.constant(node.input[0])) is not None:
@@ -142,12 +153,12 @@ class Lineage:
         return self.keys(name)
 
     def keys(self, name: str) -> tuple[Label, ...] | None:
-        """The classes of the ZipMap or the classifier operator that gives a tensor."""
+        """Return the classes of the ZipMap or the classifier operator that gives a tensor."""
         return next(filter(None, map(class_labels, self.chain(name))), None)
 
     def computed_classes(self, label: str, count: int | None) -> tuple[Label, ...] | None:
-        """What each decision becomes on its way to `label`, such as an outlier's -1."""
-        *naming, decision = self._naming(label)
+        """Return what each decision becomes on its way to `label`, such as an outlier's -1."""
+        *naming, decision = self._label_nodes(label)
         if decision.op_type == "Sign":
             values = np.array([-1, 1])
         elif naming and decision.op_type in COMPARISONS:
@@ -168,15 +179,20 @@ class Lineage:
         return tuple(classes if has_order else sorted(classes))
 
     def constant(self, name: str) -> Array | None:
-        """The value of a tensor that no input changes, if the graph spells it out."""
-        node, tensor = self.maker(name), self._constants.get(self.source(name))
+        """Return the value of a tensor that no input changes, if the graph spells it out."""
+        node = self.maker(name)
+        tensor = self._constants.get(self.source(name))
         if node.op_type == "LabelEncoder" and (keys := self.constant(node.input[0])) is not None:
             return self._named(node, keys)
-        return None if tensor is None or tensor.external_data else numpy_helper.to_array(tensor)
+        if tensor is None or tensor.external_data:
+            return None
+        return numpy_helper.to_array(tensor)
 
     def origin(self, name: str) -> Origin:
         ends: dict[str, tuple[Kind, str]] = {}
-        steps, pending, seen = set(), [name], {name}
+        steps = set()
+        pending = [name]
+        seen = {name}
         while pending:
             tensor = pending.pop()
             node = self._producers.get(tensor, onnx.NodeProto())
@@ -184,14 +200,17 @@ class Lineage:
                 ends[tensor] = kind, node.op_type
                 continue
             steps.add(node.op_type)
-            operands = node.input[:1] if node.op_type in _KEEP_FIRST else node.input
+            if node.op_type in _KEEP_FIRST:
+                operands = node.input[:1]
+            else:
+                operands = node.input
             pending += self._varying.intersection(operands) - seen
             seen.update(operands)
         kinds, makers = zip(*ends.values(), strict=True)
         return Origin(frozenset(kinds), frozenset(ends), frozenset(makers), frozenset(steps))
 
     def _kind(self, node: onnx.NodeProto) -> Kind | None:
-        """None for a node that only passes on the values of its operands."""
+        """Return the kind of values that a node makes, or None if it only passes values on."""
         operator = node.op_type.removeprefix("QLinear")
         if operator in MODELS:
             return _kind_of_model(node)
@@ -202,12 +221,19 @@ class Lineage:
         if not operator or DENSE.search(operator):
             return "linear"
         if operator == "Clip" and self._clips_to_unit_range(node):
-            return None if self.origin(node.input[0]).is_probability else "bounded"
-        operands = node.input[:1] if node.op_type in _KEEP_FIRST else node.input
+            if self.origin(node.input[0]).is_probability:
+                return None
+            return "bounded"
+        if node.op_type in _KEEP_FIRST:
+            operands = node.input[:1]
+        else:
+            operands = node.input
         if node.op_type not in _KEEP_FIRST | _MIXES:
             return "other"
         if self._varying.isdisjoint(operands):  # A lookup in a table.
-            return "bounded" if _in_unit_range(self.constant(operands[0])) else "linear"
+            if _in_unit_range(self.constant(operands[0])):
+                return "bounded"
+            return "linear"
         return None
 
     def _normalises(self, node: onnx.NodeProto) -> bool:
@@ -228,8 +254,8 @@ class Lineage:
         limits = [*map(self.constant, node.input[1:]), *map(np.array, attributes(node).values())]
         return len(limits) == 2 and all(map(_in_unit_range, limits))
 
-    def _naming(self, label: str) -> list[onnx.NodeProto]:
-        """The nodes that give a decision its name, from the last, and then the decision."""
+    def _label_nodes(self, label: str) -> list[onnx.NodeProto]:
+        """Return the nodes that give a decision its name, from the last, and then the decision."""
         nodes = [self.maker(label)]
         while nodes[-1].op_type in (*_RELABELS, "CategoryMapper", "LabelEncoder"):
             varying = [name for name in nodes[-1].input if name in self._varying]
@@ -264,15 +290,15 @@ def _in_unit_range(values: Array | None) -> bool:
 
 def _kind_of_model(node: onnx.NodeProto) -> Kind:
     if (transform := post_transform(node)) != "NONE":
-        return (
-            "sigmoid"
-            if transform == "LOGISTIC"
-            else "shares"
-            if "SOFTMAX" in transform
-            else "linear"
-        )
+        if transform == "LOGISTIC":
+            return "sigmoid"
+        if "SOFTMAX" in transform:
+            return "shares"
+        return "linear"
     settings = attributes(node, "base_values", "class_weights", "prob_a")
     # A forest's leaves are shares of the vote. Boosted leaves are signed.
     votes = min(settings.get("class_weights") or [-1]) >= 0
     is_forest = votes and not any(settings.get("base_values", ()))
-    return "shares" if settings.get("prob_a") or is_forest else "linear"
+    if settings.get("prob_a") or is_forest:
+        return "shares"
+    return "linear"

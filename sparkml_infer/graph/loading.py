@@ -39,10 +39,10 @@ _OTHER_FORMATS = {
 
 
 def parse_model(data: bytes, origin: str) -> onnx.ModelProto:
-    """The model in `data`, checked to be whole and of a version that the runtime loads."""
-    for signature, what in _OTHER_FORMATS.items():
+    """Return the model in `data`, checked to be whole and of a version that the runtime loads."""
+    for signature, format_name in _OTHER_FORMATS.items():
         if data.startswith(signature):
-            raise ModelError(f"The model {origin} is not ONNX but {what}")
+            raise ModelError(f"The model {origin} is not ONNX but {format_name}")
     if not data:
         raise ModelError(f"The model {origin} is empty. Copy or export it again.")
     damaged = ModelError(
@@ -70,14 +70,17 @@ def _has_sound_indices(node: onnx.NodeProto) -> bool:
     if not node.op_type.startswith("TreeEnsemble"):
         return True
     numbers = {attribute.name: attribute for attribute in node.attribute}
-    outputs = numbers["n_targets"].i if "n_targets" in numbers else MOST_FEATURES
+    if "n_targets" in numbers:
+        outputs = numbers["n_targets"].i
+    else:
+        outputs = MOST_FEATURES
     if "classlabels_int64s" in numbers or "classlabels_strings" in numbers:
         outputs = max(len(class_labels(node)), 1)
     ends = dict.fromkeys(("class_ids", "leaf_targetids", "target_ids"), outputs)
     ends["nodes_featureids"] = MOST_FEATURES
-    listed = ((numbers[name].ints, end) for name, end in ends.items() if name in numbers)
+    bounded = ((numbers[name].ints, end) for name, end in ends.items() if name in numbers)
     return outputs <= MOST_FEATURES and all(
-        min(indices, default=0) >= 0 and max(indices, default=0) < end for indices, end in listed
+        min(indices, default=0) >= 0 and max(indices, default=0) < end for indices, end in bounded
     )
 
 
@@ -99,7 +102,10 @@ def _check_versions(model: onnx.ModelProto, origin: str) -> None:
 
 @functools.lru_cache(maxsize=128)
 def _refusal(ir_version: int, domain: str, version: int) -> str | None:
-    """Offer the runtime an empty graph, since it has no call that tells its newest versions."""
+    """Return why the runtime refuses these versions, if it does.
+
+    Offer the runtime an empty graph, since it has no call that tells its newest versions.
+    """
     value = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1])
     graph = helper.make_graph([], "versions", [value], [value])
     opset = helper.make_opsetid(domain, version)
@@ -138,15 +144,23 @@ def bundle_graph(model: onnx.ModelProto, data: bytes) -> ModelBundle:
         size=len(data) + sum(path.with_name(name).stat().st_size for name in weights),
         inputs=tuple(map(to_variable, fed_inputs(model.graph))),
         outputs=tuple(map(to_variable, model.graph.output)),
-        opsets=tuple(dict.fromkeys((o.domain or "ai.onnx", o.version) for o in model.opset_import)),
+        opsets=tuple(
+            dict.fromkeys(
+                (opset.domain or "ai.onnx", opset.version) for opset in model.opset_import
+            )
+        ),
         operators=frozenset(node.op_type for node in all_nodes(model)),
         is_fp16=_is_fp16(model),
     )
 
 
 def _is_fp16(model: onnx.ModelProto) -> bool:
-    """Weights that are only stored so, and widened before use, do not count."""
-    halves = {t.name for t in model.graph.initializer if t.data_type == onnx.TensorProto.FLOAT16}
+    """Return whether a graph computes in fp16. Weights that are widened before use do not count."""
+    halves = {
+        tensor.name
+        for tensor in model.graph.initializer
+        if tensor.data_type == onnx.TensorProto.FLOAT16
+    }
     products = (node for node in model.graph.node if node.op_type in _PRODUCTS)
     return any(halves.intersection(node.input) for node in products) and not any(
         tensor.data_type == onnx.TensorProto.FLOAT and sum(size > 1 for size in tensor.dims) > 1

@@ -27,14 +27,17 @@ _NOT_LEARNT = (TensorProto.UNDEFINED, TensorProto.INT64, TensorProto.BOOL, Tenso
 
 
 def read_graph(bundle: ModelBundle) -> onnx.ModelProto:
-    """A fresh copy of the bundle's graph. External weights stay on disk."""
+    """Return a fresh copy of the bundle's graph. External weights stay on disk."""
     return onnx.load_model(bundle.graph_path, load_external_data=False)
 
 
 def attributes(node: onnx.NodeProto, *starts: str) -> dict[str, Any]:
-    """All, or those whose names start so. A forest's are too long to read without need."""
-    wanted = (each for each in node.attribute if each.name.startswith(starts or ""))
-    return {each.name: helper.get_attribute_value(each) for each in wanted}
+    """Return a node's attributes, or those whose names have a prefix.
+
+    A forest's attributes are too long to read without need.
+    """
+    wanted = (attribute for attribute in node.attribute if attribute.name.startswith(starts or ""))
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in wanted}
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -45,7 +48,7 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 def with_nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """The node and, at any depth, the nodes in its branches and loop bodies."""
+    """Yield the node and, at any depth, the nodes in its branches and loop bodies."""
     yield node
     for graph in subgraphs(node):
         for inner in graph.node:
@@ -59,7 +62,8 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs, sparse = [model.graph], []
+    graphs = [model.graph]
+    sparse = []
     for node in all_nodes(model):
         graphs += subgraphs(node)
         for attribute in node.attribute:
@@ -73,14 +77,19 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def names_read(node: onnx.NodeProto) -> set[str]:
-    """Every tensor that a node reads. Its subgraphs may read those of the enclosing graph."""
+    """Return every tensor that a node reads.
+
+    Its subgraphs may read those of the enclosing graph.
+    """
     nested = list(with_nested(node))
-    returned = {info.name for each in nested for graph in subgraphs(each) for info in graph.output}
-    return {name for each in nested for name in each.input if name} | returned
+    returned = {
+        info.name for subgraph in nested for graph in subgraphs(subgraph) for info in graph.output
+    }
+    return {name for subgraph in nested for name in subgraph.input if name} | returned
 
 
 def upstream(graph: onnx.GraphProto, names: set[str]) -> Iterator[onnx.NodeProto]:
-    """The nodes that the named tensors are computed from."""
+    """Yield the nodes that the named tensors are computed from."""
     producers = {name: node for node in graph.node for name in node.output if name}
     pending = list(names)
     while pending:
@@ -92,21 +101,24 @@ def upstream(graph: onnx.GraphProto, names: set[str]) -> Iterator[onnx.NodeProto
 
 
 def class_labels(node: onnx.NodeProto) -> tuple[Label, ...]:
-    """The classes of a ZipMap or of a classifier operator."""
-    lists = [each for each in node.attribute if each.name.startswith("classlabels_")]
+    """Return the classes of a ZipMap or of a classifier operator."""
+    lists = [attribute for attribute in node.attribute if attribute.name.startswith("classlabels_")]
     return tuple(
-        label for each in lists for label in (*each.ints, *map(bytes.decode, each.strings))
+        label for tensors in lists for label in (*tensors.ints, *map(bytes.decode, tensors.strings))
     )
 
 
 def post_transform(node: onnx.NodeProto) -> str:
-    """What a model operator does to its scores. TreeEnsemble numbers what the others name."""
+    """Return what a model operator does to its scores.
+
+    TreeEnsemble numbers what the others name.
+    """
     value = attributes(node, "post_transform").get("post_transform", 0)
     return str(value.decode() if isinstance(value, bytes) else _POST_TRANSFORMS.get(value))
 
 
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """The inputs that a caller must feed: a weight may be listed as an input too."""
+    """Return the inputs that a caller must feed: a weight may be listed as an input too."""
     weights = {tensor.name for tensor in graph.initializer}
     weights |= {tensor.values.name for tensor in graph.sparse_initializer}
     return [info for info in graph.input if info.name not in weights]
@@ -115,7 +127,9 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 def to_variable(info: onnx.ValueInfoProto) -> Variable:
     known = BY_ONNX_NAME.get(_type_name(info.type))
     tensor = info.type.tensor_type
-    shape = tuple(map(_axis, tensor.shape.dim)) if tensor.HasField("shape") else None
+    shape = None
+    if tensor.HasField("shape"):
+        shape = tuple(map(_axis, tensor.shape.dim))
     return Variable(info.name, known.dtype if known else _type_name(info.type), shape)
 
 
@@ -145,14 +159,19 @@ def _element_name(code: int) -> str:
     return str(names.get(code, f"element type {code}"))
 
 
-class Nodes:
+class NodeBuilder:
     """Adds nodes in the model's own opset, which cannot be changed without risk."""
 
     def __init__(self, model: onnx.ModelProto, position: int | None = None) -> None:
-        """They go before the node at `position`, or else at the end."""
+        """Add nodes before the node at `position`, or else at the end."""
         self._graph = model.graph
-        self._position = len(model.graph.node) if position is None else position
-        standard = [o.version for o in model.opset_import if o.domain in ("", "ai.onnx")]
+        if position is None:
+            self._position = len(model.graph.node)
+        else:
+            self._position = position
+        standard = [
+            opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")
+        ]
         self._opset = max(standard, default=13)
         if not standard:
             model.opset_import.append(helper.make_opsetid("", self._opset))
@@ -174,11 +193,13 @@ class Nodes:
 
 
 def read_weights(bundle: ModelBundle) -> Iterator[tuple[str, Array]]:
-    """Flat, and by name. External weights are read one at a time."""
+    """Yield each weight by name, flattened. External weights are read one at a time."""
     model = read_graph(bundle)
     tensors = [(tensor.name, tensor) for tensor in model.graph.initializer]
     for node in all_nodes(model):
-        tensors += [(each.name, each) for graph in subgraphs(node) for each in graph.initializer]
+        tensors += [
+            (weight.name, weight) for graph in subgraphs(node) for weight in graph.initializer
+        ]
         for attribute in node.attribute:
             if node.domain == "ai.onnx.ml":  # Trees and linear models keep theirs in attributes.
                 name = f"{node.name or node.op_type}.{attribute.name}"
@@ -196,4 +217,6 @@ def _values(tensor: onnx.TensorProto, bundle: ModelBundle) -> Array:
     copy = TensorProto()  # Loading would leave the external data in the graph.
     copy.CopyFrom(tensor)
     values = numpy_helper.to_array(copy, str(bundle.folder)).reshape(-1)
-    return values if values.dtype.kind in "iuf" else values.astype(np.float32)
+    if values.dtype.kind in "iuf":
+        return values
+    return values.astype(np.float32)

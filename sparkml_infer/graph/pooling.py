@@ -9,13 +9,14 @@ import onnx
 from onnx import TensorProto, helper
 
 from sparkml_infer.graph.loading import bundle_graph
-from sparkml_infer.graph.nodes import ADDED, Nodes, read_graph
+from sparkml_infer.graph.nodes import ADDED, NodeBuilder, read_graph
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import RowShape, Variable
 from sparkml_infer.storage import store
 
 #: What is pooled, and the result. Both are float32.
-HIDDEN, EMBEDDING = f"{ADDED}hidden", f"{ADDED}embedding"
+HIDDEN = f"{ADDED}hidden"
+EMBEDDING = f"{ADDED}embedding"
 
 _SMALLEST_NORM = 1e-12
 
@@ -41,13 +42,15 @@ class Pooling:
         if self.kept:
             return (self.kept,)
         if self.mode != "none":
-            return tuple(size for a, size in enumerate(self.row_shape) if a not in self.axes)
-        return self.row_shape if len(self.axes) == 1 else (None,)
+            return tuple(size for axis, size in enumerate(self.row_shape) if axis not in self.axes)
+        if len(self.axes) == 1:
+            return self.row_shape
+        return (None,)
 
 
 @store.cached(lambda bundle: bundle.paths)
 def add_pooling(bundle: ModelBundle, pooling: Pooling) -> ModelBundle:
-    """The bundle with the further output EMBEDDING, in float32."""
+    """Return the bundle with the further output EMBEDDING, in float32."""
     model = read_graph(bundle)
     if pooling.mask is not None and pooling.mask not in bundle.inputs:
         mask = helper.make_tensor_value_info(
@@ -56,7 +59,7 @@ def add_pooling(bundle: ModelBundle, pooling: Pooling) -> ModelBundle:
         model.graph.input.append(mask)
     cast = helper.make_node("Cast", [pooling.tensor], [HIDDEN], HIDDEN, to=TensorProto.FLOAT)
     model.graph.node.append(cast)
-    nodes = Nodes(model)
+    nodes = NodeBuilder(model)
     result = _pooled(nodes, HIDDEN, pooling)
     if pooling.kept:
         result = nodes.add("Gather", result, nodes.constant(range(pooling.kept), np.int64), axis=1)
@@ -70,15 +73,17 @@ def add_pooling(bundle: ModelBundle, pooling: Pooling) -> ModelBundle:
 
 
 def pooling_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Those that make EMBEDDING of HIDDEN."""
+    """Return the nodes that make EMBEDDING from HIDDEN."""
     after = itertools.dropwhile(lambda node: HIDDEN not in node.output, graph.node)
     return [node for node in list(after)[1:] if node.name.startswith(ADDED)]
 
 
-def _pooled(nodes: Nodes, hidden: str, pooling: Pooling) -> str:
+def _pooled(nodes: NodeBuilder, hidden: str, pooling: Pooling) -> str:
     axes = [axis + 1 for axis in pooling.axes]
     if pooling.mode == "none":
-        return hidden if len(axes) == 1 else nodes.add("Flatten", hidden, axis=1)
+        if len(axes) == 1:
+            return hidden
+        return nodes.add("Flatten", hidden, axis=1)
     if pooling.mode == "cls":
         return nodes.add("Gather", hidden, nodes.constant(0, np.int64), axis=1)
     if pooling.mask is None:
@@ -87,8 +92,8 @@ def _pooled(nodes: Nodes, hidden: str, pooling: Pooling) -> str:
     is_real = nodes.add("Cast", pooling.mask.name, to=TensorProto.BOOL)
     # Not a product with the mask, which would let a NaN in the padding through.
     blank = nodes.constant(0 if pooling.mode == "mean" else -np.inf)
-    kept = nodes.add("Where", nodes.along("Unsqueeze", is_real, [2]), hidden, blank)
+    masked = nodes.add("Where", nodes.along("Unsqueeze", is_real, [2]), hidden, blank)
     if pooling.mode == "max":
-        return nodes.along("ReduceMax", kept, axes, keepdims=0)
+        return nodes.along("ReduceMax", masked, axes, keepdims=0)
     count = nodes.along("ReduceSum", nodes.add("Cast", is_real, to=TensorProto.FLOAT), axes)
-    return nodes.add("Div", nodes.along("ReduceSum", kept, axes, keepdims=0), count)
+    return nodes.add("Div", nodes.along("ReduceSum", masked, axes, keepdims=0), count)

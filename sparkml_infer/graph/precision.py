@@ -30,7 +30,7 @@ _lock = threading.Lock()
 
 @store.cached(lambda bundle: bundle.paths)
 def convert(bundle: ModelBundle, precision: Precision) -> ModelBundle:
-    """The same inputs and outputs, computed in "int8" or "fp16"."""
+    """Convert a graph to compute in "int8" or "fp16", with the same inputs and outputs."""
     try:
         converted = _made_with(_to_int8 if precision == "int8" else _to_fp16, bundle)
     except Exception as error:
@@ -44,14 +44,19 @@ def convert(bundle: ModelBundle, precision: Precision) -> ModelBundle:
 
 
 def fuse_attention(bundle: ModelBundle) -> ModelBundle | None:
-    """None if there is none that the tool knows. It matches loosely, so check what it gives."""
+    """Fuse a graph's attention, or return None if the tool finds none.
+
+    The tool matches loosely, so the caller must check the result.
+    """
     try:
         fused = _made_with(_to_fused, bundle)
     except Exception as error:
         logger.warning("Attention is not fused, since the runtime's optimizer failed: %r", error)
         return None
     has_fused = not _FUSED.isdisjoint(fused.operators - bundle.operators)
-    return fused if has_fused and fused.inputs == bundle.inputs else None
+    if has_fused and fused.inputs == bundle.inputs:
+        return fused
+    return None
 
 
 def _made_with(tool: Callable[[ModelBundle, Path], None], bundle: ModelBundle) -> ModelBundle:
@@ -93,7 +98,8 @@ def _edit_below_pooling(
     pooling = pooling_nodes(whole)
     model = edit((_without_pooling(bundle) if pooling else bundle).graph_path)
     if pooling:
-        graph, inputs = model.graph, {info.name: info for info in model.graph.input}
+        graph = model.graph
+        inputs = {info.name: info for info in model.graph.input}
         for field in ("input", "output"):
             graph.ClearField(field)
         graph.input.extend(inputs.get(info.name, info) for info in whole.input)
@@ -103,8 +109,10 @@ def _edit_below_pooling(
 
 
 def _without_pooling(bundle: ModelBundle) -> ModelBundle:
-    kept = frozenset(HIDDEN if v.name == EMBEDDING else v.name for v in bundle.outputs)
-    model = read_graph(select(bundle, kept, None).bundle)
+    output_names = frozenset(
+        HIDDEN if variable.name == EMBEDDING else variable.name for variable in bundle.outputs
+    )
+    model = read_graph(select(bundle, output_names, None).bundle)
     # The type cannot be inferred through fused operators.
     (hidden,) = (info for info in model.graph.output if info.name == HIDDEN)
     hidden.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
@@ -113,7 +121,7 @@ def _without_pooling(bundle: ModelBundle) -> ModelBundle:
 
 @contextlib.contextmanager
 def _root_logger_untouched() -> Iterator[None]:
-    """The tools log through the root logger, which would set up logging in the user's program."""
+    """Restore the root logger, through which the tools would set up the user's logging."""
     placeholder = logging.NullHandler()
     logging.root.addHandler(placeholder)
     try:

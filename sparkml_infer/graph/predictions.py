@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.errors import ModelError, format_names
 from sparkml_infer.graph.lineage import (
     CLASSIFIERS,
     COMPARISONS,
@@ -94,10 +94,16 @@ class _Outputs:
         model = read_graph(bundle)
         self.exporter = model.producer_name.lower()
         self.is_scikit_style = self.exporter in ("skl2onnx", "onnxmltools")
-        self.lineage = lineage = Lineage(model.graph, {v.name for v in bundle.inputs})
+        self.lineage = lineage = Lineage(model.graph, {variable.name for variable in bundle.inputs})
         self.by_name = {variable.name: variable for variable in bundle.outputs}
-        self.every_label = [v.name for v in bundle.outputs if self._is_label(v)]
-        scores = [v.name for v in bundle.outputs if _holds_scores(v) and not self._is_label(v)]
+        self.every_label = [
+            variable.name for variable in bundle.outputs if self._is_label(variable)
+        ]
+        scores = [
+            variable.name
+            for variable in bundle.outputs
+            if _holds_scores(variable) and not self._is_label(variable)
+        ]
         if not (scores or self.every_label):
             raise ModelError(
                 f"None of the outputs {', '.join(map(str, bundle.outputs))} holds labels or "
@@ -110,7 +116,9 @@ class _Outputs:
             _narrowed([*scores, *self.every_label], lineage.varies),
             lambda name: lineage.source(name) in ranked or not lineage.repeats_input(name),
         )
-        self.passed_over = [n for n in scores if n not in names and lineage.repeats_input(n)]
+        self.passed_over = [
+            name for name in scores if name not in names and lineage.repeats_input(name)
+        ]
         self.scores = [name for name in scores if name in names]
         self.labels = [
             name
@@ -127,13 +135,20 @@ class _Outputs:
         )
 
     def width(self, name: str | None) -> int | None:
-        """The values in a row, if the graph declares them."""
-        shape = self.by_name[name].shape if name in self.by_name else None
+        """Return the values in a row, if the graph declares them."""
+        shape = None
+        if name in self.by_name:
+            shape = self.by_name[name].shape
         sizes = [size for size in (shape or ())[1:] if isinstance(size, int)]
-        return math.prod(sizes) if shape and len(sizes) == len(shape) - 1 else None
+        if shape and len(sizes) == len(shape) - 1:
+            return math.prod(sizes)
+        return None
 
     def choose(self, *rules: tuple[str, Callable[[str], bool]]) -> Choice:
-        """Each rule drops the scores that fail it, unless all do. Its text says why."""
+        """Choose the output that holds the scores.
+
+        Each rule drops the scores that fail it, unless all do. Its text says why.
+        """
         fitting = self.scores
         reasons = [f"{name!r} repeats an input" for name in self.passed_over]
         usual = [
@@ -142,9 +157,9 @@ class _Outputs:
             ("holds the model's features", lambda name: not self._feeds_a_model(name)),
         ]
         for why, fits in [*usual, *rules]:
-            kept = _narrowed(fitting, fits)
-            reasons += [f"{name!r} {why}" for name in fitting if name not in kept]
-            fitting = kept
+            remaining = _narrowed(fitting, fits)
+            reasons += [f"{name!r} {why}" for name in fitting if name not in remaining]
+            fitting = remaining
         fitting = fitting or self.labels
         return Choice(fitting[0], tuple(reasons), tuple(fitting) if len(fitting) > 1 else ())
 
@@ -161,17 +176,17 @@ class _Outputs:
         )
 
     def distribution_of(self, name: str) -> str | None:
-        """An output that makes probabilities of this one."""
+        """Return an output that makes probabilities of this one."""
         lineage = self.lineage
         for other in self.scores:
             origin = lineage.origin(other)
             is_later = origin.is_bounded and origin.tensors != lineage.origin(name).tensors
-            if is_later and all(lineage.depends_on(made, name) for made in origin.tensors):
+            if is_later and all(lineage.depends_on(tensor, name) for tensor in origin.tensors):
                 return other
         return None
 
     def is_part_of_another(self, name: str) -> bool:
-        """Such as the best probability, or that of one class, beside all of them."""
+        """Return whether an output is part of another, such as the best of its probabilities."""
         lineage = self.lineage
         return any(
             lineage.source(other) != lineage.source(name)
@@ -181,7 +196,7 @@ class _Outputs:
         )
 
     def joined_columns(self, classes: Sequence[Label] | None) -> str | None:
-        """The tensor that has one column for each output, as with skl2onnx's zipmap='columns'."""
+        """Return the tensor with a column for each output, as in skl2onnx's zipmap='columns'."""
         makers = [self.lineage.maker(name) for name in self.scores]
         if len(makers) < 2 or any(node.op_type not in PICKS for node in makers):
             return None
@@ -190,11 +205,9 @@ class _Outputs:
             return None
         are_columns = all(self.width(name) == 1 for name in self.scores)
         is_softmax = are_columns and self.lineage.origin(whole).kinds == {"shares"}
-        return (
-            whole
-            if self.is_scikit_style or is_softmax or len(classes or ()) == len(makers)
-            else None
-        )
+        if self.is_scikit_style or is_softmax or len(classes or ()) == len(makers):
+            return whole
+        return None
 
 
 def _narrowed(names: list[str], fits: Callable[[str], bool]) -> list[str]:
@@ -210,7 +223,8 @@ def _holds_scores(variable: Variable) -> bool:
 @functools.lru_cache(maxsize=128)
 def read_regressor(bundle: ModelBundle) -> Choice:
     outputs = _Outputs(bundle)
-    choice, lineage = outputs.choose(), outputs.lineage
+    choice = outputs.choose()
+    lineage = outputs.lineage
     if any(map(lineage.listed_classes, outputs.labels[:1])) or lineage.keys(str(choice.name)):
         raise ModelError(
             "The model is a classifier. Use OnnxClassifier, or name an output with modelOutput."
@@ -222,24 +236,32 @@ def read_regressor(bundle: ModelBundle) -> Choice:
 def read_classifier(
     bundle: ModelBundle, chosen: str | None, count: int | None = None, wants_raw: bool = False
 ) -> ClassifierGraph:
-    """`chosen` names the scores or the label. `count` is the number of classes, if it is known.
+    """Find a classifier's label and scores.
+
+    `chosen` names the scores or the label. `count` is the number of classes, if it is known.
 
     `wants_raw` keeps logits or margins, though another output makes probabilities of them.
     """
     outputs = _Outputs(bundle)
     lineage = outputs.lineage
-    label = chosen if chosen in outputs.every_label else next(iter(outputs.labels), None)
+    label: str | None
+    if chosen in outputs.every_label:
+        label = chosen
+    else:
+        label = next(iter(outputs.labels), None)
     if outputs.scores:
         choice = _choose_scores(outputs, label, count, wants_raw)
     else:
         choice = replace(outputs.choose(), name=None)
     if chosen in outputs.every_label:
         is_usual = chosen in outputs.labels[:1] and not choice.candidates
-        choice = choice if is_usual else Choice(_scores_of(outputs, chosen, choice))
+        if not is_usual:
+            choice = Choice(_scores_of(outputs, chosen, choice))
     elif chosen is not None:
         # Another head of the model has its own classes, and the label is not about them.
         related = (name for name in outputs.labels if lineage.depends_on(name, chosen))
-        label = label if chosen == choice.name else next(related, None)
+        if chosen != choice.name:
+            label = next(related, None)
         choice = Choice.named(chosen)
 
     classes = _classes(outputs, label, choice.name)
@@ -256,10 +278,13 @@ def _choose_scores(
     outputs: _Outputs, label: str | None, count: int | None, wants_raw: bool
 ) -> Choice:
     lineage = outputs.lineage
-    classes = lineage.listed_classes(label) if label else None
+    classes = None
+    if label:
+        classes = lineage.listed_classes(label)
     if whole := outputs.joined_columns(classes):
         return Choice(whole, ("the outputs are its columns",))
-    count = len(classes) if classes else count
+    if classes:
+        count = len(classes)
 
     def fits_count(name: str) -> bool:
         return count is None or outputs.width(name) in (None, count, 1 if count == 2 else count)
@@ -276,12 +301,14 @@ def _choose_scores(
 
 
 def _scores_of(outputs: _Outputs, label: str, usual: Choice) -> str | None:
-    """With a label that the user chose, only the scores that it is known to be about."""
-    return usual.name if usual.name and _belong(outputs.lineage, label, usual.name) else None
+    """Return the scores that are known to be about a label that the user chose."""
+    if usual.name and _belong(outputs.lineage, label, usual.name):
+        return usual.name
+    return None
 
 
 def _belong(lineage: Lineage, label: str, scores: str) -> bool:
-    """Whether the label is decided from the scores, or from what they are made of."""
+    """Return whether the label is decided from the scores, or from what they are made of."""
     decided_from = lineage.decision(label).input[:1]
     return lineage.depends_on(label, scores) or any(
         lineage.depends_on(scores, name) and not lineage.repeats_input(name)
@@ -291,38 +318,52 @@ def _belong(lineage: Lineage, label: str, scores: str) -> bool:
 
 def _classes(outputs: _Outputs, label: str | None, scores: str | None) -> tuple[Label, ...] | None:
     lineage = outputs.lineage
-    keys = lineage.keys(scores) if scores else None
+    keys = None
+    if scores:
+        keys = lineage.keys(scores)
     if label is None:
         return keys
-    width = len(keys) if keys else outputs.width(scores)
-    if found := lineage.listed_classes(label) or lineage.computed_classes(label, width) or keys:
-        return found
+    width: int | None
+    if keys:
+        width = len(keys)
+    else:
+        width = outputs.width(scores)
+    if classes := lineage.listed_classes(label) or lineage.computed_classes(label, width) or keys:
+        return classes
     if not outputs.is_scikit_style:
         return None
     # skl2onnx can list the classes as a constant output, or in the names of the columns.
-    listed = lineage.constant("class_labels")
-    if listed is not None:
-        return tuple(listed.ravel().tolist())
+    class_labels = lineage.constant("class_labels")
+    if class_labels is not None:
+        return tuple(class_labels.ravel().tolist())
     numbers = [re.fullmatch(r"i(\d+)", name) for name in outputs.scores]
-    return tuple(int(found[1]) for found in numbers if found) if all(numbers) and numbers else None
+    if all(numbers) and numbers:
+        return tuple(int(match[1]) for match in numbers if match)
+    return None
 
 
 def _without_false_probabilities(outputs: _Outputs, graph: ClassifierGraph) -> ClassifierGraph:
-    """skl2onnx treats the margins of a one-against-the-rest model as if they were probabilities.
+    """Drop the one-vs-rest margins that skl2onnx treats as if they were probabilities.
 
     It divides them by their sum and compares them with 0.5, so the margins are read in their place.
     """
-    lineage, scores = outputs.lineage, str(graph.scores.name)
+    lineage = outputs.lineage
+    scores = str(graph.scores.name)
     node = lineage.maker(scores)
     is_normalised = node.op_type in ("LpNormalization", "Normalizer")
-    margins = str(node.input[0]) if is_normalised else scores
+    if is_normalised:
+        margins = str(node.input[0])
+    else:
+        margins = scores
     label_count = outputs.width(graph.label) or 1
     is_joined = lineage.maker(margins).op_type == "Concat"
     if lineage.origin(margins).kinds != {"linear"} or not (
         is_normalised or (label_count > 1 and is_joined)
     ):
         return graph
-    operands = lineage.maker(margins).input if is_joined else []
+    operands = []
+    if is_joined:
+        operands = lineage.maker(margins).input
     if len(operands) == 2 and lineage.depends_on(operands[0], operands[1]):
         margins = operands[1]  # The first column is its complement.
     choice = Choice(margins, (f"{scores!r} treats these margins as probabilities",))
@@ -332,8 +373,11 @@ def _without_false_probabilities(outputs: _Outputs, graph: ClassifierGraph) -> C
 
 
 def _with_meaning(outputs: _Outputs, graph: ClassifierGraph, *, is_chosen: bool) -> ClassifierGraph:
-    lineage, scores, label = outputs.lineage, str(graph.scores.name), graph.label
-    maker, origin = lineage.maker(scores), lineage.origin(scores)
+    lineage = outputs.lineage
+    scores = str(graph.scores.name)
+    label = graph.label
+    maker = lineage.maker(scores)
+    origin = lineage.origin(scores)
     has_classes = label is not None or graph.classes is not None or graph.label_count > 1
     kind: ScoreKind
     if origin.is_probability:
@@ -371,9 +415,11 @@ def _with_meaning(outputs: _Outputs, graph: ClassifierGraph, *, is_chosen: bool)
 
 
 def _raw_scores(outputs: _Outputs, scores: str) -> str | None:
-    """An earlier output that becomes the probabilities score by score."""
+    """Return an earlier output that becomes the probabilities score by score."""
     lineage = outputs.lineage
-    earlier = outputs.scores[: outputs.scores.index(scores)] if scores in outputs.scores else []
+    earlier = []
+    if scores in outputs.scores:
+        earlier = outputs.scores[: outputs.scores.index(scores)]
     for name in reversed(earlier):
         steps = {node.op_type for node in lineage.nodes_between(name, scores)}
         is_direct = steps.isdisjoint(MODELS) and not any(map(DENSE.search, steps))
@@ -388,7 +434,7 @@ def explain_choice(choice: Choice) -> str:
         head_outputs(choice.candidates or [choice.name])
     if choice.candidates:
         raise ModelError(
-            f"The outputs {listing(choice.candidates)} could each be the model's prediction. "
+            f"The outputs {format_names(choice.candidates)} could each be the model's prediction. "
             "Choose one with modelOutput, and check it with verify()."
         )
     return f"{choice.name!r}, since {' and '.join(choice.reasons or ['no other output fits'])}"

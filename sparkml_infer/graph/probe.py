@@ -29,8 +29,8 @@ from sparkml_infer.graph.trials import (
     run_trials,
     sample_shape,
 )
-from sparkml_infer.model.behaviour import Behaviour, GoodBatch, OutputLayout, RowCost
 from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.probe_result import KnownGoodBatch, OutputLayout, ProbeResult, RowCost
 from sparkml_infer.model.variables import (
     RowShape,
     Variable,
@@ -42,12 +42,14 @@ from sparkml_infer.model.variables import (
 logger = logging.getLogger(__name__)
 
 # A heavy model gets few sample rows. Its weight is its bytes times the values in a row.
-_MANY_SAMPLES, _FEW_SAMPLES, _HEAVY = 48, 4, 10**9
+_MANY_SAMPLES = 48
+_FEW_SAMPLES = 4
+_HEAVY = 10**9
 
 
 @dataclass(frozen=True)
-class Loading:
-    """What the driver has to load the model with, and why it may fail where a worker would not."""
+class LoadOptions:
+    """The settings that the driver loads a model with, and why that may fail only there."""
 
     custom_ops: tuple[str, ...] = ()
     lacks_libraries: bool = False
@@ -59,13 +61,13 @@ def probe(
     bundle: ModelBundle,
     row_shapes: tuple[RowShape, ...],
     stated_shapes: tuple[tuple[str, RowShape], ...],
-    loading: Loading,
+    loading: LoadOptions,
     *,
     padded: bool,
     warns: bool = True,
     sampled: bool = False,
-) -> Behaviour:
-    """How the model treats rows of `row_shapes`, one for each input.
+) -> ProbeResult:
+    """Return how the model treats rows of `row_shapes`, one for each input.
 
     `padded` also learns what padding does to the outputs, and `sampled` what values they hold. If
     the user stated the shape of every output, the model is not run.
@@ -79,11 +81,19 @@ def probe(
     input_names = {variable.name for variable in bundle.inputs}
     table_sizes = analysis.table_sizes(model.graph, input_names)
     domain = Domain(table_sizes, analysis.is_fragile(model.graph, bundle.inputs))
-    trials, is_stated = Trials(), all(output.name in stated for output in bundle.outputs)
+    trials = Trials()
+    is_stated = all(output.name in stated for output in bundle.outputs)
     if loaded := None if is_stated else _load(bundle, loading):
-        counts = [declared_size] if declared_size else [1, 2, 3]
+        if declared_size:
+            counts = [declared_size]
+        else:
+            counts = [1, 2, 3]
         trials = run_trials(loaded, row_shapes, counts, padded, domain)
-    size, warn = declared_size, logger.warning if warns else logger.debug
+    size = declared_size
+    if warns:
+        warn = logger.warning
+    else:
+        warn = logger.debug
     if declared_size is None and set(trials.by_rows) == {1}:
         warn(
             "The model declares a dynamic batch size but runs only one row at a time, which is "
@@ -103,30 +113,38 @@ def probe(
 
     def infer(rows: int, shapes: Sequence[RowShape]) -> dict[str, Variable]:
         pairs = zip(bundle.inputs, shapes, strict=True)
-        fed = {variable.name: (rows, *shape) for variable, shape in pairs if variable.shape != ()}
-        return analysis.infer_variables(model, fed)
+        input_shapes = {
+            variable.name: (rows, *shape) for variable, shape in pairs if variable.shape != ()
+        }
+        return analysis.infer_variables(model, input_shapes)
 
     inferred = {rows: infer(rows, row_shapes) for rows in ([size] if size else [2, 3])}
     sized = analysis.sized_by_values(model.graph, input_names)
     evidence = ShapeEvidence(bundle.inputs, size, trials, inferred, sized)
     samples = [sample_shape(shape, trials.length) for shape in row_shapes]
-    inner = {} if size else _bytes_per_added_row(infer(2, samples), infer(3, samples))
-    layouts = {
-        v.name: stated_layout(v, stated[v.name], evidence)
-        if v.name in stated
-        else find_layout(v, evidence)
-        for v in bundle.outputs
-    }
+    inner = {}
+    if not size:
+        inner = _bytes_per_added_row(infer(2, samples), infer(3, samples))
+    layouts = {}
+    for variable in bundle.outputs:
+        if variable.name in stated:
+            layouts[variable.name] = stated_layout(variable, stated[variable.name], evidence)
+        else:
+            layouts[variable.name] = find_layout(variable, evidence)
     positive: list[tuple[int, Run]] = []
     signed: list[tuple[int, Run]] = []
     if sampled and loaded and trials.by_rows:
         is_heavy = bundle.size * sum(map(math.prod, samples)) > _HEAVY
-        count = _FEW_SAMPLES if is_heavy else _MANY_SAMPLES
+        if is_heavy:
+            count = _FEW_SAMPLES
+        else:
+            count = _MANY_SAMPLES
         positive, signed = (
-            run_samples(loaded, samples, count, size, domain, signed=each) for each in (False, True)
+            run_samples(loaded, samples, count, size, domain, signed=signed)
+            for signed in (False, True)
         )
         positive.append(max(trials.by_rows.items()))
-    return Behaviour(
+    return ProbeResult(
         outputs=layouts,
         fixed_batch_size=size,
         fails_on_one_row=size is None and set(trials.by_rows) == {2, 3},
@@ -144,14 +162,14 @@ def probe(
 
 def _good_batch(
     inputs: Sequence[Variable], row_shapes: Sequence[tuple[int, ...]], trials: Trials
-) -> GoodBatch | None:
+) -> KnownGoodBatch | None:
     if not trials.by_rows:
         return None
     shapes = tuple((min(trials.by_rows), *shape) for shape in row_shapes)
-    return GoodBatch(shapes, tuple(map(tensor_dtype, inputs)), trials.is_varied)
+    return KnownGoodBatch(shapes, tuple(map(tensor_dtype, inputs)), trials.is_varied)
 
 
-def _load(bundle: ModelBundle, loading: Loading) -> LoadedModel | None:
+def _load(bundle: ModelBundle, loading: LoadOptions) -> LoadedModel | None:
     try:
         return load_for_trials(bundle, loading.custom_ops)
     except ModelError as error:
@@ -165,7 +183,7 @@ def _load(bundle: ModelBundle, loading: Loading) -> LoadedModel | None:
 def _by_row(
     runs: Sequence[tuple[int, Run]], layouts: Mapping[str, OutputLayout]
 ) -> dict[str, Array]:
-    """The outputs that have the same shape for every row."""
+    """Return the outputs that have the same shape for every row."""
     joined = {}
     for name, layout in layouts.items():
         with contextlib.suppress(ModelError, ValueError):
@@ -197,8 +215,11 @@ def _row_cost(
     trials: Trials,
 ) -> RowCost:
     counts = [math.prod(shape) for shape in samples]
-    fed = sum(n * tensor_dtype(v).itemsize for n, v in zip(counts, inputs, strict=True))
-    widest = max([fed, *inner.values()])
+    input_bytes = sum(
+        count * tensor_dtype(variable).itemsize
+        for count, variable in zip(counts, inputs, strict=True)
+    )
+    widest = max([input_bytes, *inner.values()])
     results = widest
     if trials.by_rows:
         rows = max(trials.by_rows)

@@ -10,7 +10,7 @@ from sparkml_infer.graph import analysis
 from sparkml_infer.graph.loading import bundle_graph
 from sparkml_infer.graph.nodes import (
     TRANSFORM_OPERATORS,
-    Nodes,
+    NodeBuilder,
     attributes,
     class_labels,
     post_transform,
@@ -19,12 +19,13 @@ from sparkml_infer.graph.nodes import (
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.storage import store
 
-_CLASSIFIER, _REGRESSORS = "TreeEnsembleClassifier", ("TreeEnsemble", "TreeEnsembleRegressor")
+_CLASSIFIER = "TreeEnsembleClassifier"
+_REGRESSORS = ("TreeEnsemble", "TreeEnsembleRegressor")
 
 
 @store.cached(lambda bundle: bundle.paths)
 def repaired(bundle: ModelBundle) -> ModelBundle:
-    """The bundle itself, if nothing in it needs repair."""
+    """Return the repaired graph, or the bundle itself if nothing in it needs repair."""
     if bundle.operators.isdisjoint((_CLASSIFIER, *_REGRESSORS)):
         return bundle
     model = read_graph(bundle)
@@ -37,19 +38,24 @@ def repaired(bundle: ModelBundle) -> ModelBundle:
         return bundle
     types = {info.name: info for info in model.graph.input} | analysis.infer_types(model)
     for position in reversed(faulty):
-        node, nodes = model.graph.node.pop(position), Nodes(model, position)
+        node = model.graph.node.pop(position)
+        nodes = NodeBuilder(model, position)
         if node.op_type == _CLASSIFIER:
             element = types.get(node.input[0], onnx.ValueInfoProto()).type.tensor_type.elem_type
             _add_two_class_trees(nodes, node, element in (TensorProto.INT32, TensorProto.INT64))
         else:
-            settings = {k: v for k, v in attributes(node).items() if k != "post_transform"}
+            settings = {
+                key: value for key, value in attributes(node).items() if key != "post_transform"
+            }
             raw = _add_trees(nodes, node.op_type, node.input[0], settings)
             nodes.add(TRANSFORM_OPERATORS[post_transform(node)], raw, output=node.output[0])
     return bundle_graph(model, model.SerializeToString())
 
 
 def _has_faulty_classes(node: onnx.NodeProto) -> bool:
-    """The runtime's trees of two classes are right only with one signed score, or with votes.
+    """Return whether the runtime gets a node's classes wrong.
+
+    The runtime's trees of two classes are right only with one signed score, or with votes.
 
     Where each class has a score, as from CatBoost or a softmax, it gives the label's position in
     place of the label, takes that from one score alone, and may swap the scores. Where the boosted
@@ -68,16 +74,21 @@ def _has_faulty_classes(node: onnx.NodeProto) -> bool:
 
 
 def _has_faulty_transform(node: onnx.NodeProto) -> bool:
-    """The runtime skips the sigmoid of one target, and in TreeEnsemble swaps it with softmax."""
+    """Return whether the runtime gets a node's post-transform wrong.
+
+    The runtime skips the sigmoid of one target, and in TreeEnsemble swaps it with softmax.
+    """
     if node.op_type not in _REGRESSORS or post_transform(node) not in ("LOGISTIC", "SOFTMAX"):
         return False
     has_one_target = attributes(node, "n_targets").get("n_targets", 1) == 1
-    return post_transform(node) == "LOGISTIC" if has_one_target else node.op_type == "TreeEnsemble"
+    if has_one_target:
+        return post_transform(node) == "LOGISTIC"
+    return node.op_type == "TreeEnsemble"
 
 
-def _add_trees(nodes: Nodes, operator: str, features: str, settings: dict[str, Any]) -> str:
-    given = {key: value for key, value in settings.items() if value != []}
-    return nodes.add(operator, features, domain="ai.onnx.ml", **given)
+def _add_trees(nodes: NodeBuilder, operator: str, features: str, settings: dict[str, Any]) -> str:
+    node_settings = {key: value for key, value in settings.items() if value != []}
+    return nodes.add(operator, features, domain="ai.onnx.ml", **node_settings)
 
 
 def _floats(settings: dict[str, Any], name: str) -> list[float]:
@@ -85,8 +96,9 @@ def _floats(settings: dict[str, Any], name: str) -> list[float]:
     return list(settings.get(name, ()) if tensor is None else numpy_helper.to_array(tensor))
 
 
-def _add_two_class_trees(nodes: Nodes, node: onnx.NodeProto, takes_integers: bool) -> None:
-    settings, (label, scores) = attributes(node), node.output
+def _add_two_class_trees(nodes: NodeBuilder, node: onnx.NodeProto, takes_integers: bool) -> None:
+    settings = attributes(node)
+    label, scores = node.output
     count = len(set(settings["class_ids"]))
     trees = {
         key.replace("class_", "target_"): value

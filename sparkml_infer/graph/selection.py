@@ -34,7 +34,10 @@ def inner_tensors(bundle: ModelBundle) -> tuple[str, ...]:
 
 @store.cached(lambda selection: selection.bundle.paths)
 def select(bundle: ModelBundle, wanted: frozenset[str], locale: str | None) -> Selection:
-    """`wanted` names outputs or inner tensors. Whatever they do not need is dropped, inputs too."""
+    """Cut a graph down to the `wanted` outputs or inner tensors.
+
+    Whatever they do not need is dropped, inputs too.
+    """
     bundle = repaired(bundle)
     model = read_graph(bundle)
     map_keys = _cut_zip_maps(model)
@@ -47,7 +50,7 @@ def select(bundle: ModelBundle, wanted: frozenset[str], locale: str | None) -> S
 
 
 def _cut_zip_maps(model: onnx.ModelProto) -> dict[str, tuple[Label, ...]]:
-    """A ZipMap makes a Python dict for every row. Its input holds the same numbers."""
+    """Replace each ZipMap, which makes a Python dict for every row, by its input."""
     keys: dict[str, tuple[Label, ...]] = {}
     for node in model.graph.node:
         if node.op_type == "ZipMap":
@@ -75,17 +78,19 @@ def _set_outputs(model: onnx.ModelProto, wanted: frozenset[str], bundle: ModelBu
         analysis.strip_for_inference(stripped)
         inferred = analysis.infer_types(stripped)
         # With no type, the runtime works it out.
-        model.graph.output.extend(inferred.get(n, onnx.ValueInfoProto(name=n)) for n in inner)
+        model.graph.output.extend(
+            inferred.get(name, onnx.ValueInfoProto(name=name)) for name in inner
+        )
     return dropped or bool(inner)
 
 
 def _prune(graph: onnx.GraphProto) -> bool:
     outputs = {info.name for info in graph.output}
     nodes = list(upstream(graph, outputs))
-    made = {name for node in nodes for name in node.output if name}
+    computed = {name for node in nodes for name in node.output if name}
     needed = outputs.union(*map(names_read, nodes))
     dropped = [
-        _keep_only(graph.node, lambda node: not made.isdisjoint(node.output)),
+        _keep_only(graph.node, lambda node: not computed.isdisjoint(node.output)),
         _keep_only(graph.input, lambda info: info.name in needed),
         _keep_only(graph.initializer, lambda tensor: tensor.name in needed),
         _keep_only(graph.sparse_initializer, lambda tensor: tensor.values.name in needed),

@@ -14,8 +14,8 @@ from sparkml_infer.engines.base import CPU
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import SparkMLInferError
-from sparkml_infer.model.behaviour import made_up
 from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.probe_result import synthetic_rows
 from sparkml_infer.model.variables import STRING, RowShape, Variable, tensor_dtype
 
 logger = logging.getLogger(__name__)
@@ -56,31 +56,31 @@ class Trials:
     among_others: Sequence[tuple[int, Run]] = ()
 
     def unmixed_axes(self, name: str) -> list[int]:
-        """The axes of an output along which a row's results did not change with its neighbours."""
+        """Return the axes of an output along which a row's results ignored its neighbours."""
         rows = max(self.by_rows)
         usual = _stacked(self.by_rows[rows][name])
-        others = [(kept, _stacked(run[name])) for kept, run in self.among_others]
+        others = [(kept_row, _stacked(run[name])) for kept_row, run in self.among_others]
         return [
             axis
             for axis, size in enumerate(usual.shape)
             if size == rows
             and all(
                 other.shape == usual.shape
-                and is_unchanged(usual.take(kept, axis), other.take(kept, axis))
-                for kept, other in others
+                and is_unchanged(usual.take(kept_row, axis), other.take(kept_row, axis))
+                for kept_row, other in others
             )
         ]
 
 
 def _stacked(result: Any) -> Array:
-    """A sequence of tensors as one, where they are of one shape."""
+    """Stack a sequence of tensors, if they are of one shape."""
     if isinstance(result, list) and len({np.shape(item) for item in result}) > 1:
         return np.empty(0)
     return np.asarray(result)
 
 
 def is_unchanged(first: Any, second: Any) -> bool:
-    """For the results of one row, at the same place in two batches of the same shape."""
+    """Return whether one row's results are equal at the same place in two batches of one shape."""
     return close(_stacked(first), _stacked(second), _SAME_PLACE_TOLERANCE)
 
 
@@ -94,22 +94,27 @@ def close(first: Array, second: Array, tolerance: float) -> bool:
 def load_for_trials(
     bundle: ModelBundle, custom_ops: tuple[str, ...], threads: int | None = None
 ) -> LoadedModel:
-    """A few rows are run, so optimising the graph would cost more than it saves."""
+    """Load a graph without optimising it, which would cost more than a few rows save."""
     unoptimised = {"graph_optimization_level": "ORT_DISABLE_ALL"}
     options = RuntimeOptions(threads, unoptimised, custom_ops=custom_ops)
     return LoadedModel(bundle, CPU, options)
 
 
 def stretched_length(length: int, axis: int) -> int:
-    """A different length for each row axis, to tell which one an output follows."""
+    """Return a different length for each row axis, to tell which one an output follows."""
     return length * (axis + 2)
 
 
 def sample_shape(shape: RowShape, length: int, stretch: bool = False) -> tuple[int, ...]:
-    return tuple(
-        size if size is not None else stretched_length(length, axis) if stretch else length
-        for axis, size in enumerate(shape)
-    )
+    sizes = []
+    for axis, size in enumerate(shape):
+        if size is not None:
+            sizes.append(size)
+        elif stretch:
+            sizes.append(stretched_length(length, axis))
+        else:
+            sizes.append(length)
+    return tuple(sizes)
 
 
 def run_trials(
@@ -123,7 +128,9 @@ def run_trials(
 
     def batch(rows: int, length: int, varied: bool, longer: bool = False) -> list[Array]:
         return [
-            made_up((rows, *sample_shape(shape, length, longer)), tensor_dtype(variable), varied)
+            synthetic_rows(
+                (rows, *sample_shape(shape, length, longer)), tensor_dtype(variable), varied
+            )
             for variable, shape in zip(model.inputs, row_shapes, strict=True)
         ]
 
@@ -149,17 +156,23 @@ def run_trials(
 def _among_others(
     model: LoadedModel, usual: Sequence[Array], domain: Domain
 ) -> Iterator[tuple[int, Run]]:
-    """The kept row has neighbours on both sides, since a running total looks only one way."""
+    """Run one row among changing neighbours.
+
+    The kept row has neighbours on both sides, since a running total looks only one way.
+    """
     rows = len(usual[0])
     shapes = [array.shape[1:] for array in usual]
-    for kept in [rows // 2] if rows > 2 else [0, 1] if rows == 2 else []:
+    if rows < 2:
+        return
+    kept_rows = [rows // 2] if rows > 2 else [0, 1]
+    for kept_row in kept_rows:
         for scale in _NEIGHBOUR_SCALES:
             for allowed in (domain, replace(domain, is_fragile=True)):
                 data = _random_rows(model.inputs, shapes, np.full(rows, scale), allowed, False)
                 for changed, array in zip(data, usual, strict=True):
-                    changed[kept] = array[kept]
+                    changed[kept_row] = array[kept_row]
                 if (run := _attempt(model, data)) is not None:
-                    yield kept, run
+                    yield kept_row, run
                     break
 
 
@@ -172,11 +185,13 @@ def run_samples(
     *,
     signed: bool,
 ) -> list[tuple[int, Run]]:
-    """Each run, with its number of rows. About `count` rows in all hold values up to 1,000."""
+    """Run about `count` rows of values up to 1,000, and return each run with its row count."""
     size = batch_size or count
     scales = np.geomspace(0.1, 1000, math.ceil(count / size) * size)
     data = _random_rows(model.inputs, shapes, scales, domain, signed)
-    batches = ([array[at : at + size] for array in data] for at in range(0, len(scales), size))
+    batches = (
+        [array[start : start + size] for array in data] for start in range(0, len(scales), size)
+    )
     return [(size, run) for batch in batches if (run := _attempt(model, batch)) is not None]
 
 
@@ -195,10 +210,12 @@ def _random_rows(
     domain: Domain,
     signed: bool,
 ) -> list[Array]:
-    """A row for each of `scales`. The values are the same in every process and version."""
-    random, data = np.random.RandomState(0), []
+    """Make a row for each of `scales`. The values are the same in every process and version."""
+    random = np.random.RandomState(0)
+    data = []
     for variable, shape in zip(inputs, shapes, strict=True):
-        dtype, draws = tensor_dtype(variable), random.random_sample((len(scales), *shape))
+        dtype = tensor_dtype(variable)
+        draws = random.random_sample((len(scales), *shape))
         sizes = scales.reshape(-1, *(1,) * len(shape))
         if dtype.kind == "f" and domain.is_fragile:
             values = 1 + draws * 2

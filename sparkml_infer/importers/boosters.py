@@ -16,19 +16,19 @@ class BoosterReader(Reader):
 
     @abstractmethod
     def saved(self) -> bytes:
-        """The library's own file, with just the trees that `predict` uses."""
+        """Return the library's own file, with just the trees that `predict` uses."""
 
     @abstractmethod
     def predictor(self) -> Predictor:
-        """What its objective means."""
+        """Return a predictor with the link of the booster's objective."""
 
     @abstractmethod
     def forest(self) -> Forest: ...
 
-    def ways(self) -> Iterator[Candidate]:
+    def candidates(self) -> Iterator[Candidate]:
         file = store.put_bytes(self.saved(), f".{self.library}").name
-        own = replace(self.predictor(), library=self.library, booster=file)
-        yield Candidate(TREE_ENGINE, lambda: (own, self.forest()))
+        predictor = replace(self.predictor(), library=self.library, booster=file)
+        yield Candidate(TREE_ENGINE, lambda: (predictor, self.forest()))
         title = f"{self.library} on the workers"
-        yield Candidate(title, lambda: (own, None))
-        yield Candidate(title, lambda: (replace(own, link="library"), None))
+        yield Candidate(title, lambda: (predictor, None))
+        yield Candidate(title, lambda: (replace(predictor, link="library"), None))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from sparkml_infer.engines.native.boosters import import_library
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.errors import ModelError, format_names
 from sparkml_infer.graph.loading import LOAD_IT
 from sparkml_infer.importers.from_catboost import LINKS_OF_CLASSES, loss_of
 from sparkml_infer.importers.pipeline_steps import first_line
@@ -70,10 +70,16 @@ def _loader(data: bytes) -> Callable[[bytes], Any] | None:
     if start.startswith(b"{"):
         if b"learner" in start or b"Config" in start:
             return _xgboost
-        return _catboost if b'"features_info"' in data else None
+        if b'"features_info"' not in data:
+            return None
+        return _catboost
     if start.startswith(b"PK") and zipfile.is_zipfile(BytesIO(data)):
-        return _skops if "schema.json" in zipfile.ZipFile(BytesIO(data)).namelist() else None
-    return _catboost if start.startswith(b"CBM1") else None
+        if "schema.json" not in zipfile.ZipFile(BytesIO(data)).namelist():
+            return None
+        return _skops
+    if not start.startswith(b"CBM1"):
+        return None
+    return _catboost
 
 
 def _lightgbm(data: bytes) -> Any:
@@ -96,7 +102,10 @@ def _xgboost(data: bytes) -> Any:
     noted = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
     if noted is None:
         return booster
-    wrapper = library.XGBClassifier() if noted == "classifier" else library.XGBRegressor()
+    if noted == "classifier":
+        wrapper = library.XGBClassifier()
+    else:
+        wrapper = library.XGBRegressor()
     wrapper.load_model(bytearray(data))
     return wrapper.set_params(enable_categorical=True)
 
@@ -106,31 +115,38 @@ def _check_is_read_whole(document: Mapping[str, Any], booster: Any, installed: s
     version = [int(number) for number in document.get("version", ())]
     if version[:2] <= [int(number) for number in installed.split(".")[:2]]:
         return
-    kept = json.loads(booster.save_raw("json"))["learner"]
+    reloaded = json.loads(booster.save_raw("json"))["learner"]
     for part in ("gradient_booster", "learner_model_param"):
-        if lost := _first_loss(document["learner"][part], kept[part], part):
+        if lost := _first_loss(document["learner"][part], reloaded[part], part):
             raise ModelError(
                 f"The model was saved by XGBoost {'.'.join(map(str, version))}, and the installed "
                 f"XGBoost {installed} would lose its {lost!r}. Upgrade XGBoost."
             )
 
 
-def _first_loss(saved: Any, kept: Any, name: str) -> str | None:
+def _first_loss(saved: Any, reloaded: Any, name: str) -> str | None:
     """Return the name of the first value that a library did not keep of what was saved."""
     if isinstance(saved, dict):
-        losses = (_first_loss(value, (kept or {}).get(key), key) for key, value in saved.items())
+        losses = (
+            _first_loss(value, (reloaded or {}).get(key), key) for key, value in saved.items()
+        )
         return next(filter(None, losses), None)
     if isinstance(saved, list) and saved and isinstance(saved[0], dict):  # All have one form.
-        return _first_loss(saved[0], kept[0] if kept else None, name)
+        return _first_loss(saved[0], reloaded[0] if reloaded else None, name)
     if name == "base_score":  # Newer releases write a list of numbers into the text.
-        before, after = (np.array(text.strip("[]").split(","), float) for text in (saved, kept))
-        return None if np.allclose(before, after, rtol=1e-6, atol=0) else name
-    return name if kept is None and np.size(saved) else None
+        before, after = (np.array(text.strip("[]").split(","), float) for text in (saved, reloaded))
+        if np.allclose(before, after, rtol=1e-6, atol=0):
+            return None
+        return name
+    if reloaded is None and np.size(saved):
+        return name
+    return None
 
 
 def _catboost(data: bytes, class_name: str | None = None) -> Any:
     check_catboost(data)
-    library, format = import_library("catboost"), "cbm" if data.startswith(b"CBM1") else "json"
+    library = import_library("catboost")
+    format = "cbm" if data.startswith(b"CBM1") else "json"
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "model")
         path.write_bytes(data)
@@ -138,7 +154,10 @@ def _catboost(data: bytes, class_name: str | None = None) -> Any:
         if class_name == "CatBoost":  # Its `predict` applies no link.
             return model
         has_classes = loss_of(model) in LINKS_OF_CLASSES or len(model.classes_)
-        kind = library.CatBoostClassifier if has_classes else library.CatBoostRegressor
+        if has_classes:
+            kind = library.CatBoostClassifier
+        else:
+            kind = library.CatBoostRegressor
         return kind().load_model(str(path), format)
 
 
@@ -150,6 +169,6 @@ def _skops(data: bytes) -> Any:
     types = io.get_untrusted_types(data=data)
     if unknown := [name for name in types if not _TRUSTED.fullmatch(name)]:
         raise ModelError(
-            f"The skops file holds {listing(unknown)}, which could run code. {LOAD_IT}"
+            f"The skops file holds {format_names(unknown)}, which could run code. {LOAD_IT}"
         )
     return io.loads(data, trusted=types)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from sparkml_infer.errors import Inexact
-from sparkml_infer.importers.base import Answers, numbered
+from sparkml_infer.errors import UnsupportedModelError
+from sparkml_infer.importers.base import ReferencePredictions, are_default_names
 from sparkml_infer.importers.boosters import BoosterReader
-from sparkml_infer.importers.trees import Tree, joined
-from sparkml_infer.importers.values import Values
+from sparkml_infer.importers.trees import Tree, join_trees
+from sparkml_infer.importers.values import PipelineTracer
 from sparkml_infer.model.forest import LEAF, Forest
 from sparkml_infer.model.native import Link, Predictor
 
@@ -36,33 +36,38 @@ class CatBoostReader(BoosterReader):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         if not model.is_fitted():
-            raise Inexact("it is not fitted yet")
-        names, self._loss = model.feature_names_, loss_of(model)
-        self.names, self.width = None if numbered(names, "") else names, len(names)
+            raise UnsupportedModelError("it is not fitted yet")
+        names = model.feature_names_
+        self._loss = loss_of(model)
+        self.names = None if are_default_names(names, "") else names
+        self.width = len(names)
         self._texts = [*model.get_cat_feature_indices(), *model.get_text_feature_indices()]
         self._outputs = int(np.size(model.get_scale_and_bias()[1]))
         self._outputs = max(self._outputs, len(model.get_leaf_values()) // self._leaves())
         if hasattr(model, "predict_proba") or self._loss in LINKS_OF_CLASSES:
-            count, own = max(self._outputs, 2), np.asarray(model.classes_).tolist()
-            is_named = len(own) == count and self._loss not in _MULTI_LABEL
-            self.classes = own if is_named else list(range(count))
+            count = max(self._outputs, 2)
+            classes = np.asarray(model.classes_).tolist()
+            is_named = len(classes) == count and self._loss not in _MULTI_LABEL
+            self.classes = classes if is_named else list(range(count))
 
     def _leaves(self) -> int:
         return max(int(self.model.get_tree_leaf_counts().sum()), 1)
 
-    def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
+    def take(
+        self, values: PipelineTracer, inputs: list[int], is_sparse: Callable[[], bool]
+    ) -> list[int]:
         if self.model.get_embedding_feature_indices():
-            raise Inexact("it has embedding features")
-        for at in self._texts:
-            values.keep_as_text(inputs[at])
+            raise UnsupportedModelError("it has embedding features")
+        for value_id in self._texts:
+            values.keep_as_text(inputs[value_id])
         return inputs
 
-    def answers(self, data: Any) -> Answers:
+    def answers(self, data: Any) -> ReferencePredictions:
         model = self.model
         if self.classes is None:
-            return Answers(prediction=model.predict(data))
+            return ReferencePredictions(prediction=model.predict(data))
         kinds = ("Class", "Probability", "RawFormulaVal")
-        return Answers(*(model.predict(data, prediction_type=kind) for kind in kinds))
+        return ReferencePredictions(*(model.predict(data, prediction_type=kind) for kind in kinds))
 
     def saved(self, format: str = "cbm") -> bytes:
         with tempfile.TemporaryDirectory() as scratch:
@@ -85,10 +90,11 @@ class CatBoostReader(BoosterReader):
 
     def forest(self) -> Forest:
         if self._texts:
-            raise Inexact("it has categories or text, which only CatBoost can hash")
+            raise UnsupportedModelError("it has categories or text, which only CatBoost can hash")
         saved = json.loads(self.saved("json"))
         features = {
-            each["feature_index"]: each for each in saved["features_info"]["float_features"]
+            feature["feature_index"]: feature
+            for feature in saved["features_info"]["float_features"]
         }
         scale, bias = saved["scale_and_bias"]
 
@@ -97,17 +103,22 @@ class CatBoostReader(BoosterReader):
             missing_left = feature["nan_value_treatment"] != "AsTrue"
             return feature["flat_feature_index"], float(np.float32(split["border"])), missing_left
 
-        trees = [_symmetric(each, test, self._outputs) for each in saved.get("oblivious_trees", ())]
-        trees += [_nested(each, test, self._outputs) for each in saved.get("trees", ())]
+        trees = [_symmetric(tree, test, self._outputs) for tree in saved.get("oblivious_trees", ())]
+        trees += [_nested(tree, test, self._outputs) for tree in saved.get("trees", ())]
         scaled = [tree._replace(values=tree.values * scale) for tree in trees]
-        return joined(scaled, np.broadcast_to(bias, self._outputs), self.width, rounds=True)
+        return join_trees(scaled, np.broadcast_to(bias, self._outputs), self.width, rounds=True)
 
 
 def _symmetric(tree: Mapping[str, Any], test: Any, outputs: int) -> Tree:
-    """Each level has one split, and the first listed gives the lowest bit of a leaf's number."""
+    """Read a symmetric tree.
+
+    Each level has one split, and the first listed gives the lowest bit of a leaf's number.
+    """
     levels = [*map(test, reversed(tree["splits"] or ())), (LEAF, 0.0, False)]
     sizes = 2 ** np.arange(len(levels))
-    features, thresholds, missing_left = (np.repeat(e, sizes) for e in zip(*levels, strict=True))
+    features, thresholds, missing_left = (
+        np.repeat(entries, sizes) for entries in zip(*levels, strict=True)
+    )
     lefts = np.where(features == LEAF, LEAF, 2 * np.arange(len(features)) + 1)
     values = np.zeros((len(features), outputs))
     values[features == LEAF] = np.reshape(tree["leaf_values"], (-1, outputs))
@@ -115,7 +126,8 @@ def _symmetric(tree: Mapping[str, Any], test: Any, outputs: int) -> Tree:
 
 
 def _nested(root: Mapping[str, Any], test: Any, outputs: int) -> Tree:
-    nodes, lines = [root], []
+    nodes = [root]
+    lines = []
     for node in nodes:
         if "split" in node:
             lines.append((*test(node["split"]), len(nodes), len(nodes) + 1, np.zeros(outputs)))

@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from sparkml_infer.errors import Inexact
-from sparkml_infer.importers.base import Answers, booster_answers, numbered
+from sparkml_infer.errors import UnsupportedModelError
+from sparkml_infer.importers.base import (
+    ReferencePredictions,
+    are_default_names,
+    booster_predictions,
+)
 from sparkml_infer.importers.boosters import BoosterReader
 from sparkml_infer.importers.lightgbm_categories import CategoryColumns
 from sparkml_infer.importers.trees import from_treelite, treelite
-from sparkml_infer.importers.values import Values
+from sparkml_infer.importers.values import PipelineTracer
 from sparkml_infer.model.forest import Forest, just_below
 from sparkml_infer.model.native import Link, Predictor
 
@@ -37,27 +41,43 @@ class LightGbmReader(BoosterReader):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._is_wrapped = hasattr(type(model), "booster_")
-        self._booster = model.booster_ if self._is_wrapped else model
+        if self._is_wrapped:
+            self._booster = model.booster_
+        else:
+            self._booster = model
         self._text: str = self._booster.model_to_string()
         names = self._booster.feature_name()
-        self.names, self.width = None if numbered(names, "Column_") else names, len(names)
+        if are_default_names(names, "Column_"):
+            self.names = None
+        else:
+            self.names = names
+        self.width = len(names)
         self._objective, *self._options = self._line("objective=").split() or [""]
         self._outputs = self._booster.num_model_per_iteration()
         if self._is_wrapped:
             # With an objective of the user's own, a classifier gives raw scores and no classes.
             has_classes = hasattr(model, "predict_proba") and self._objective
-            self.classes = model.classes_.tolist() if has_classes else None
+            if has_classes:
+                self.classes = model.classes_.tolist()
+            else:
+                self.classes = None
         elif self._objective in _OF_CLASSES:
-            self.classes, self.predicts_scores = list(range(max(self._outputs, 2))), True
+            self.classes = list(range(max(self._outputs, 2)))
+            self.predicts_scores = True
 
     def _line(self, start: str) -> str:
-        found = re.search(rf"^{re.escape(start)}(.*?)\]?$", self._text, re.MULTILINE)
-        return found[1] if found else ""
+        match = re.search(rf"^{re.escape(start)}(.*?)\]?$", self._text, re.MULTILINE)
+        if not match:
+            return ""
+        return match[1]
 
-    def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
-        lists, inputs = self._booster.pandas_categorical or [], list(inputs)
-        for at, categories in zip(self._columns_of(lists), lists, strict=True):
-            inputs[at] = values.code(inputs[at], categories)
+    def take(
+        self, values: PipelineTracer, inputs: list[int], is_sparse: Callable[[], bool]
+    ) -> list[int]:
+        lists = self._booster.pandas_categorical or []
+        inputs = list(inputs)
+        for value_id, categories in zip(self._columns_of(lists), lists, strict=True):
+            inputs[value_id] = values.code(inputs[value_id], categories)
         return inputs
 
     def _columns_of(self, lists: Sequence[Sequence[Any]]) -> Sequence[int]:
@@ -65,14 +85,14 @@ class LightGbmReader(BoosterReader):
         infos = self._line("feature_infos=").split()
         return CategoryColumns(lists, self._booster.feature_name(), infos, declared).features()
 
-    def answers(self, data: Any) -> Answers:
+    def answers(self, data: Any) -> ReferencePredictions:
         model = self.model
         if self.classes is None:
-            return Answers(prediction=model.predict(data))
+            return ReferencePredictions(prediction=model.predict(data))
         margin = model.predict(data, raw_score=True)
         if self._is_wrapped:
-            return Answers(model.predict(data), model.predict_proba(data), margin)
-        return booster_answers(model.predict(data), margin)
+            return ReferencePredictions(model.predict(data), model.predict_proba(data), margin)
+        return booster_predictions(model.predict(data), margin)
 
     def saved(self) -> bytes:
         return self._text.encode()
@@ -89,16 +109,18 @@ class LightGbmReader(BoosterReader):
 
     def forest(self) -> Forest:
         if "\nis_linear=1" in self._text:
-            raise Inexact("its leaves are linear models")
+            raise UnsupportedModelError("its leaves are linear models")
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "model.txt")
             path.write_bytes(
                 re.sub(r"(?m)^decision_type=.*", _with_missing_nan, self._text).encode()
             )
             forest = from_treelite(treelite().frontend.load_lightgbm_model(path), rounds=False)
-        below_zero, thresholds = just_below(np.array(-_ZERO)), forest.thresholds
+        below_zero = just_below(np.array(-_ZERO))
+        thresholds = forest.thresholds
         around_zero = np.where(thresholds < 0, below_zero, _ZERO)
-        ranges, missing = forest.category_ranges.copy(), forest.missing_ranges.copy()
+        ranges = forest.category_ranges.copy()
+        missing = forest.missing_ranges.copy()
         ranges[ranges[:, 0] < 0, 0] = -1  # It rounds a category towards zero.
         missing[self._features_with_missing_zeros()] = below_zero, _ZERO
         return replace(
@@ -117,5 +139,10 @@ class LightGbmReader(BoosterReader):
 
 
 def _with_missing_nan(line: re.Match[str]) -> str:
-    """Treelite passes over `zero_as_missing`, and keeps a split's default side only for NaN."""
-    return re.sub(r"\d+", lambda n: str(int(n[0]) + 4 * (int(n[0]) in _MISSING_ZERO)), line[0])
+    """Rewrite a tree's decision types so that zero counts as NaN.
+
+    Treelite passes over `zero_as_missing`, and keeps a split's default side only for NaN.
+    """
+    return re.sub(
+        r"\d+", lambda match: str(int(match[0]) + 4 * (int(match[0]) in _MISSING_ZERO)), line[0]
+    )

@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native.boosters import import_library
-from sparkml_infer.errors import Inexact
-from sparkml_infer.importers.base import Answers, booster_answers
+from sparkml_infer.errors import UnsupportedModelError
+from sparkml_infer.importers.base import ReferencePredictions, booster_predictions
 from sparkml_infer.importers.boosters import BoosterReader
 from sparkml_infer.importers.trees import from_treelite, treelite
-from sparkml_infer.importers.values import Values
+from sparkml_infer.importers.values import PipelineTracer
 from sparkml_infer.model.forest import Forest
 from sparkml_infer.model.native import LabelRule, Link, Predictor
 
@@ -37,8 +37,9 @@ class XgBoostReader(BoosterReader):
         super().__init__(model)
         self._is_wrapped = hasattr(model, "get_booster")
         self._booster = whole = model.get_booster() if self._is_wrapped else model
-        self.names, self.width = whole.feature_names, whole.num_features()
-        if self.names == [str(at) for at in range(self.width)]:
+        self.names = whole.feature_names
+        self.width = whole.num_features()
+        if self.names == [str(position) for position in range(self.width)]:
             self.names = None
         learner = json.loads(whole.save_config())["learner"]
         sizes = learner["learner_model_param"]
@@ -50,57 +51,82 @@ class XgBoostReader(BoosterReader):
             self.classes = list(range(max(self._outputs, 2)))
             self.predicts_scores = not self._is_wrapped and self._objective != "multi:softmax"
         # Only the wrappers stop at the best iteration by themselves.
-        best = whole.attr("best_iteration") if self._is_wrapped else None
-        rounds = whole.num_boosted_rounds() if best is None else int(best) + 1
-        self._used = whole if self._is_linear else whole[:rounds]
+        best = None
+        if self._is_wrapped:
+            best = whole.attr("best_iteration")
+        if best is None:
+            rounds = whole.num_boosted_rounds()
+        else:
+            rounds = int(best) + 1
+        if self._is_linear:
+            self._used = whole
+        else:
+            self._used = whole[:rounds]
 
     @cached_property
     def _categories(self) -> dict[int, tuple[str, pa.Array | None]]:
-        """For each categorical feature its name, and its categories if the booster keeps them."""
+        """Return each categorical feature's name, and its categories if the booster keeps them."""
         booster = self._booster
-        chosen = [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]
+        chosen = [
+            position for position, kind in enumerate(booster.feature_types or ()) if kind == "c"
+        ]
         known = None
         if chosen and hasattr(booster, "get_categories"):
             known = booster.get_categories(export_to_arrow=True)
-            known = None if known.empty() else known.to_arrow()
+            if known.empty():
+                known = None
+            else:
+                known = known.to_arrow()
         names = booster.feature_names or range(self.width)
-        return {at: (str(names[at]), known[at][1] if known else None) for at in chosen}
+        return {
+            position: (str(names[position]), known[position][1] if known else None)
+            for position in chosen
+        }
 
     def coded_features(self) -> list[int]:
-        return [at for at, (_, categories) in self._categories.items() if categories is None]
+        return [
+            position for position, (_, categories) in self._categories.items() if categories is None
+        ]
 
-    def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
+    def take(
+        self, values: PipelineTracer, inputs: list[int], is_sparse: Callable[[], bool]
+    ) -> list[int]:
         inputs = list(inputs)
-        for at, (name, categories) in self._categories.items():
+        for value_id, (name, categories) in self._categories.items():
             if categories is not None:
                 _check_not_garbled(name, categories)
-                inputs[at] = values.code(inputs[at], categories.to_pandas())
+                inputs[value_id] = values.code(inputs[value_id], categories.to_pandas())
         marker = getattr(self.model, "missing", None)
         # What a sparse matrix leaves out is missing to XGBoost.
         for blank in [marker, 0 if is_sparse() else None]:
             if blank is not None and not np.isnan(blank):
-                made = list(map(values.derived, inputs))
-                inputs = values.add("blank", inputs, made, marker=float(blank))
+                outputs = list(map(values.derived, inputs))
+                inputs = values.add("blank", inputs, outputs, marker=float(blank))
         return inputs
 
-    def answers(self, data: Any) -> Answers:
-        model, options = self.model, {"validate_features": False}
+    def answers(self, data: Any) -> ReferencePredictions:
+        model = self.model
+        options = {"validate_features": False}
         if not self._is_wrapped:
-            types = None if hasattr(data, "columns") else model.feature_types
+            types = None
+            if not hasattr(data, "columns"):
+                types = model.feature_types
             matrix = import_library("xgboost").DMatrix
             data = matrix(data, feature_types=types, enable_categorical=True)
         results = model.predict(data, **options)
         if self.classes is None:
-            return Answers(prediction=results)
+            return ReferencePredictions(prediction=results)
         margin = model.predict(data, output_margin=True, **options)
         if self._is_wrapped:
             shares = model.predict_proba(data, **options)
             # With a softmax over two classes, the wrapper gives a flag for each.
             is_flagged = results.ndim > 1 and self._targets == 1
-            return Answers(results.argmax(axis=1) if is_flagged else results, shares, margin)
+            return ReferencePredictions(
+                results.argmax(axis=1) if is_flagged else results, shares, margin
+            )
         if self._objective == "multi:softmax":
-            return Answers(results, None, margin)
-        return booster_answers(results, margin, is_multi_label=self._targets > 1)
+            return ReferencePredictions(results, None, margin)
+        return booster_predictions(results, margin, is_multi_label=self._targets > 1)
 
     def saved(self) -> bytes:
         return bytes(self._used.save_raw("ubj"))
@@ -118,13 +144,17 @@ class XgBoostReader(BoosterReader):
 
     def forest(self) -> Forest:
         if self._is_linear:
-            raise Inexact("it is a linear model")
+            raise UnsupportedModelError("it is a linear model")
         forest = from_treelite(treelite().frontend.from_xgboost(self._used), rounds=True)
         return replace(forest, base=self._base())
 
     def _base(self) -> Array:
-        """Its margin with leaves of zero. Treelite's is off by a bit, which float32 sums keep."""
-        library, saved = import_library("xgboost"), json.loads(self._used[:1].save_raw("json"))
+        """Return the booster's margin with leaves of zero.
+
+        Treelite's is off in the last bit, which float32 sums keep.
+        """
+        library = import_library("xgboost")
+        saved = json.loads(self._used[:1].save_raw("json"))
         booster = saved["learner"]["gradient_booster"]
         for tree in booster.get("gbtree", booster)["model"]["trees"]:
             for key in tree.keys() & {"base_weights", "leaf_weights", "split_conditions"}:
@@ -136,14 +166,17 @@ class XgBoostReader(BoosterReader):
 
 
 def _check_not_garbled(name: str, categories: pa.Array) -> None:
-    """XGBoost 3.1 and 3.2 count a category's characters for its bytes, and lose the last ones."""
+    """Refuse categories that XGBoost has cut short.
+
+    XGBoost 3.1 and 3.2 count a category's characters for its bytes, and lose the last ones.
+    """
     if not pa.types.is_string(categories.type) or categories.buffers()[2].to_pybytes().isascii():
         return
     frame = pd.DataFrame({"trial": pd.Categorical(["é", "ü"])})
     matrix = import_library("xgboost").DMatrix(frame, enable_categorical=True)
-    ((_, kept),) = matrix.get_categories(export_to_arrow=True).to_arrow()
-    if not kept.equals(pa.array(["é", "ü"])):
-        raise Inexact(
+    ((_, stored_categories),) = matrix.get_categories(export_to_arrow=True).to_arrow()
+    if not stored_categories.equals(pa.array(["é", "ü"])):
+        raise UnsupportedModelError(
             f"this XGBoost does not keep categories whole unless they are ASCII, and those of "
             f"{name!r} are not. Train on their codes, or after an OrdinalEncoder in a Pipeline"
         )

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sparkml_infer.errors import Inexact, listing
+from sparkml_infer.errors import UnsupportedModelError, format_names
 
 
 class CategoryColumns:
@@ -28,8 +28,12 @@ class CategoryColumns:
         self._lists = lists
         self._names = names
         self._highest = list(map(_highest_code, feature_infos))
-        listed = {at for at, info in enumerate(feature_infos) if info[0] != "[" and info != "none"}
-        self._declared = declared | listed
+        categorical = {
+            position
+            for position, info in enumerate(feature_infos)
+            if info[0] != "[" and info != "none"
+        }
+        self._declared = declared | categorical
         self._are_all_declared = len(lists) <= len(self._declared)
 
     def features(self) -> Sequence[int]:
@@ -38,7 +42,13 @@ class CategoryColumns:
         if placed is None:
             lists = range(len(self._lists))
             features = range(len(self._names))
-            raise self._unclear([at for at in features if any(self._fits(n, at) for n in lists)])
+            raise self._unclear(
+                [
+                    position
+                    for position in features
+                    if any(self._fits(levels, position) for levels in lists)
+                ]
+            )
         for number, levels in enumerate(self._lists):
             # Only a string column can feed levels that are texts, so the schema checks those.
             is_plain_code = list(levels) == list(range(len(levels)))
@@ -59,51 +69,67 @@ class CategoryColumns:
             """Return up to two ways to place the remaining lists."""
             if done == len(self._lists):
                 is_whole = self._are_all_declared or max(declared, default=-1) < start
-                return ((),) if is_whole else ()
-            ways: list[tuple[int, ...]] = []
-            for at in range(start, len(self._names)):
+                if not is_whole:
+                    return ()
+                return ((),)
+            candidates: list[tuple[int, ...]] = []
+            for position in range(start, len(self._names)):
                 last = len(self._lists[done]) - 1
-                fits = self._highest[at] == last if is_tight else self._fits(done, at)
-                if fits and (at in declared or not self._are_all_declared):
-                    ways += [(at, *rest) for rest in matchings(done + 1, at + 1, is_tight)]
-                if len(ways) > 1 or (at in declared and not self._are_all_declared):
+                if is_tight:
+                    fits = self._highest[position] == last
+                else:
+                    fits = self._fits(done, position)
+                if fits and (position in declared or not self._are_all_declared):
+                    candidates += [
+                        (position, *rest) for rest in matchings(done + 1, position + 1, is_tight)
+                    ]
+                if len(candidates) > 1 or (position in declared and not self._are_all_declared):
                     break
-            return tuple(ways[:2])
+            return tuple(candidates[:2])
 
         for is_tight in (False, True):
-            if len(ways := matchings(0, 0, is_tight)) == 1:
-                return ways[0]
+            if len(candidates := matchings(0, 0, is_tight)) == 1:
+                return candidates[0]
         return None
 
     def _rivals(self, number: int, placed: Sequence[int]) -> list[int]:
         """Return the other features that could have had a list of numbers."""
         first = -1
         for earlier in range(number):
-            first = next(at for at in self._places(earlier, placed) if at > first)
+            first = next(position for position in self._places(earlier, placed) if position > first)
         last = len(self._names)
         for later in reversed(range(number + 1, len(self._lists))):
-            last = next(at for at in reversed(self._places(later, placed)) if at < last)
+            last = next(
+                position for position in reversed(self._places(later, placed)) if position < last
+            )
         return [
-            at for at in self._places(number, placed) if first < at < last and at != placed[number]
+            position
+            for position in self._places(number, placed)
+            if first < position < last and position != placed[number]
         ]
 
     def _places(self, number: int, placed: Sequence[int]) -> list[int]:
         levels = self._lists[number]
         if _are_texts(levels):
             return [placed[number]]
-        fitting = [at for at in range(len(self._names)) if self._fits(number, at)]
+        fitting = [position for position in range(len(self._names)) if self._fits(number, position)]
         if not self._are_all_declared:
             return fitting
         # Here a rival needs a categorical_feature that left out a pandas category. That is rare,
         # and flags are common, so a feature counts only if it used most of the levels.
         least = min(max(len(levels) // 2, 2), len(levels) - 1)
-        return [at for at in fitting if at in self._declared or self._highest[at] >= least]
+        return [
+            position
+            for position in fitting
+            if position in self._declared or self._highest[position] >= least
+        ]
 
-    def _unclear(self, candidates: Sequence[int]) -> Inexact:
-        return Inexact(
+    def _unclear(self, candidates: Sequence[int]) -> UnsupportedModelError:
+        return UnsupportedModelError(
             "the model does not show which of its features were pandas categories, and it could "
-            f"be {listing(self._names[at] for at in candidates)}. Train it with unordered "
-            "categories whose levels are strings, and with no others in categorical_feature"
+            f"be {format_names(self._names[position] for position in candidates)}. Train it with "
+            "unordered categories whose levels are strings, and with no others in "
+            "categorical_feature"
         )
 
 
@@ -114,4 +140,6 @@ def _are_texts(levels: Sequence[Any]) -> bool:
 def _highest_code(info: str) -> float:
     """Return a feature's highest value, or infinity if its values were no codes."""
     seen = np.array(re.findall(r"[^][:]+", info.replace("none", "-1")), float)
-    return float(seen.max()) if (seen == seen.round()).all() and seen.min() >= -1 else np.inf
+    if (seen == seen.round()).all() and seen.min() >= -1:
+        return float(seen.max())
+    return np.inf

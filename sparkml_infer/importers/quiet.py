@@ -14,7 +14,7 @@ _turn = threading.RLock()
 
 
 class _InThisThread:
-    """Stands in for a filter's pattern, and matches every warning of the thread that made it."""
+    """A stand-in for a filter's pattern, which matches every warning of the thread that made it."""
 
     def __init__(self) -> None:
         self.thread: int | None = threading.get_ident()
@@ -22,7 +22,9 @@ class _InThisThread:
     @property
     def pattern(self) -> str:
         """A real pattern for scikit-learn, which hands the filters on to its own threads."""
-        return "(?!)" if self.thread is None else ""
+        if self.thread is None:
+            return "(?!)"
+        return ""
 
     def match(self, _message: str) -> bool:
         return threading.get_ident() == self.thread

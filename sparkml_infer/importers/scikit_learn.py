@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.errors import Inexact
+from sparkml_infer.errors import UnsupportedModelError
 from sparkml_infer.importers.base import Candidate
 from sparkml_infer.importers.estimators import EstimatorReader, KernelReader
 from sparkml_infer.importers.pipeline_steps import add_step
-from sparkml_infer.importers.trees import TREE_ENGINE, Tree, from_treelite, joined, treelite
-from sparkml_infer.importers.values import Values
+from sparkml_infer.importers.trees import TREE_ENGINE, Tree, from_treelite, join_trees, treelite
+from sparkml_infer.importers.values import PipelineTracer
 from sparkml_infer.model.forest import Forest
 from sparkml_infer.model.native import LabelRule, Link, Predictor
 
@@ -39,28 +39,35 @@ _LINKS: dict[str, tuple[Link, float]] = {
 def estimator_reader(model: Any) -> EstimatorReader:
     if _way_to_read(model):
         return TreesReader(model)
-    return KernelReader(model) if KernelReader.takes(model) else EstimatorReader(model)
+    if KernelReader.takes(model):
+        return KernelReader(model)
+    return EstimatorReader(model)
 
 
 class TreesReader(EstimatorReader):
     has_splits = True
 
-    def take(self, values: Values, inputs: list[int], is_sparse: Callable[[], bool]) -> list[int]:
-        model, inputs = self.model, list(inputs)
+    def take(
+        self, values: PipelineTracer, inputs: list[int], is_sparse: Callable[[], bool]
+    ) -> list[int]:
+        model = self.model
+        inputs = list(inputs)
         if hasattr(model, "_preprocessor") or getattr(model, "is_categorical_", None) is None:
             return add_step(values, getattr(model, "_preprocessor", None), inputs)
         # Before release 1.4, the trees themselves take an unseen category for a missing value.
-        for at in np.flatnonzero(model.is_categorical_):
-            known = model._bin_mapper.bin_thresholds_[at]
+        for value_id in np.flatnonzero(model.is_categorical_):
+            known = model._bin_mapper.bin_thresholds_[value_id]
             table = np.append(known, [np.nan, np.nan])[:, np.newaxis]
-            (inputs[at],) = values.look_up(inputs[at], known, table, True, "")
+            (inputs[value_id],) = values.look_up(inputs[value_id], known, table, True, "")
         return inputs
 
     def _predicted_shape(self) -> tuple[int, ...]:
         outputs = getattr(self.model, "n_outputs_", 1)
-        return (1,) if outputs == 1 else (1, outputs)
+        if outputs == 1:
+            return (1,)
+        return (1, outputs)
 
-    def ways(self) -> Iterator[Candidate]:
+    def candidates(self) -> Iterator[Candidate]:
         read = _way_to_read(self.model)
         assert read is not None
         yield Candidate(TREE_ENGINE, lambda: read(self.model))
@@ -69,7 +76,7 @@ class TreesReader(EstimatorReader):
 def _way_to_read(model: Any) -> Callable[[Any], tuple[Predictor, Forest]] | None:
     kinds = {kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("sklearn")}
     members = getattr(model, "estimators_", ())
-    is_of_trees = isinstance(members, list) and all(hasattr(each, "tree_") for each in members)
+    is_of_trees = isinstance(members, list) and all(hasattr(member, "tree_") for member in members)
     for name, read, fits in (
         ("BaseHistGradientBoosting", _histogram_boosting, True),
         ("BaseGradientBoosting", _gradient_boosting, True),
@@ -85,24 +92,30 @@ def _way_to_read(model: Any) -> Callable[[Any], tuple[Predictor, Forest]] | None
 
 
 def _tree(estimator: Any, values: Array, target: int = 0, features: Array | None = None) -> Tree:
-    """`features` are the ones that it was given, where that is not all."""
-    own = estimator.tree_
-    tested = own.feature if features is None else features[np.maximum(own.feature, 0)]
-    missing_left = getattr(own, "missing_go_to_left", np.zeros(own.node_count, bool))
-    children = own.children_left, own.children_right
-    return Tree(tested, own.threshold, missing_left, *children, values, target)
+    """Read one tree. `features` are those that it was given, where that is not all of them."""
+    arrays = estimator.tree_
+    if features is None:
+        tested = arrays.feature
+    else:
+        tested = features[np.maximum(arrays.feature, 0)]
+    missing_left = getattr(arrays, "missing_go_to_left", np.zeros(arrays.node_count, bool))
+    children = arrays.children_left, arrays.children_right
+    return Tree(tested, arrays.threshold, missing_left, *children, values, target)
 
 
 def _forest(model: Any, trees: Sequence[Tree], divisor: float = 1, base: Any = None) -> Forest:
-    base = np.zeros(trees[0].values.shape[1]) if base is None else base
-    return replace(joined(trees, base, model.n_features_in_, rounds=True), divisor=float(divisor))
+    if base is None:
+        base = np.zeros(trees[0].values.shape[1])
+    return replace(
+        join_trees(trees, base, model.n_features_in_, rounds=True), divisor=float(divisor)
+    )
 
 
 def _average(model: Any) -> tuple[Predictor, Forest]:
     members = getattr(model, "estimators_", [model])
     classes = getattr(model, "classes_", None)
-    if isinstance(classes, list) and any(each.tolist() != [0, 1] for each in classes):
-        raise Inexact("it has several targets, and they are not all flags of 0 and 1")
+    if isinstance(classes, list) and any(class_trees.tolist() != [0, 1] for class_trees in classes):
+        raise UnsupportedModelError("it has several targets, and they are not all flags of 0 and 1")
     features = getattr(model, "estimators_features_", [None] * len(members))
     trees = []
     for member, own_features in zip(members, features, strict=True):
@@ -127,7 +140,9 @@ def _boosted(model: Any, outputs: int, cut: float) -> Predictor:
 
 def _gradient_boosting(model: Any) -> tuple[Predictor, Forest]:
     if not type(model.init_).__name__.startswith(("Dummy", "str")):
-        raise Inexact(f"it starts from the predictions of a {type(model.init_).__name__}")
+        raise UnsupportedModelError(
+            f"it starts from the predictions of a {type(model.init_).__name__}"
+        )
     trees = [
         _tree(member, model.learning_rate * member.tree_.value[:, 0], target)
         for stage in model.estimators_
@@ -147,7 +162,8 @@ def _histogram_boosting(model: Any) -> tuple[Predictor, Forest]:
 
 
 def _ada_boost(model: Any) -> tuple[Predictor, Forest]:
-    count, trees = len(model.classes_), []
+    count = len(model.classes_)
+    trees = []
     for member, weight in zip(model.estimators_, model.estimator_weights_, strict=False):
         chosen = member.classes_[member.tree_.value[:, 0].argmax(axis=1)][:, np.newaxis]
         votes = np.where(chosen == model.classes_, weight, -1 / (count - 1) * weight)
@@ -163,8 +179,10 @@ def _isolation_forest(model: Any) -> tuple[Predictor, Forest]:
 
     is_whole = model._max_features == model.n_features_in_
     trees = [
-        _tree(member, (depths + beyond - 1.0)[:, np.newaxis], features=None if is_whole else own)
-        for member, own, depths, beyond in zip(
+        _tree(
+            member, (depths + beyond - 1.0)[:, np.newaxis], features=None if is_whole else features
+        )
+        for member, features, depths, beyond in zip(
             model.estimators_,
             model.estimators_features_,
             model._decision_path_lengths,

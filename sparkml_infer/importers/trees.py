@@ -8,7 +8,7 @@ import numpy as np
 
 from sparkml_infer.batching.arrays import Array, Indices, Mask, bounds_of, spans
 from sparkml_infer.engines.trees.compiled import load_kernel
-from sparkml_infer.errors import Inexact, require
+from sparkml_infer.errors import UnsupportedModelError, require
 from sparkml_infer.model.forest import (
     LEAF,
     Forest,
@@ -20,11 +20,13 @@ from sparkml_infer.model.forest import (
 TREE_ENGINE = "the tree engine"
 
 # Treelite's numbers for a split on categories, and for `<` and `<=`.
-_CATEGORICAL, _LESS, _AT_MOST = 2, 2, 3
+_CATEGORICAL = 2
+_LESS = 2
+_AT_MOST = 3
 
 
 class Tree(NamedTuple):
-    """As in a Forest, but numbered within the tree, and with a line of `values` for every node."""
+    """One tree, as in a Forest but numbered by itself, with a line of `values` for every node."""
 
     features: Indices
     thresholds: Array
@@ -37,19 +39,23 @@ class Tree(NamedTuple):
     members: Array = np.empty((0, 2), np.int64)
 
 
-def joined(trees: Sequence[Tree], base: Any, width: int, *, rounds: bool) -> Forest:
-    """With `rounds`, the library compares values as float32. A category is a whole part."""
+def join_trees(trees: Sequence[Tree], base: Any, width: int, *, rounds: bool) -> Forest:
+    """Join trees into a Forest.
+
+    With `rounds`, the library compares values as float32. A category is a whole part.
+    """
     load_kernel()
     if not trees:
-        raise Inexact("the model has no trees")
+        raise UnsupportedModelError("the model has no trees")
     sizes = np.array([len(tree.features) for tree in trees])
     roots = bounds_of(sizes)[:-1]
     features, thresholds, missing_left, lefts, rights = (
         np.concatenate([tree[field] for tree in trees]) for field in range(5)
     )
-    is_leaf, starts = lefts < 0, roots.repeat(sizes)
+    is_leaf = lefts < 0
+    starts = roots.repeat(sizes)
     members = np.vstack(
-        [t.members + np.array([root, 0]) for t, root in zip(trees, roots, strict=True)]
+        [tree.members + np.array([root, 0]) for tree, root in zip(trees, roots, strict=True)]
     )
     ranges = just_below(members[:, 1:] + np.array([0.0, 1.0]))
     thresholds = thresholds.astype(np.float64)
@@ -79,22 +85,25 @@ def from_treelite(model: Any, *, rounds: bool) -> Forest:
     targets = np.maximum(header("target_id"), 0) * classes + np.maximum(header("class_id"), 0)
     values = int(header("leaf_vector_shape").prod())
     trees = [
-        _tree(partial(_field, model.get_tree_accessor(at)), values, target)
-        for at, target in enumerate(targets.tolist())
+        _tree(partial(_field, model.get_tree_accessor(tree_index)), values, target)
+        for tree_index, target in enumerate(targets.tolist())
     ]
-    return joined(trees, header("base_scores"), model.num_feature, rounds=rounds)
+    return join_trees(trees, header("base_scores"), model.num_feature, rounds=rounds)
 
 
 def _field(accessor: Any, name: str) -> Array:
-    """A copy, since Treelite's own array does not keep its memory alive."""
+    """Copy one of Treelite's arrays, which do not keep their memory alive."""
     return np.array(accessor.get_field(name))
 
 
 def _tree(field: Any, count: int, target: int) -> Tree:
-    lefts, rights, thresholds = field("cleft"), field("cright"), field("threshold").astype(float)
-    is_categorical, comparisons = field("node_type") == _CATEGORICAL, field("cmp")
+    lefts = field("cleft")
+    rights = field("cright")
+    thresholds = field("threshold").astype(float)
+    is_categorical = field("node_type") == _CATEGORICAL
+    comparisons = field("cmp")
     if not np.isin(comparisons[(lefts >= 0) & ~is_categorical], (_LESS, _AT_MOST)).all():
-        raise Inexact("a split is neither `<` nor `<=`")
+        raise UnsupportedModelError("a split is neither `<` nor `<=`")
     thresholds = np.where(comparisons == _LESS, just_below(thresholds), thresholds)
     values = field("leaf_value")[:, np.newaxis]
     if count > 1:

@@ -12,7 +12,8 @@ import numpy as np
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.importers.base import dense
 
-_DEEPEST, _MOST_POINTS = 10, 200
+_DEEPEST = 10
+_MOST_POINTS = 200
 #: Closer to a change of label than this many halvings, rounding alone would decide it.
 _HALVINGS = 8
 _POINTS = (
@@ -22,7 +23,7 @@ _POINTS = (
 
 
 def parts_of(estimator: Any, depth: int = _DEEPEST) -> Iterator[Any]:
-    """The estimator, and those of scikit-learn's objects that it holds."""
+    """Yield the estimator, and those of scikit-learn's objects that it holds."""
     inner: Iterable[Any] = ()
     if isinstance(estimator, list | tuple):
         inner = estimator
@@ -31,30 +32,36 @@ def parts_of(estimator: Any, depth: int = _DEEPEST) -> Iterator[Any]:
     elif type(estimator).__module__.startswith("sklearn."):
         yield estimator
         inner = getattr(estimator, "__dict__", {}).values()
-    for each in inner if depth else ():
-        yield from parts_of(each, depth - 1)
+    for part in inner if depth else ():
+        yield from parts_of(part, depth - 1)
 
 
 def thresholds_of(part: Any) -> tuple[Array, Array]:
-    """The features and thresholds of its splits, if it is a tree."""
+    """Return the features and thresholds of its splits, if it is a tree."""
     if hasattr(part, "tree_"):
         inner = part.tree_.feature >= 0
         return part.tree_.feature[inner], part.tree_.threshold[inner]
     edges = getattr(part, "bin_thresholds_", [])
-    sizes = [len(each) for each in edges]
+    sizes = [len(side) for side in edges]
     return np.arange(len(edges)).repeat(sizes), np.concatenate([np.empty(0), *edges])
 
 
 def rows_near(
     estimator: Any, width: int, count: int, labels_of: Callable[[Array], Array] | None
 ) -> Array:
-    random, parts = np.random.RandomState(0), list(parts_of(estimator))
-    kept: list[Any] = [
+    random = np.random.RandomState(0)
+    parts = list(parts_of(estimator))
+    stored_arrays: list[Any] = [
         getattr(part, "__dict__", {}).get(name) for part in parts for name in _POINTS
     ]
-    kept = [each for each in kept if getattr(each, "shape", ())[-1:] == (width,)]
-    points = [np.atleast_2d(dense(p[:_MOST_POINTS] if p.ndim > 1 else p)) for p in kept]
-    points = [each for each in points if each.dtype.kind in "fiu"]
+    stored_arrays = [
+        array for array in stored_arrays if getattr(array, "shape", ())[-1:] == (width,)
+    ]
+    points = [
+        np.atleast_2d(dense(array[:_MOST_POINTS] if array.ndim > 1 else array))
+        for array in stored_arrays
+    ]
+    points = [point for point in points if point.dtype.kind in "fiu"]
     if points:
         centres = np.vstack(points)
         spread = np.where(centres.std(axis=0) > 0, centres.std(axis=0), 1)
@@ -69,20 +76,26 @@ def rows_near(
         ]
     rows[-count // 8 :] = rows[-count // 8 :].round()  # Real rows often lie on such values.
     for features, thresholds in map(thresholds_of, parts):
-        own = np.flatnonzero((features < width) & np.isfinite(thresholds))
-        if len(own):
-            chosen, at = random.choice(own, count // 4), random.randint(count, size=count // 4)
+        usable_splits = np.flatnonzero((features < width) & np.isfinite(thresholds))
+        if len(usable_splits):
+            chosen = random.choice(usable_splits, count // 4)
+            chosen_rows = random.randint(count, size=count // 4)
             above = np.nextafter(thresholds[chosen], np.inf)
-            rows[at, features[chosen]] = np.where(at % 2, above, thresholds[chosen])
+            rows[chosen_rows, features[chosen]] = np.where(
+                chosen_rows % 2, above, thresholds[chosen]
+            )
     return rows
 
 
 def _around_changes(rows: Array, labels_of: Callable[[Array], Array]) -> Array:
-    """Pairs of rows, which are drawn towards the change between them if their labels differ."""
+    """Return trial rows that lie close to a change of label.
+
+    Pairs of rows, which are drawn towards the change between them if their labels differ.
+    """
     first, second = np.split(rows[: len(rows) // 2 * 2], 2)
 
-    def labelled(own: Array) -> Array:
-        return np.reshape(labels_of(own), (len(own), -1))
+    def labelled(candidates: Array) -> Array:
+        return np.reshape(labels_of(candidates), (len(candidates), -1))
 
     labels = labelled(first)
     differ = (labels != labelled(second)).any(axis=1)

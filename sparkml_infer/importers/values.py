@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.errors import Inexact
+from sparkml_infer.errors import UnsupportedModelError
 from sparkml_infer.model.native import UNSEEN, Feature, FeatureType, Step, StepKind
 
 _EXACT_INTEGERS = 2**53
@@ -16,7 +16,7 @@ _UNSEEN_TEXT = "a category that no model has seen"
 
 
 @dataclass
-class Source:
+class TracedFeature:
     """A feature, while its uses are being found."""
 
     name: str
@@ -34,7 +34,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Value:
+class TracedValue:
     #: The feature that it was made from, or the first of several.
     source: int
     #: The features that make it NaN when they are missing.
@@ -45,11 +45,16 @@ class Value:
     is_original: bool = False
 
 
-class Values:
+class PipelineTracer:
     def __init__(self, names: Sequence[str] | None, width: int) -> None:
         self.has_names = names is not None
-        self.sources = [Source(str(name)) for name in names or map("x{}".format, range(width))]
-        self.values = [Value(at, frozenset([at]), np.asarray, True) for at in range(width)]
+        self.sources = [
+            TracedFeature(str(name)) for name in names or map("x{}".format, range(width))
+        ]
+        self.values = [
+            TracedValue(position, frozenset([position]), np.asarray, True)
+            for position in range(width)
+        ]
         self.steps: list[Step] = []
         #: False once a step is known to differ from scikit-learn's by more than rounding doubles.
         self.are_precise = True
@@ -59,68 +64,95 @@ class Values:
         return list(range(len(self.sources)))
 
     def add(
-        self, kind: StepKind, inputs: Sequence[int], made: Sequence[Value], **settings: Any
+        self, kind: StepKind, inputs: Sequence[int], outputs: Sequence[TracedValue], **settings: Any
     ) -> list[int]:
-        plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in settings.items()}
-        self.steps.append(Step(kind, list(inputs), len(made), plain))
-        self.values += made
-        return list(range(len(self.values) - len(made), len(self.values)))
+        plain = {
+            key: value.tolist() if isinstance(value, np.ndarray) else value
+            for key, value in settings.items()
+        }
+        self.steps.append(Step(kind, list(inputs), len(outputs), plain))
+        self.values += outputs
+        return list(range(len(self.values) - len(outputs), len(self.values)))
 
-    def derived(self, at: int, undo: Callable[[Array], Array] = np.asarray) -> Value:
-        """A value that follows from this one alone."""
-        value, inverse = self.values[at], self.values[at].inverse
-        return replace(value, is_original=False, inverse=inverse and (lambda v: inverse(undo(v))))
+    def derived(self, value_id: int, undo: Callable[[Array], Array] = np.asarray) -> TracedValue:
+        """Return a value that follows from this one alone."""
+        value = self.values[value_id]
+        inverse = self.values[value_id].inverse
+        return replace(
+            value, is_original=False, inverse=inverse and (lambda numbers: inverse(undo(numbers)))
+        )
 
-    def opaque(self, at: int) -> Value:
-        """One that is never missing, and from which the feature cannot be told."""
-        return Value(self.values[at].source, frozenset())
+    def opaque(self, value_id: int) -> TracedValue:
+        """Return a value that is never missing, and from which the feature cannot be told."""
+        return TracedValue(self.values[value_id].source, frozenset())
 
-    def source_of(self, at: int) -> Source:
-        return self.sources[self.values[at].source]
+    def source_of(self, value_id: int) -> TracedFeature:
+        return self.sources[self.values[value_id].source]
 
     def require(self, inputs: Sequence[int], refused: Sequence[str], by: str) -> None:
-        """A row is invalid if one of these holds "NaN" or "an infinity"."""
-        numbers = [at for at in inputs if self.source_of(at).kind != "text"]
+        """Make a row invalid if one of these values holds "NaN" or "an infinity"."""
+        numbers = [value_id for value_id in inputs if self.source_of(value_id).kind != "text"]
         if refused and numbers:
-            names = [self.source_of(at).name for at in numbers]
+            names = [self.source_of(value_id).name for value_id in numbers]
             self.add("require", numbers, [], refused=list(refused), by=by, names=names)
-        for at in numbers if "NaN" in refused else ():
-            for source in self.values[at].missing_with:
+        for value_id in numbers if "NaN" in refused else ():
+            for source in self.values[value_id].missing_with:
                 self.sources[source].takes_missing = False
 
-    def number_of(self, at: int, category: Any) -> float:
-        """How a category is written in this value. Text makes its feature one of categories."""
+    def number_of(self, value_id: int, category: Any) -> float:
+        """Return how a category is written in this value.
+
+        Text makes its feature one of categories.
+        """
         if isinstance(category, str):
-            source = self._claim(at, "category")
+            source = self._claim(value_id, "category")
             return source.codes.setdefault(category, len(source.codes) + 1)
         if not isinstance(category, bool | int | float | np.bool_ | np.number):
-            raise Inexact(f"a category is a {type(category).__name__}, and no text or number")
+            raise UnsupportedModelError(
+                f"a category is a {type(category).__name__}, and no text or number"
+            )
         if isinstance(category, int | np.integer) and abs(int(category)) >= _EXACT_INTEGERS:
-            raise Inexact(f"the category {category} has too many digits. Train on it as text")
+            raise UnsupportedModelError(
+                f"the category {category} has too many digits. Train on it as text"
+            )
         return float(category)
 
-    def keep_as_text(self, at: int, words: Sequence[str] = ()) -> None:
-        if at >= len(self.sources):
-            raise Inexact(f"a step changes the text of {self.source_of(at).name!r}")
-        source = self._claim(at, "text")
-        source.takes_missing, source.words = False, words
+    def keep_as_text(self, value_id: int, words: Sequence[str] = ()) -> None:
+        if value_id >= len(self.sources):
+            raise UnsupportedModelError(
+                f"a step changes the text of {self.source_of(value_id).name!r}"
+            )
+        source = self._claim(value_id, "text")
+        source.takes_missing = False
+        source.words = words
 
-    def _claim(self, at: int, kind: FeatureType) -> Source:
-        source = self.source_of(at)
-        if not self.values[at].is_original or source.kind not in ("number", kind):
-            raise Inexact(f"the text of {source.name!r} is used in a way that cannot be followed")
+    def _claim(self, value_id: int, kind: FeatureType) -> TracedFeature:
+        source = self.source_of(value_id)
+        if not self.values[value_id].is_original or source.kind not in ("number", kind):
+            raise UnsupportedModelError(
+                f"the text of {source.name!r} is used in a way that cannot be followed"
+            )
         source.kind = kind
         return source
 
     def look_up(
-        self, at: int, categories: Sequence[Any], table: Array, takes_unseen: bool, by: str
+        self, value_id: int, categories: Sequence[Any], table: Array, takes_unseen: bool, by: str
     ) -> list[int]:
-        """`table` has a line for each category, then one for others and one for a missing value."""
-        keys = np.array([self.number_of(at, category) for category in categories], np.float64)
+        """Add a step that looks up a category in a table.
+
+        `table` has a line for each category, then one for others and one for a missing value.
+        """
+        keys = np.array([self.number_of(value_id, category) for category in categories], np.float64)
         if len({isinstance(category, str) for category in categories}) > 1:
-            raise Inexact(f"the categories of {self.source_of(at).name!r} mix text and numbers")
-        value, source = self.values[at], self.source_of(at)
-        unseen = UNSEEN if source.kind == "category" else keys.max(initial=0) + 1
+            raise UnsupportedModelError(
+                f"the categories of {self.source_of(value_id).name!r} mix text and numbers"
+            )
+        value = self.values[value_id]
+        source = self.source_of(value_id)
+        if source.kind == "category":
+            unseen = UNSEEN
+        else:
+            unseen = keys.max(initial=0) + 1
         tried = np.append(keys, [unseen] if takes_unseen else [])
         if value.inverse:
             source.samples = value.inverse(tried)
@@ -128,13 +160,19 @@ class Values:
         def undo(codes: Array) -> Array:
             return tried[np.where((codes >= 0) & (codes < len(keys)), codes, -1).astype(np.int64)]
 
-        passes_on = value.missing_with if np.isnan(table[-1]).any() else frozenset()
+        if np.isnan(table[-1]).any():
+            passes_on = value.missing_with
+        else:
+            passes_on = frozenset()
         is_position = np.array_equal(table[:-2].ravel(), np.arange(len(keys)))
-        result = self.derived(at, undo) if is_position else self.opaque(at)
+        if is_position:
+            result = self.derived(value_id, undo)
+        else:
+            result = self.opaque(value_id)
         order = np.argsort(keys)
         return self.add(
             "look_up",
-            [at],
+            [value_id],
             [replace(result, missing_with=passes_on)] * table.shape[1],
             keys=keys[order],
             table=table[np.append(order, [-2, -1])],
@@ -143,65 +181,87 @@ class Values:
             names=[source.name],
         )
 
-    def code(self, at: int, categories: Any) -> int:
-        """A pandas category's code, as a booster takes it. One that it lacks is a missing value."""
-        if at < len(self.sources):
-            self.sources[at].pandas_categories = categories
-        table = np.append(np.arange(len(categories)), [np.nan, np.nan])[:, np.newaxis]
-        return self.look_up(at, list(categories), table, True, "")[0]
+    def code(self, value_id: int, categories: Any) -> int:
+        """Add a step that gives a pandas category's code.
 
-    def features(self, fed: Sequence[int]) -> list[Feature]:
-        read = {*fed, *(at for step in self.steps if step.count for at in step.inputs)}
+        An unknown category is a missing value.
+        """
+        if value_id < len(self.sources):
+            self.sources[value_id].pandas_categories = categories
+        table = np.append(np.arange(len(categories)), [np.nan, np.nan])[:, np.newaxis]
+        return self.look_up(value_id, list(categories), table, True, "")[0]
+
+    def features(self, value_ids: Sequence[int]) -> list[Feature]:
+        read = {
+            *value_ids,
+            *(value_id for step in self.steps if step.count for value_id in step.inputs),
+        }
         return [
-            Feature(s.name, s.kind if at in read else "unused", list(s.codes), s.takes_missing)
-            for at, s in enumerate(self.sources)
+            Feature(
+                source.name,
+                source.kind if position in read else "unused",
+                list(source.codes),
+                source.takes_missing,
+            )
+            for position, source in enumerate(self.sources)
         ]
 
-    def trial_rows(self, fed: Sequence[int], wanted: Array) -> tuple[Array, list[Array]]:
-        """Features that lead to about these rows of the `fed` values, as numbers and as columns."""
+    def trial_rows(self, value_ids: Sequence[int], wanted: Array) -> tuple[Array, list[Array]]:
+        """Return features that lead to about the `wanted` rows, as numbers and as columns."""
         random = np.random.RandomState(0)
         rows = random.standard_normal((len(wanted), len(self.sources)))
         last = {value.source: value.inverse for value in self.values if value.inverse}
         with np.errstate(all="ignore"):
-            for at, source in enumerate(self.sources):
+            for position, source in enumerate(self.sources):
                 samples = source.samples
                 if samples is None and source.kind == "category":
                     samples = np.array([UNSEEN, *source.codes.values()])
-                own = (
-                    last[at](rows[:, at]) if samples is None else random.choice(samples, len(rows))
-                )
-                rows[:, at] = own
-            for value, column in zip((self.values[at] for at in fed), wanted.T, strict=True):
-                if value.inverse and not np.isnan(found := value.inverse(column)).all():
-                    keeps = np.isnan(found) & (not self.sources[value.source].takes_missing)
-                    rows[:, value.source] = np.where(keeps, rows[:, value.source], found)
+                if samples is None:
+                    feature_values = last[position](rows[:, position])
+                else:
+                    feature_values = random.choice(samples, len(rows))
+                rows[:, position] = feature_values
+            for value, column in zip(
+                (self.values[value_id] for value_id in value_ids), wanted.T, strict=True
+            ):
+                if value.inverse and not np.isnan(inverted := value.inverse(column)).all():
+                    keeps = np.isnan(inverted) & (not self.sources[value.source].takes_missing)
+                    rows[:, value.source] = np.where(keeps, rows[:, value.source], inverted)
         may_lack = random.random_sample(rows.shape) < random.choice([0, 0, 0.2], (len(rows), 1))
         rows[may_lack & [source.takes_missing for source in self.sources]] = np.nan
         rows = np.clip(rows, -1e30, 1e30)
-        return rows, [_column(s, own, random) for s, own in zip(self.sources, rows.T, strict=True)]
+        return rows, [
+            _column(source, column, random)
+            for source, column in zip(self.sources, rows.T, strict=True)
+        ]
 
     def frame(self, columns: Sequence[Array]) -> Any:
-        """The features as the library takes them."""
+        """Return the features as the library takes them."""
         series = {}
-        for at, (source, column) in enumerate(zip(self.sources, columns, strict=True)):
-            own = pd.Series(column, dtype=column.dtype)
+        for position, (source, column) in enumerate(zip(self.sources, columns, strict=True)):
+            values = pd.Series(column, dtype=column.dtype)
             if source.pandas_categories is not None:
                 known = pd.Index(source.pandas_categories)
                 flags = known.inferred_type == "boolean"  # These would match no number.
-                codes = (
-                    known.astype(float).get_indexer(own * 1.0) if flags else known.get_indexer(own)
-                )
-                series[at] = pd.Categorical.from_codes(codes, known)
+                if flags:
+                    codes = known.astype(float).get_indexer(values * 1.0)
+                else:
+                    codes = known.get_indexer(values)
+                series[position] = pd.Categorical.from_codes(codes, known)
             else:
-                series[at] = own.mask(own.isna(), pd.Series(np.full(len(own), source.marker)))
+                series[position] = values.mask(
+                    values.isna(), pd.Series(np.full(len(values), source.marker))
+                )
         frame = pd.DataFrame(series)
         if self.has_names:
             return frame.set_axis([source.name for source in self.sources], axis=1)
         has_categories = any(source.pandas_categories is not None for source in self.sources)
-        return frame if has_categories else frame.to_numpy()
+        if has_categories:
+            return frame
+        return frame.to_numpy()
 
 
-def _column(source: Source, numbers: Array, random: np.random.RandomState) -> Array:
+def _column(source: TracedFeature, numbers: Array, random: np.random.RandomState) -> Array:
     if source.kind == "text":
         words = np.array([*source.words, "The", "of", "naïve", "1", "2,", "x-ray"], object)
         lengths = random.randint(1, 9, len(numbers))

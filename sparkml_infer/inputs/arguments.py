@@ -45,7 +45,9 @@ class Argument:
     depth: int = 0
 
     def __str__(self) -> str:
-        arrays = "array or Vector" if self.type == NUMBER_ARGUMENT else "array of strings"
+        arrays = "array of strings"
+        if self.type == NUMBER_ARGUMENT:
+            arrays = "array or Vector"
         return f"{self.name}: {arrays if self.depth else self.type.name}"
 
     @property
@@ -88,10 +90,12 @@ def _matches(name: str, names: Sequence[str], wanted: Sequence[str]) -> list[str
 
 
 def signatures_text(signatures: list[tuple[Argument, ...]]) -> str:
-    """For a message. Long signatures are cut short."""
+    """Write signatures for a message, cutting long ones short."""
     texts = []
     for arguments in signatures:
         hidden = len(arguments) - _MOST_SHOWN
-        more = f", and {hidden} more" if hidden > 0 else ""
+        more = ""
+        if hidden > 0:
+            more = f", and {hidden} more"
         texts.append(f"({', '.join(map(str, arguments[:_MOST_SHOWN]))}{more})")
     return " or ".join(dict.fromkeys(texts))

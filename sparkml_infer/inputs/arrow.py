@@ -14,11 +14,13 @@ _MOST_DECIMAL_DIGITS = 38
 
 def list_depth(arrow_type: pa.DataType) -> int:
     is_list = isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-    return 1 + list_depth(arrow_type.value_type) if is_list else 0
+    if not is_list:
+        return 0
+    return 1 + list_depth(arrow_type.value_type)
 
 
 def list_lengths(array: pa.Array) -> Indices:
-    """Zero for a null list, which matches what `flatten` leaves of it."""
+    """Return each list's length. It is zero for a null list, as `flatten` leaves nothing of it."""
     lengths: Indices = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
     return lengths
 
@@ -29,7 +31,10 @@ def null_mask(array: pa.Array) -> Mask:
 
 
 def convert_elements(array: pa.Array, dtype: DType) -> tuple[Array, Mask | None]:
-    """Nulls become a placeholder, since numpy would turn a whole integer column into floats."""
+    """Convert elements to a dtype, and return which of them it cannot hold.
+
+    Nulls become a placeholder, since numpy would turn a whole integer column into floats.
+    """
     if array.null_count == len(array):  # The type of such a column may be anything.
         return np.full(len(array), "" if dtype == STRING else 0, dtype), None
     if dtype == STRING:
@@ -50,6 +55,10 @@ def _convert_decimals(array: pa.Array, dtype: DType) -> tuple[Array, Mask | None
     low, high = (pa.scalar(Decimal(limit), integral) for limit in integer_range(dtype))
     in_range = pc.and_(pc.greater_equal(whole, low), pc.less_equal(whole, high))
     fits = pc.and_(in_range, pc.equal(whole.cast(array.type, safe=False), array))
-    kept = pc.if_else(fits, whole, pa.scalar(0, integral))
-    values = kept.cast(pa.uint64() if dtype.kind == "u" else pa.int64()).to_numpy().astype(dtype)
+    fitting_values = pc.if_else(fits, whole, pa.scalar(0, integral))
+    values = (
+        fitting_values.cast(pa.uint64() if dtype.kind == "u" else pa.int64())
+        .to_numpy()
+        .astype(dtype)
+    )
     return values, ~fits.to_numpy(zero_copy_only=False)

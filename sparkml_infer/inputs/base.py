@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array, Indices, Mask, ShapedRows
 from sparkml_infer.engines.base import Device
-from sparkml_infer.errors import InvalidRowError, listing
+from sparkml_infer.errors import InvalidRowError, format_names
 from sparkml_infer.model.limits import DEFAULT_LIMITS, Limits
 from sparkml_infer.model.variables import DType, RowShape, Scalar, Variable, tensor_dtype
 
@@ -57,12 +57,14 @@ class InputPlan:
 
     @property
     def source_text(self) -> str:
-        names = listing(column.name for column in self.columns)
-        return f"Column {names}" if len(self.columns) == 1 else f"The join of columns {names}"
+        names = format_names(column.name for column in self.columns)
+        if len(self.columns) == 1:
+            return f"Column {names}"
+        return f"The join of columns {names}"
 
 
 class RowFaults:
-    """A row with a null input is missing, which is never an error. Any other fault is invalid."""
+    """The rows that cannot be scored. A null input is missing, and any other fault is invalid."""
 
     def __init__(self, count: int) -> None:
         self.missing: Mask = np.zeros(count, bool)
@@ -90,7 +92,10 @@ class RowFaults:
     ) -> None:
         """Mark rows with a summary that quotes none of them. `reason` may say more of each row."""
         fresh = rows[~(self.missing[rows] | self.invalid[rows])]
-        self.reasons[fresh] = list(map(reason, fresh.tolist())) if reason else summary
+        if reason:
+            self.reasons[fresh] = list(map(reason, fresh.tolist()))
+        else:
+            self.reasons[fresh] = summary
         self.summaries[fresh] = summary
         self.invalid[fresh] = True
 
@@ -112,7 +117,10 @@ class Resources:
 
 
 class Encoder(ABC):
-    """It travels inside the task, so its module must not import onnx or pyspark."""
+    """Makes the values of model inputs from columns, on a worker.
+
+    It travels inside the task, so its module must not import onnx or pyspark.
+    """
 
     #: Whether it makes its values, which may be far larger than the columns. Then the rows are
     #: encoded in buckets.
@@ -128,15 +136,18 @@ class Encoder(ABC):
         return ()
 
     def batch_bytes(self, device: Device) -> int:
-        """The automatic batch size keeps a run's widest tensor within this."""
+        """Return the bytes within which the automatic batch size keeps a run's widest tensor."""
         return BATCH_BYTES[device.kind]
 
     def loads_ahead(self, device: Device) -> bool:
-        """Whether the next bucket is encoded while the model runs. On a CPU that may slow both."""
+        """Return whether the next bucket is encoded while the model runs.
+
+        On a CPU that may slow both.
+        """
         return device.kind == "cuda"
 
     def row_bytes(self, batch: pa.RecordBatch) -> Indices:
-        """The memory that each row takes while it is encoded and held."""
+        """Return the memory that each row takes while it is encoded and held."""
         return np.zeros(batch.num_rows, np.int64)
 
     @abstractmethod
@@ -147,7 +158,7 @@ class Encoder(ABC):
         faults: RowFaults,
         resources: Resources,
     ) -> Mapping[str, ShapedRows]:
-        """The values of the inputs that it feeds, by name."""
+        """Return the values of the inputs that it feeds, by name."""
 
 
 @dataclass(frozen=True)
@@ -182,11 +193,11 @@ class Splitter(Encoder):
         faults: RowFaults,
         resources: Resources,
     ) -> Iterator[Pieces]:
-        """At least one piece of each usable row, in order and a bounded number at a time."""
+        """Yield at least one piece of each usable row, in order and a bounded number at a time."""
 
 
 class Splitting(ABC):
-    """A task's wish to have each row cut into several rows for the model."""
+    """A task's request to have each row cut into several rows for the model."""
 
     #: The Param or stage that asks for it, for messages.
     asker: ClassVar[str]

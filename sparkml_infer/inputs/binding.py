@@ -9,15 +9,15 @@ from typing import ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from sparkml_infer.engines.base import Precision
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
-from sparkml_infer.errors import SchemaError, listing
+from sparkml_infer.errors import SchemaError, format_names
 from sparkml_infer.inputs.arguments import Argument, ArgumentType
 from sparkml_infer.inputs.base import ColumnUse, Encoder, InputPlan, Splitting
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.matching import candidates
-from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.configs import Configs
 from sparkml_infer.model.limits import Limit, Limits
+from sparkml_infer.model.probe_result import ProbeResult
 from sparkml_infer.model.variables import (
     ARGUMENT_PREFIX,
     RowShape,
@@ -36,7 +36,7 @@ Fills: TypeAlias = dict[tuple[str, str], Scalar]
 
 
 class FedModel(Protocol):
-    """What binding needs to know of a model."""
+    """The part of a model that binding needs to know."""
 
     @property
     def inputs(self) -> Sequence[Variable]: ...
@@ -50,7 +50,7 @@ class KindOptions(Protocol):
 
     @property
     def set_params(self) -> Sequence[str]:
-        """The names of those that the user has set."""
+        """The names of the Params that the user has set."""
 
 
 Options = TypeVar("Options", bound=KindOptions)
@@ -120,14 +120,14 @@ class BindContext:
 
 @dataclass(frozen=True)
 class Binding:
-    """How some inputs are fed. A kind that knows more about its values overrides the methods."""
+    """A plan for feeding some inputs. A kind that knows more about its values overrides methods."""
 
     inputs: Sequence[BoundInput]
     encoders: Sequence[Encoder]
 
     @property
     def facts(self) -> Mapping[str, str]:
-        """By topic, for a description."""
+        """Facts for a description, by topic."""
         return {}
 
     @property
@@ -136,17 +136,17 @@ class Binding:
         return any(None in bound.known_shape for bound in padded)
 
     def may_be_padded(self) -> bool:
-        """If not, rows of equal length run together."""
+        """Whether rows may be padded. If not, only rows of equal length run together."""
         return True
 
-    def refine(self, behaviour: Behaviour) -> Behaviour:
+    def refine(self, probe_result: ProbeResult) -> ProbeResult:
         """Add what the probe cannot know."""
-        return behaviour
+        return probe_result
 
     def for_gpu(
         self, bundle: ModelBundle, precision: Precision
     ) -> tuple[ModelBundle, Sequence[Encoder]]:
-        """A graph that is faster there, with its inputs in the same order, and what feeds it."""
+        """Return a graph that is faster on a GPU and keeps the inputs' order, and its encoders."""
         return bundle, self.encoders
 
 
@@ -206,7 +206,7 @@ class InputKind(ABC):
 def named_columns(
     request: InputRequest, needed: Sequence[Variable]
 ) -> dict[Variable, Sequence[str]]:
-    """The columns that Params give. Names and positions are those of the whole model."""
+    """Return the columns that Params give. Names and positions are those of the whole model."""
     if request.input_columns is not None:
         if len(needed) > 1:
             raise SchemaError(
@@ -216,7 +216,7 @@ def named_columns(
             )
         return dict.fromkeys(needed, request.input_columns)
     inputs = request.model.inputs
-    named: dict[Variable, Sequence[str]] = {}
+    chosen_columns: dict[Variable, Sequence[str]] = {}
     for key, names in request.inputs.items():
         variable = find_variable(key, inputs, ARGUMENT_PREFIX)
         if variable is None:
@@ -226,11 +226,14 @@ def named_columns(
                 "{model input: column}" + (", so this entry looks reversed." if reversed_ else ".")
             )
         # The input that is fed may have its batch axis moved to the front.
-        variable = next((fed for fed in needed if fed.name == variable.name), variable)
-        if variable in named:
+        variable = next(
+            (needed_input for needed_input in needed if needed_input.name == variable.name),
+            variable,
+        )
+        if variable in chosen_columns:
             raise SchemaError(f"inputs names the input {variable.name!r} twice. Remove one.")
-        named[variable] = names
-    return named
+        chosen_columns[variable] = names
+    return chosen_columns
 
 
 def named_by_inputs(
@@ -242,21 +245,23 @@ def named_by_inputs(
 def names_for(
     lead: Variable,
     request: InputRequest,
-    named: Mapping[Variable, Sequence[str]],
+    chosen_columns: Mapping[Variable, Sequence[str]],
     columns: Columns | None,
 ) -> Sequence[str]:
-    alike = candidates(lead, columns) if columns else []
-    return request.input_columns or named.get(lead) or (alike if len(alike) == 1 else [])
+    alike = []
+    if columns:
+        alike = candidates(lead, columns)
+    return request.input_columns or chosen_columns.get(lead) or (alike if len(alike) == 1 else [])
 
 
 def checked_claim(
-    claimed: Claim, named: Mapping[Variable, Sequence[str]], columns: Columns | None
+    claimed: Claim, chosen_columns: Mapping[Variable, Sequence[str]], columns: Columns | None
 ) -> Claim:
     for follower in claimed.followers:
-        if list(named.get(follower, claimed.names)) != list(claimed.names):
+        if list(chosen_columns.get(follower, claimed.names)) != list(claimed.names):
             raise SchemaError(
-                f"The input {follower.name!r} is made from {listing(claimed.names)}, along with "
-                f"{claimed.lead.name!r}. Remove it from inputs."
+                f"The input {follower.name!r} is made from {format_names(claimed.names)}, along "
+                f"with {claimed.lead.name!r}. Remove it from inputs."
             )
     if columns is None:
         return claimed
@@ -266,9 +271,10 @@ def checked_claim(
 def choose_fills(
     request: InputRequest, names: Mapping[Variable, Sequence[str]], columns: Columns
 ) -> Fills:
-    """A column's own entry wins over its input's."""
+    """Return the fill value of each column. A column's own entry wins over its input's."""
     pairs = [(variable, name) for variable in names for name in names[variable]]
-    fill_nulls, inputs = request.fill_nulls, request.model.inputs
+    fill_nulls = request.fill_nulls
+    inputs = request.model.inputs
     if fill_nulls is None:
         return {}
     if not pairs:
@@ -280,12 +286,14 @@ def choose_fills(
     by_column: Fills = {}
     for key, value in fill_nulls.items():
         of_column = [pair for pair in pairs if columns.same(pair[1], key)]
-        named = find_variable(key, inputs, ARGUMENT_PREFIX)
-        chosen = of_column or [pair for pair in pairs if named and pair[0].name == named.name]
-        if not chosen and named is None:
+        named_input = find_variable(key, inputs, ARGUMENT_PREFIX)
+        chosen = of_column or [
+            pair for pair in pairs if named_input and pair[0].name == named_input.name
+        ]
+        if not chosen and named_input is None:
             raise SchemaError(
                 f"fillNulls names {key!r}, which is neither an input ({names_text(inputs)}) "
-                f"nor a column that feeds one ({listing(name for _, name in pairs)})."
+                f"nor a column that feeds one ({format_names(name for _, name in pairs)})."
             )
         for variable, name in chosen:
             able_to_hold(f"fillNulls[{key!r}]", value, [variable])

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.types import StructField, StructType
 
-from sparkml_infer.errors import SchemaError, listing
+from sparkml_infer.errors import SchemaError, format_names
 from sparkml_infer.model.variables import STRING, Variable, tensor_dtype
 from sparkml_infer.sessions import setting
 
@@ -21,18 +21,21 @@ _PATH = re.compile(rf"(?:{_PART})(?:\.(?:{_PART}))*")
 
 
 def quoted(name: str) -> str:
-    """Unquoted, Spark reads a dot as a struct field."""
+    """Quote a column's name, in which Spark would otherwise read a dot as a struct field."""
     return "`" + name.replace("`", "``") + "`"
 
 
 def _parts(name: str) -> list[str]:
-    """A name as Spark reads it: split at the dots that stand outside backticks."""
-    parts = re.findall(_PART, name) if _PATH.fullmatch(name) else [quoted(name)]
+    """Split a name as Spark does, at the dots that stand outside backticks."""
+    if _PATH.fullmatch(name):
+        parts = re.findall(_PART, name)
+    else:
+        parts = [quoted(name)]
     return [part[1:-1].replace("``", "`") if part[0] == "`" else part for part in parts]
 
 
 def last_name(name: str) -> str:
-    """`age` for `user.age`."""
+    """Return the last part of a name, such as `age` for `user.age`."""
     return _parts(name)[-1]
 
 
@@ -69,22 +72,25 @@ class Columns:
         return self._fold(name) in self._by_name
 
     def __str__(self) -> str:
-        return listing(field.name for field in self.fields)
+        return format_names(field.name for field in self.fields)
 
     def same(self, first: str, second: str) -> bool:
         return self._fold(first) == self._fold(second)
 
     def get(self, name: str) -> StructField:
-        """A column or a field of a struct, under a name that finds it again."""
+        """Return a column or a field of a struct, under a name that finds it again."""
         *structs, field = self._route(name)
         if not structs:
             return field
         path = self.path(name)
         plain = ".".join(path)
         is_clear = plain not in self and _parts(plain) == list(path)
-        is_nullable = any(each.nullable for each in (*structs, field))
-        own = plain if is_clear else self.spelled(name)
-        return StructField(own, field.dataType, is_nullable, field.metadata)
+        is_nullable = any(member.nullable for member in (*structs, field))
+        if is_clear:
+            field_name = plain
+        else:
+            field_name = self.spelled(name)
+        return StructField(field_name, field.dataType, is_nullable, field.metadata)
 
     def finds(self, name: str) -> bool:
         try:
@@ -93,18 +99,22 @@ class Columns:
             return False
 
     def path(self, name: str) -> tuple[str, ...]:
-        """The name of the column, and then those of the fields that lead to the value."""
+        """Return the name of the column, and then those of the fields that lead to the value."""
         return tuple(field.name for field in self._route(name))
 
     def spelled(self, name: str) -> str:
-        """As Spark's functions and SQL take it."""
+        """Return a name as Spark's functions and SQL take it."""
         return ".".join(map(quoted, self.path(name)))
 
     def _route(self, name: str) -> list[StructField]:
-        first, *inner = [name] if name in self else _parts(name)
+        if name in self:
+            first, *inner = [name]
+        else:
+            first, *inner = _parts(name)
         route = [self.top_level(first if first in self else name)]
         for part in inner:
-            outer, kind = ".".join(field.name for field in route), route[-1].dataType
+            outer = ".".join(field.name for field in route)
+            kind = route[-1].dataType
             if not isinstance(kind, StructType):
                 raise SchemaError(
                     f"There is no column {name!r}, and {outer!r} is {kind.simpleString()}, not a "
@@ -117,18 +127,19 @@ class Columns:
         return route
 
     def top_level(self, name: str) -> StructField:
-        found = self._by_name.get(self._fold(name), [])
-        if not found:
+        matches = self._by_name.get(self._fold(name), [])
+        if not matches:
             raise SchemaError(f"There is no column {name!r}. The DataFrame has {self}.")
-        if len(found) > 1:
+        if len(matches) > 1:
             raise SchemaError(
-                f"The name {name!r} fits the columns {listing(field.name for field in found)}, "
-                "and Spark cannot tell them apart. Rename or drop all but one."
+                f"The name {name!r} fits the columns "
+                f"{format_names(field.name for field in matches)}, and Spark cannot tell them "
+                "apart. Rename or drop all but one."
             )
-        return found[0]
+        return matches[0]
 
     def check_free(self, names: list[str]) -> None:
-        """Results are appended, so none may take the name of a column or of another result."""
+        """Refuse result names that a column or another result already has."""
         for position, name in enumerate(names):
             if name in self:
                 raise SchemaError(
@@ -148,7 +159,10 @@ class ColumnForm:
 
 
 def is_vector(data_type: T.DataType) -> bool:
-    """By name, since importing pyspark.ml is slow. Also true of pyspark.mllib's Vectors."""
+    """Return whether a type is a Vector of pyspark.ml or pyspark.mllib.
+
+    It is told by name, since importing pyspark.ml is slow.
+    """
     return isinstance(data_type, T.UserDefinedType) and type(data_type).__name__ == "VectorUDT"
 
 
@@ -169,7 +183,7 @@ def holds_numbers(data_type: T.DataType) -> bool:
 
 
 def is_image(data_type: T.DataType) -> bool:
-    """A file's bytes, a struct of them as Hugging Face datasets have, or Spark's `image` struct."""
+    """Return whether a type is a file's bytes, a struct of them, or Spark's `image` struct."""
     if isinstance(data_type, T.StructType):
         if "bytes" in data_type.names and isinstance(data_type["bytes"].dataType, T.BinaryType):
             return True
@@ -178,19 +192,22 @@ def is_image(data_type: T.DataType) -> bool:
 
 
 def innermost(data_type: T.DataType) -> tuple[T.DataType, int]:
-    """The element type of an array, and how deep it lies."""
+    """Return the element type of an array, and how deep it lies."""
     depth = 0
     while isinstance(data_type, T.ArrayType):
-        data_type, depth = data_type.elementType, depth + 1
+        data_type = data_type.elementType
+        depth = depth + 1
     return data_type, depth
 
 
 def array_of(element: T.DataType, depth: int, nullable: bool = True) -> T.DataType:
-    return T.ArrayType(array_of(element, depth - 1, nullable), nullable) if depth else element
+    if depth:
+        return T.ArrayType(array_of(element, depth - 1, nullable), nullable)
+    return element
 
 
 def column_form(field: T.StructField, variable: Variable) -> ColumnForm:
-    """The form of a column's rows, or an error if its type cannot feed `variable`."""
+    """Return the form of a column's rows, or an error if its type cannot feed `variable`."""
     if is_vector(field.dataType):
         element: T.DataType = T.DoubleType()
         form = ColumnForm(1, (field.metadata or {}).get("ml_attr", {}).get("num_attrs"))
@@ -199,8 +216,12 @@ def column_form(field: T.StructField, variable: Variable) -> ColumnForm:
         form = ColumnForm(depth, None if depth else 1)
     takes_text = tensor_dtype(variable) == STRING
     if not isinstance(element, (T.NullType, *(_TEXT if takes_text else _NUMBERS))):
-        expected = "strings or arrays of them" if takes_text else "numbers, arrays or Vectors"
-        hint = " Images need an input of four axes." if is_image(element) else ""
+        expected = "numbers, arrays or Vectors"
+        if takes_text:
+            expected = "strings or arrays of them"
+        hint = ""
+        if is_image(element):
+            hint = " Images need an input of four axes."
         raise SchemaError(
             f"Column {field.name!r} is {field.dataType.simpleString()}, but the input {variable} "
             f"takes {expected}. Cast the column, or choose another.{hint}"
@@ -209,6 +230,6 @@ def column_form(field: T.StructField, variable: Variable) -> ColumnForm:
 
 
 def may_be_rounded(data_type: T.DataType) -> bool:
-    """Whether it holds numbers, of which float32 cannot hold all."""
+    """Return whether a type holds numbers that float32 cannot all hold."""
     wide = (T.DoubleType, T.DecimalType, T.LongType, T.IntegerType)
     return is_vector(data_type) or isinstance(innermost(data_type)[0], wide)

@@ -8,19 +8,23 @@ from sparkml_infer.model.variables import Variable
 
 
 def candidates(variable: Variable, columns: Columns) -> list[str]:
-    """The columns that are named like the input, or else the field of a struct that it names."""
+    """Return the columns that are named like the input, or else the struct field that it names."""
     names = [field.name for field in columns.fields]
-    if found := _closest(variable.name, names, names):
-        return found
-    return [columns.get(variable.name).name] if columns.finds(variable.name) else []
+    if matches := _closest(variable.name, names, names):
+        return matches
+    if not columns.finds(variable.name):
+        return []
+    return [columns.get(variable.name).name]
 
 
-def candidates_among(wanted: str, given: Sequence[str]) -> list[str]:
-    """The same among chosen columns, where a lone `user.age` also stands for `age`."""
-    if found := _closest(wanted, given, given):
-        return found
-    fields = _closest(wanted, given, list(map(last_name, given)))
-    return fields if len(fields) == 1 else []
+def candidates_among(wanted: str, chosen_names: Sequence[str]) -> list[str]:
+    """Return the chosen columns named like the input. A lone `user.age` also stands for `age`."""
+    if matches := _closest(wanted, chosen_names, chosen_names):
+        return matches
+    fields = _closest(wanted, chosen_names, list(map(last_name, chosen_names)))
+    if len(fields) != 1:
+        return []
+    return fields
 
 
 def rival_columns(chosen: str, names: Iterable[str], claimed: Container[str]) -> list[str]:
@@ -33,14 +37,15 @@ def rival_columns(chosen: str, names: Iterable[str], claimed: Container[str]) ->
 
 
 def _closest(wanted: str, names: Sequence[str], known_as: Sequence[str]) -> list[str]:
-    """Those that are equal to `wanted`, equal but for case, or equal once sanitised."""
+    """Return the names that equal `wanted`: exactly, or else ignoring case, or else sanitised."""
     for spelling in (str, str.lower, _sanitised):
-        sought, pairs = spelling(wanted), zip(names, known_as, strict=True)
-        if found := [name for name, known in pairs if spelling(known) == sought]:
-            return found
+        sought = spelling(wanted)
+        pairs = zip(names, known_as, strict=True)
+        if matches := [name for name, known in pairs if spelling(known) == sought]:
+            return matches
     return []
 
 
 def _sanitised(name: str) -> str:
-    """Exporters put underscores for punctuation, and one before a leading digit."""
+    """Sanitise a name as exporters do: underscores for punctuation, and before a leading digit."""
     return re.sub(r"^(?=\d)|\W", "_", name.lower())

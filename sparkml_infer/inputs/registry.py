@@ -22,9 +22,9 @@ from sparkml_infer.inputs.images.kind import ImageKind
 from sparkml_infer.inputs.tensors.kind import TensorKind
 from sparkml_infer.inputs.tensors.shapes import ROW_ELEMENTS, excess_text
 from sparkml_infer.inputs.text.kind import TextKind
-from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.limits import Limits
+from sparkml_infer.model.probe_result import ProbeResult
 
 #: The kinds that can feed a graph. They claim inputs in this order, and the last takes the rest.
 #: They are bound in the opposite order, since a text model's trial runs need the other shapes.
@@ -33,7 +33,7 @@ INPUT_KINDS: Sequence[InputKind] = (TextKind(), ImageKind(), TensorKind())
 
 @dataclass(frozen=True)
 class JoinedBinding(Binding):
-    """Its inputs are in the model's order."""
+    """The bindings of all kinds together, with the inputs in the model's order."""
 
     parts: Sequence[Binding]
     #: The kind that made each part, and what it was given.
@@ -51,18 +51,18 @@ class JoinedBinding(Binding):
     def may_be_padded(self) -> bool:
         return all(part.may_be_padded() for part in self.parts)
 
-    def refine(self, behaviour: Behaviour) -> Behaviour:
+    def refine(self, probe_result: ProbeResult) -> ProbeResult:
         for part in self.parts:
-            behaviour = part.refine(behaviour)
-        return behaviour
+            probe_result = part.refine(probe_result)
+        return probe_result
 
     def for_gpu(
         self, bundle: ModelBundle, precision: Precision
     ) -> tuple[ModelBundle, Sequence[Encoder]]:
         encoders: list[Encoder] = []
         for part in self.parts:
-            bundle, own = part.for_gpu(bundle, precision)
-            encoders += own
+            bundle, part_encoders = part.for_gpu(bundle, precision)
+            encoders += part_encoders
         return bundle, encoders
 
 
@@ -79,7 +79,9 @@ def bind_inputs(
     checked = columns if checks else None
     claims = [claim for _, kind_claims in claimed for claim in kind_claims]
     fillable = {claim.filled_as: claim.names for claim in claims if claim.filled_as}
-    fills = choose_fills(request, fillable, checked) if checked else {}
+    fills = {}
+    if checked:
+        fills = choose_fills(request, fillable, checked)
     parts: list[Binding] = []
     makers: list[tuple[InputKind, BindContext]] = []
     inputs: list[BoundInput] = []
@@ -112,8 +114,9 @@ def claim_inputs(
 
 
 def _limited(bound: BoundInput, limits: Limits) -> BoundInput:
-    """Refused here if the schema shows it, since probing would make such rows."""
-    plan, least = replace(bound.plan, limits=limits), math.prod(n or 1 for n in bound.known_shape)
+    """Apply the limit on a row's size, and refuse a larger schema before it is probed."""
+    plan = replace(bound.plan, limits=limits)
+    least = math.prod(size or 1 for size in bound.known_shape)
     if least > limits[ROW_ELEMENTS]:
         raise SchemaError(excess_text(least, plan))
     return replace(bound, plan=plan)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sparkml_infer.errors import ModelError, ParamError, listing
+from sparkml_infer.errors import ModelError, ParamError, format_names
 
 MODEL = "config.json"
 TOKENIZER = "tokenizer.json"
@@ -67,7 +67,7 @@ _OFFSET_POSITIONS = ("roberta", "camembert", "mpnet", "longformer", "luke", "dat
 
 @dataclass(frozen=True)
 class Configs:
-    """Each is read only when needed, so a stranger's file beside a model does no harm."""
+    """A model's config files. Each is read only when needed, so an unrelated file does no harm."""
 
     #: Stored copies, by their own names.
     files: Mapping[str, Path]
@@ -80,17 +80,20 @@ class Configs:
         return name in self.files
 
     def read(self, name: str) -> dict[str, Any]:
-        """Empty if there is no such file."""
-        return read_json(self.files[name], name, dict) if name in self else {}
+        """Read one config, which is empty if there is no such file."""
+        if name not in self:
+            return {}
+        config: dict[str, Any] = read_json(self.files[name], name, dict)
+        return config
 
     def with_tokenizer(self, files: Mapping[str, Path]) -> "Configs":
-        """With the user's tokenizer, and any settings beside it, in place of the model's."""
+        """Return the configs with the user's tokenizer and its settings in place of the model's."""
         lists = (SPECIAL_TOKENS, ADDED_TOKENS)
-        kept = {name: path for name, path in self.files.items() if name not in lists}
-        return Configs(kept | dict(files), False, TOKENIZER_SETTINGS in files)
+        other_files = {name: path for name, path in self.files.items() if name not in lists}
+        return Configs(other_files | dict(files), False, TOKENIZER_SETTINGS in files)
 
     def tokenizer_settings(self) -> dict[str, Any]:
-        """From every file that transformers or sentence-transformers takes them from."""
+        """Return the settings from every file that transformers or sentence-transformers reads."""
         settings = self.read(TOKENIZER_SETTINGS)
         if "added_tokens_decoder" not in settings:
             settings |= self.read(SPECIAL_TOKENS)
@@ -102,17 +105,22 @@ class Configs:
         return settings | (sentence.get("tokenizer_args") or sentence.get("processor_kwargs") or {})
 
     def image_settings(self) -> dict[str, Any] | None:
-        """transformers 5 saves them inside the config of a processor of both texts and images."""
+        """Return the image processor's settings, if there are any.
+
+        transformers 5 saves them inside the config of a processor of both texts and images.
+        """
         nested = self.read(PROCESSOR).get("image_processor")
         if isinstance(nested, dict):
             return nested
         if PREPROCESSOR in self:
             return self.read(PREPROCESSOR)
         model = self.read(MODEL)
-        return model if TIMM_SETTINGS in model else None
+        if TIMM_SETTINGS not in model:
+            return None
+        return model
 
     def labels(self, origin: str) -> tuple[str, ...]:
-        """Empty if the config names none."""
+        """Return the labels that the config names, if any."""
         try:
             labels = self.read(MODEL).get("id2label") or {}
             return tuple(str(labels[str(index)]) for index in range(len(labels)))
@@ -127,13 +135,13 @@ class Configs:
         prompts = self.read(SENTENCE_SETTINGS).get("prompts") or {}
         if name not in prompts:
             raise ParamError(
-                f"promptName is {name!r}, but the model's prompts are {listing(prompts)}. Choose "
-                "one of those, or give the text itself with prompt."
+                f"promptName is {name!r}, but the model's prompts are {format_names(prompts)}. "
+                "Choose one of those, or give the text itself with prompt."
             )
         return str(prompts[name] or "")
 
     def sentence_modules(self) -> list[tuple[str, str]]:
-        """The class name and folder of each step of a sentence-transformers model."""
+        """Return the class name and folder of each step of a sentence-transformers model."""
         if SENTENCE_MODULES not in self:
             return []
         steps = read_json(self.files[SENTENCE_MODULES], SENTENCE_MODULES, list)
@@ -147,7 +155,9 @@ class Configs:
 
 def first_length(*values: Any) -> int | None:
     """Return the first of some settings that states a length."""
-    lengths = (int(v) for v in values if isinstance(v, int | float) and 0 < v < NO_LIMIT)
+    lengths = (
+        int(value) for value in values if isinstance(value, int | float) and 0 < value < NO_LIMIT
+    )
     return next(lengths, None)
 
 

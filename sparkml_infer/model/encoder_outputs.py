@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.errors import ModelError, format_names
 
 #: What Hugging Face's libraries call them.
 ENCODER_OUTPUTS = (
@@ -13,10 +13,10 @@ ENCODER_OUTPUTS = (
 
 def head_outputs(names: Sequence[str]) -> list[str]:
     """Return the outputs that are not an encoder's own, or raise a ModelError if none is left."""
-    if kept := [name for name in names if name not in ENCODER_OUTPUTS]:
-        return kept
+    if heads := [name for name in names if name not in ENCODER_OUTPUTS]:
+        return heads
     raise ModelError(
-        f"The model gives only {listing(names)}, so it is an encoder without a head that predicts. "
-        "Use OnnxEmbedder. If its head is a separate model, as with SetFit, give the embeddings "
-        "to that. To read the output all the same, name it with modelOutput."
+        f"The model gives only {format_names(names)}, so it is an encoder without a head that "
+        "predicts. Use OnnxEmbedder. If its head is a separate model, as with SetFit, give the "
+        "embeddings to that. To read the output all the same, name it with modelOutput."
     )

@@ -16,7 +16,9 @@ LEAF = -1
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """Values are compared as doubles. A range holds what is above its low and at most its high.
+    """Decision trees as flat arrays.
+
+    Values are compared as doubles. A range holds what is above its low and at most its high.
 
     Each output starts at its base. The trees add their leaves to it in order, in the leaves' own
     precision, and the sum is divided by the divisor.
@@ -47,10 +49,10 @@ class Forest:
         return len(self.missing_ranges)
 
     def to_bytes(self) -> bytes:
-        """An npz file. Unlike numpy's own, it holds no time, so equal trees have one hash."""
+        """Write an npz file. Unlike numpy's own it holds no time, so equal trees have one hash."""
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
-            for name in (each.name for each in fields(self)):
+            for name in (member.name for member in fields(self)):
                 with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as file:
                     np.save(file, getattr(self, name), allow_pickle=False)
         return content.getvalue()
@@ -67,25 +69,27 @@ def no_missing_ranges(width: int) -> Array:
 
 
 def just_below(values: Array) -> Array:
-    """The threshold with which `<=` does what `<` does with `values`."""
+    """Return the threshold with which `<=` does what `<` does with `values`."""
     return np.where(values == -np.inf, np.nan, np.nextafter(values, -np.inf))
 
 
 def before_rounding(thresholds: Array) -> Array:
-    """The thresholds that divide doubles as these divide them once rounded to float32."""
+    """Return the thresholds that divide doubles as these divide them once rounded to float32."""
     with np.errstate(over="ignore", invalid="ignore"):
         lower = thresholds.astype(np.float32)
         lower = np.where(lower > thresholds, np.nextafter(lower, np.float32(-np.inf)), lower)
         upper = np.nextafter(lower, np.float32(np.inf))
         # Rounding treats an infinity as the next power of two.
-        low, high = (np.clip(e.astype(np.float64), -(2.0**128), 2.0**128) for e in (lower, upper))
+        low, high = (
+            np.clip(ends.astype(np.float64), -(2.0**128), 2.0**128) for ends in (lower, upper)
+        )
         middle = (low + high) / 2
         edges = np.where(middle.astype(np.float32) == lower, middle, just_below(middle))
     return np.where(lower == np.inf, np.inf, edges)
 
 
 def rows_at_splits(forest: Forest, count: int) -> Array:
-    """Rows that lie on the trees' thresholds and categories, just beside them, or are missing.
+    """Return rows that lie on the trees' thresholds and categories, beside them, or are missing.
 
     Each row follows one tree down to a leaf, so that the deepest nodes are tried too.
     """
@@ -94,14 +98,19 @@ def rows_at_splits(forest: Forest, count: int) -> Array:
     tests = np.flatnonzero((forest.features != LEAF) & ~np.isnan(forest.thresholds))
     owners = np.concatenate([tests, forest.category_nodes.repeat(2)])
     edges = np.concatenate([forest.thresholds[tests], forest.category_ranges.ravel()])
-    for feature, own in _by_key(forest.features[owners], edges):
-        rows[:, feature] = _beside(random.choice(own, count), random)
+    for feature, feature_edges in _by_key(forest.features[owners], edges):
+        rows[:, feature] = _beside(random.choice(feature_edges, count), random)
 
     active = np.arange(count if len(forest.roots) else 0)
-    nodes = random.choice(forest.roots, len(active)) if len(active) else active
+    if len(active):
+        nodes = random.choice(forest.roots, len(active))
+    else:
+        nodes = active
     while (inner := forest.features[nodes] != LEAF).any():
-        active, nodes = active[inner], nodes[inner]
-        cells, thresholds = (active, forest.features[nodes]), forest.thresholds[nodes]
+        active = active[inner]
+        nodes = nodes[inner]
+        cells = (active, forest.features[nodes])
+        thresholds = forest.thresholds[nodes]
         moves = ~np.isnan(thresholds) & (random.random_sample(len(nodes)) < 0.3)
         rows[cells] = np.where(moves, _beside(thresholds, random), rows[cells])
         nodes = np.where(rows[cells] <= thresholds, forest.lefts[nodes], forest.rights[nodes])
@@ -121,7 +130,7 @@ def _by_key(keys: Indices, values: Array) -> list[tuple[int, Array]]:
 
 
 def _beside(edges: Array, random: np.random.RandomState) -> Array:
-    """Each edge, the next double above it, or one of the nearest float32 values."""
+    """Return each edge, the next double above it, or one of the nearest float32 values."""
     with np.errstate(over="ignore"):
         single = edges.astype(np.float32)
         above, below = (np.nextafter(single, np.float32(end)) for end in (np.inf, -np.inf))

@@ -12,9 +12,13 @@ import numpy as np
 from sparkml_infer.model.variables import DOUBLE, STRING, Label, Variable
 
 #: The inputs: every feature as a number, and beside them those that stay text.
-FEATURES, TEXTS = "features", "texts"
-LABEL, PROBABILITIES, MARGIN = "label", "probabilities", "margin"
-PREDICTION, CONTRIBUTIONS = "prediction", "contributions"
+FEATURES = "features"
+TEXTS = "texts"
+LABEL = "label"
+PROBABILITIES = "probabilities"
+MARGIN = "margin"
+PREDICTION = "prediction"
+CONTRIBUTIONS = "contributions"
 
 BIAS = "(bias)"
 #: The number of a text that is not among its feature's categories, which count from 1.
@@ -47,7 +51,10 @@ class Feature:
 
 @dataclass(frozen=True)
 class Step:
-    """Values are numbered, the features first. A step reads some, and makes the next `count`."""
+    """One step of a pipeline.
+
+    Values are numbered, the features first. A step reads some, and makes the next `count`.
+    """
 
     kind: StepKind
     inputs: Sequence[int]
@@ -57,7 +64,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Predictor:
-    """What makes results of the last step's values. Files are named as they are stored."""
+    """The last part of a model, which makes results. Its files are named as they are stored."""
 
     #: The raw scores in a row.
     outputs: int
@@ -105,18 +112,22 @@ class NativeModel:
     def parse(cls, data: bytes) -> NativeModel:
         saved = json.loads(data)
         parts = {
-            "features": [Feature(**each) for each in saved["features"]],
-            "steps": [Step(**each) for each in saved["steps"]],
+            "features": [Feature(**feature) for feature in saved["features"]],
+            "steps": [Step(**step) for step in saved["steps"]],
             "predictor": Predictor(**saved["predictor"]),
         }
         return cls(**saved | parts)
 
     @property
     def files(self) -> list[str]:
-        own = self.predictor
-        graphs = [own.graph, own.margin_graph, *(s.settings for s in self.steps)]
-        named = [own.forest, own.booster, *(graph.get("file") for graph in graphs if graph)]
-        return list(dict.fromkeys(filter(None, named)))
+        predictor = self.predictor
+        graphs = [predictor.graph, predictor.margin_graph, *(step.settings for step in self.steps)]
+        names = [
+            predictor.forest,
+            predictor.booster,
+            *(graph.get("file") for graph in graphs if graph),
+        ]
+        return list(dict.fromkeys(filter(None, names)))
 
     @property
     def value_count(self) -> int:
@@ -124,7 +135,9 @@ class NativeModel:
 
     @property
     def text_features(self) -> list[int]:
-        return [at for at, feature in enumerate(self.features) if feature.kind == "text"]
+        return [
+            position for position, feature in enumerate(self.features) if feature.kind == "text"
+        ]
 
     @property
     def is_multi_label(self) -> bool:
@@ -134,30 +147,39 @@ class NativeModel:
     def inputs(self) -> tuple[Variable, ...]:
         numbers = Variable(FEATURES, DOUBLE, ("N", len(self.features)))
         texts = Variable(TEXTS, STRING, ("N", len(self.text_features)))
-        return (numbers, texts) if self.text_features else (numbers,)
+        if self.text_features:
+            return (numbers, texts)
+        return (numbers,)
 
     @property
     def outputs(self) -> tuple[Variable, ...]:
-        """Those that are given unless others are asked for."""
-        names = (PREDICTION,) if self.classes is None else (LABEL, PROBABILITIES, MARGIN)
+        """The outputs that are given unless others are asked for."""
+        names: tuple[str, ...]
+        if self.classes is None:
+            names = (PREDICTION,)
+        else:
+            names = (LABEL, PROBABILITIES, MARGIN)
         return tuple(variable for variable in self.tensors if variable.name in names)
 
     @property
     def tensors(self) -> tuple[Variable, ...]:
-        own, made = self.predictor, []
-        each = () if own.outputs == 1 else (own.outputs,)
+        predictor = self.predictor
+        variables = []
+        row_shape: tuple[int, ...] = ()
+        if predictor.outputs != 1:
+            row_shape = (predictor.outputs,)
         if self.classes is not None:
             count = len(self.classes)
             if self.is_multi_label:
-                made.append(Variable(LABEL, np.dtype(np.int64), ("N", count)))
+                variables.append(Variable(LABEL, np.dtype(np.int64), ("N", count)))
             else:
-                made.append(Variable(LABEL, np.array(self.classes[:1]).dtype, ("N",)))
-            if own.has_probabilities:
-                made.append(Variable(PROBABILITIES, DOUBLE, ("N", count)))
-            if own.has_margin:
-                made.append(Variable(MARGIN, DOUBLE, ("N", *each)))
+                variables.append(Variable(LABEL, np.array(self.classes[:1]).dtype, ("N",)))
+            if predictor.has_probabilities:
+                variables.append(Variable(PROBABILITIES, DOUBLE, ("N", count)))
+            if predictor.has_margin:
+                variables.append(Variable(MARGIN, DOUBLE, ("N", *row_shape)))
         if self.predicts_numbers:
-            made.append(Variable(PREDICTION, DOUBLE, ("N", *each)))
-        if own.booster:
-            made.append(Variable(CONTRIBUTIONS, DOUBLE, ("N", *each, len(self.fed) + 1)))
-        return tuple(made)
+            variables.append(Variable(PREDICTION, DOUBLE, ("N", *row_shape)))
+        if predictor.booster:
+            variables.append(Variable(CONTRIBUTIONS, DOUBLE, ("N", *row_shape, len(self.fed) + 1)))
+        return tuple(variables)

@@ -26,9 +26,14 @@ _ROLE_OF = {name: role for role, names in _NAMES.items() for name in names}
 
 
 def role_of(variable: Variable) -> Role | None:
-    """TensorFlow's exporter writes `input_ids` as `serving_default_input_ids:0`."""
+    """Return an input's role, from its name.
+
+    TensorFlow's exporter writes `input_ids` as `serving_default_input_ids:0`.
+    """
     name = re.sub(r"^serving_default_|:\d+$", "", variable.name.lower())
-    return _ROLE_OF.get(name) if _is_a_list_a_row(variable) else None
+    if not _is_a_list_a_row(variable):
+        return None
+    return _ROLE_OF.get(name)
 
 
 def with_role(role: Role, variables: Sequence[Variable]) -> Variable | None:
@@ -36,7 +41,7 @@ def with_role(role: Role, variables: Sequence[Variable]) -> Variable | None:
 
 
 def ids_input(variables: Sequence[Variable]) -> Variable | None:
-    """The input that is named for token ids, or else the only one that could take them."""
+    """Return the input that is named for token ids, or else the only one that could take them."""
     able = [
         variable
         for variable in variables

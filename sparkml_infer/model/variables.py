@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array, Mask
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.errors import ModelError, format_names
 
 DType: TypeAlias = np.dtype[Any]
 STRING: DType = np.dtype(object)
@@ -52,7 +52,7 @@ BY_DTYPE = {entry.dtype: entry for entry in TENSOR_TYPES}
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:
-    """The lowest and highest value of an integer or boolean type."""
+    """Return the lowest and highest value of an integer or boolean type."""
     if dtype.kind == "b":
         return 0, 1
     limits = np.iinfo(dtype)
@@ -66,7 +66,7 @@ def range_text(dtype: DType) -> str:
 
 
 def convert_numbers(values: Array, dtype: DType) -> tuple[Array, Mask | None]:
-    """`values` as `dtype`, and which of them it cannot hold (None if it holds them all).
+    """Convert to `dtype`, and return which values it cannot hold, or None if it holds all.
 
     A floating-point type takes a number rounded, unless it would become infinite. The others take
     only what they hold exactly.
@@ -77,7 +77,10 @@ def convert_numbers(values: Array, dtype: DType) -> tuple[Array, Mask | None]:
         with np.errstate(over="ignore", invalid="ignore"):
             rounded = values.astype(dtype)
         infinite = np.isinf(rounded)
-        overflows = infinite & np.isfinite(values) if infinite.any() else infinite
+        if infinite.any():
+            overflows = infinite & np.isfinite(values)
+        else:
+            overflows = infinite
         return rounded, overflows if overflows.any() else None
     low, high = integer_range(dtype)
     if values.dtype.kind == "f":
@@ -87,15 +90,17 @@ def convert_numbers(values: Array, dtype: DType) -> tuple[Array, Mask | None]:
     else:
         # Bounds in the values' own type, since numpy compares int64 with uint64 as doubles.
         own_low, own_high = integer_range(values.dtype)
-        own = values.dtype.type
-        fits = (values >= own(max(low, own_low))) & (values <= own(min(high, own_high)))
+        source_type = values.dtype.type
+        fits = (values >= source_type(max(low, own_low))) & (
+            values <= source_type(min(high, own_high))
+        )
     if fits.all():
         return values.astype(dtype), None
     return np.where(fits, values, values.dtype.type(0)).astype(dtype), ~fits
 
 
 def holds(dtype: DType, value: object) -> bool:
-    """Whether one Python value can be an element of a tensor of `dtype`."""
+    """Return whether one Python value can be an element of a tensor of `dtype`."""
     if dtype == STRING or isinstance(value, str):
         return dtype == STRING and isinstance(value, str)
     number = np.array([value])
@@ -137,7 +142,7 @@ class Variable:
 
 
 def type_text(variable: Variable) -> str:
-    """Such as `float[N,3,?]`."""
+    """Write a variable's type, such as `float[N,3,?]`."""
     if isinstance(variable.dtype, str):
         return variable.dtype
     known = BY_DTYPE.get(variable.dtype)
@@ -145,12 +150,15 @@ def type_text(variable: Variable) -> str:
 
 
 def shape_text(shape: Sequence[object] | None) -> str:
-    axes = ["..."] if shape is None else ["?" if size is None else str(size) for size in shape]
+    if shape is None:
+        axes = ["..."]
+    else:
+        axes = ["?" if size is None else str(size) for size in shape]
     return f"[{','.join(axes)}]"
 
 
 def tensor_dtype(variable: Variable) -> DType:
-    """The variable's dtype, or an error if it is not a tensor that numpy can carry."""
+    """Return the variable's dtype, or an error if it is not a tensor that numpy can carry."""
     if isinstance(variable.dtype, str) or variable.dtype not in BY_DTYPE:
         raise ModelError(
             f"The variable {variable} is not of a supported type. Supported are tensors of "
@@ -164,20 +172,22 @@ def is_sequence(variable: Variable) -> bool:
 
 
 def element_dtype(variable: Variable) -> DType:
-    """Like `tensor_dtype`, but a sequence of such tensors will do."""
+    """Return the dtype of a tensor, or of the tensors in a sequence."""
     known = BY_ONNX_NAME.get(str(variable.dtype)[len("sequence(") : -1])
-    return known.dtype if known and is_sequence(variable) else tensor_dtype(variable)
+    if known and is_sequence(variable):
+        return known.dtype
+    return tensor_dtype(variable)
 
 
 def row_shape(variable: Variable) -> RowShape | None:
-    """The declared shape without its batch axis."""
+    """Return the declared shape without its batch axis."""
     if variable.shape is None:
         return None
     return tuple(size if isinstance(size, int) else None for size in variable.shape[1:])
 
 
 def fixed_batch_size(inputs: Sequence[Variable]) -> int | None:
-    """The rows that every run must have, if the inputs say. A scalar input holds one row."""
+    """Return the rows that every run must have, if the inputs say. A scalar input holds one row."""
     leading = [(*variable.shape, 1)[0] for variable in inputs if variable.shape is not None]
     sizes = {size for size in leading if isinstance(size, int)}
     if len(sizes) > 1 or 0 in sizes:
@@ -189,11 +199,11 @@ def fixed_batch_size(inputs: Sequence[Variable]) -> int | None:
 
 
 def find_variable(key: str, variables: Sequence[Variable], prefix: str) -> Variable | None:
-    """The variable named `key`, else the one that `prefix` and a zero-based index pick."""
+    """Return the variable named `key`, else the one that `prefix` and a zero-based index pick."""
     by_key = {f"{prefix}{index}": variable for index, variable in enumerate(variables)}
     by_key.update({variable.name: variable for variable in variables})
     return by_key.get(key)
 
 
 def names_text(variables: Sequence[Variable]) -> str:
-    return listing(variable.name for variable in variables)
+    return format_names(variable.name for variable in variables)

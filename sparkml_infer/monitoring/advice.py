@@ -43,25 +43,32 @@ def _for_spark(plan: ScoringPlan) -> str:
 
 def _for_batches(partitions: Sequence[PartitionTimes], padding: float, plan: ScoringPlan) -> str:
     # On a GPU, text and images are padded on purpose, to keep to a few shapes.
-    is_meant = plan.decodes and any(each.device != "cpu" for each in partitions)
-    has_fixed_length = any(each.holds_tokens and each.row_shape[0] for each in plan.inputs)
+    is_meant = plan.decodes and any(partition.device != "cpu" for partition in partitions)
+    has_fixed_length = any(
+        input_plan.holds_tokens and input_plan.row_shape[0] for input_plan in plan.inputs
+    )
     if padding >= _MUCH_PADDING and (has_fixed_length or not is_meant):
         return (
             f"{padding:.0%} of the model's input is padding, so try a smaller batchSize, no "
             "padValue, or an export with dynamic axes"
         )
-    rows, batches = sum(p.rows for p in partitions), sum(p.batches for p in partitions)
+    rows = sum(partition.rows for partition in partitions)
+    batches = sum(partition.batches for partition in partitions)
     if plan.decodes or batches <= len(partitions) or rows >= batches * _FEW_ROWS_A_BATCH:
         return ""
     small = f"a batch has only {rows / batches:.1f} rows on average, so"
     if plan.batch_size:
         return f"{small} unset batchSize, or export the model with a dynamic batch axis"
-    is_ragged = any(None in each.row_shape and each.pad_value is None for each in plan.inputs)
-    return f"{small} set padValue if the model ignores padding" if is_ragged else ""
+    is_ragged = any(
+        None in input_plan.row_shape and input_plan.pad_value is None for input_plan in plan.inputs
+    )
+    if not is_ragged:
+        return ""
+    return f"{small} set padValue if the model ignores padding"
 
 
 def _for_model(partitions: Sequence[PartitionTimes], plan: ScoringPlan) -> str:
-    on_cpu = all(each.device == "cpu" for each in partitions)
+    on_cpu = all(partition.device == "cpu" for partition in partitions)
     ideas = list(plan.speed_advice.get("cpu" if on_cpu else "cuda", ["more cores"]))
     if plan.has_tokens:
         ideas.append("a lower maxLength")
@@ -69,7 +76,10 @@ def _for_model(partitions: Sequence[PartitionTimes], plan: ScoringPlan) -> str:
 
 
 def _of_skew(partitions: Sequence[PartitionTimes]) -> str:
-    times = {each.partition: each.waiting + each.converting + each.model for each in partitions}
+    times = {
+        partition.partition: partition.waiting + partition.converting + partition.model
+        for partition in partitions
+    }
     slowest = max(times, key=times.__getitem__)
     longest = times.pop(slowest)
     if longest < _LONG_SECONDS or longest * len(times) < _SKEW * sum(times.values()):

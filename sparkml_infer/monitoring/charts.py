@@ -97,7 +97,9 @@ def _body(column: Distribution) -> Array:
         for value, below, equal in column.quantiles
         if below + equal >= _TAIL and below <= 1 - _TAIL
     ]
-    return np.array(body) if body else quantile_curve(column.quantiles)[0]
+    if body:
+        return np.array(body)
+    return quantile_curve(column.quantiles)[0]
 
 
 def _holds_whole_numbers(column: Distribution) -> bool:
@@ -115,7 +117,10 @@ def _bar_shares(column: Distribution, edges: Array) -> Array:
 def _bars(heights: Array) -> str:
     """Return the path of the bars. A rare value still gets one that can be seen."""
     count = len(heights) - 2
-    width = (_WIDTH - 2 * _MARGIN) / count if count > 1 else _LONE_BAR
+    if count > 1:
+        width = (_WIDTH - 2 * _MARGIN) / count
+    else:
+        width = _LONE_BAR
     inner = [((_WIDTH - width * count) / 2 + width * bar, width) for bar in range(count)]
     places = [(0, _OUTER_BAR), *inner, (_WIDTH - _OUTER_BAR, _OUTER_BAR)]
     return "".join(
@@ -144,18 +149,21 @@ def category_chart(
     current: tuple[Categories, int], baseline: tuple[Categories, int] | None = None
 ) -> Element:
     """Draw the shares of the commonest categories. Each column comes with its number of rows."""
-    drawn = {"baseline": baseline, "current": current} if baseline else {"current": current}
+    if baseline:
+        drawn = {"baseline": baseline, "current": current}
+    else:
+        drawn = {"current": current}
     shares = {kind: _category_shares(*column) for kind, column in drawn.items()}
     largest: dict[str, float] = {}
-    for named, _ in shares.values():
-        for name, share in named.items():
+    for by_name, _ in shares.values():
+        for name, share in by_name.items():
             largest[name] = max(share, largest.get(name, 0))
     names = sorted(largest, key=lambda name: -largest[name])[:_MOST_CATEGORIES]
 
     bars: dict[str, list[float]] = {}
-    for kind, (named, rest) in shares.items():
-        rest["other"] += sum(share for name, share in named.items() if name not in names)
-        bars[kind] = [*(named.get(name, 0) for name in names), *rest.values()]
+    for kind, (by_name, rest) in shares.items():
+        rest["other"] += sum(share for name, share in by_name.items() if name not in names)
+        bars[kind] = [*(by_name.get(name, 0) for name in names), *rest.values()]
     labels = [*names, *shares["current"][1]]
     longest = max(map(max, bars.values())) or 1
     lines = [
@@ -181,7 +189,10 @@ def _category_shares(column: Categories, rows: int) -> tuple[dict[str, float], d
 
 
 def _category_line(label: str, shares: dict[str, float], longest: float, is_name: bool) -> Element:
-    shown = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
+    if len(label) <= _LONGEST_LABEL:
+        shown = label
+    else:
+        shown = f"{label[: _LONGEST_LABEL - 1]}…"
     style = "normal" if is_name else "italic"
     parts = [
         tag("title", label),

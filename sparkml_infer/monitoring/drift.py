@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.errors import ParamError, format_names
 from sparkml_infer.monitoring.histogram import bins_of
 from sparkml_infer.monitoring.measurements import (
     BUCKETS,
@@ -55,7 +55,9 @@ def shift_size(index: float) -> str:
     """Return "large", "moderate" or nothing."""
     if index >= LARGE:
         return "large"
-    return "moderate" if index >= MODERATE else ""
+    if index >= MODERATE:
+        return "moderate"
+    return ""
 
 
 def measure_drift(current: Measurements, baseline: Measurements) -> Drift:
@@ -75,8 +77,8 @@ def measure_drift(current: Measurements, baseline: Measurements) -> Drift:
                     too_coarse.append(name)
     if not indices:
         raise ParamError(
-            f"The report has {listing(current.column_names)} and the baseline "
-            f"{listing(baseline.column_names)}, so there is nothing to compare."
+            f"The report has {format_names(current.column_names)} and the baseline "
+            f"{format_names(baseline.column_names)}, so there is nothing to compare."
         )
     ranked = dict(sorted(indices.items(), key=lambda item: -item[1]))
     return Drift(ranked, list(_gaps(current, baseline, indices, too_coarse)))
@@ -86,13 +88,13 @@ def _gaps(
     current: Measurements, baseline: Measurements, indices: dict[str, float], too_coarse: list[str]
 ) -> Iterator[str]:
     if added := [name for name in current.column_names if name not in indices]:
-        yield f"Not compared, since the baseline lacks them: {listing(added)}."
+        yield f"Not compared, since the baseline lacks them: {format_names(added)}."
     if gone := [name for name in baseline.column_names if name not in indices]:
-        yield f"Not compared, since only the baseline has them: {listing(gone)}."
+        yield f"Not compared, since only the baseline has them: {format_names(gone)}."
     if too_coarse:
         yield (
-            f"The baseline has no quantiles, and most values of {listing(too_coarse)} lie in one "
-            "of its bins, so a shift may be missed. Make the baseline again."
+            f"The baseline has no quantiles, and most values of {format_names(too_coarse)} lie in "
+            "one of its bins, so a shift may be missed. Make the baseline again."
         )
 
 
@@ -160,7 +162,9 @@ def _edges_of_deciles(distribution: Distribution) -> Array:
     for position, (value, _, share) in enumerate(distribution.quantiles):
         if share >= 1 / _GROUPS:
             gap = min(value - values[position], values[position + 2] - value)
-            slack = 0 if value.is_integer() else min(_ROUNDING * abs(value), gap / 100)
+            slack = 0.0
+            if not value.is_integer():
+                slack = min(_ROUNDING * abs(value), gap / 100)
             edges -= {value, math.nextafter(value, math.inf)}
             edges |= {value - slack, math.nextafter(value + slack, math.inf)}
     return np.array(sorted(edges))

@@ -33,7 +33,7 @@ APART = ("negative_infinity", "below", "above", "positive_infinity", "nan")
 
 @dataclass(frozen=True)
 class Bins:
-    """Of equal width. Each holds its lower edge, and the last its upper one too."""
+    """Bins of equal width. Each holds its lower edge, and the last its upper one too."""
 
     low: float
     high: float
@@ -41,7 +41,10 @@ class Bins:
 
     @classmethod
     def over(cls, span: tuple[float, float] | None, count: int) -> Bins:
-        """A constant has one bin, and so has a column with no finite value."""
+        """Make bins over a span.
+
+        A constant has one bin, and so has a column with no finite value.
+        """
         low, high = span or (0.0, 0.0)
         return cls(float(low), float(high), count if low < high else 1)
 
@@ -49,7 +52,8 @@ class Bins:
     def edges(self) -> Array:
         scale = 1 if math.isfinite(2 * (self.high - self.low)) else 4  # Or the width overflows.
         edges = np.linspace(self.low / scale, self.high / scale, self.count + 1) * scale
-        edges[0], edges[-1] = self.low, self.high
+        edges[0] = self.low
+        edges[-1] = self.high
         return np.clip(edges, self.low, self.high)  # Tiny steps round up, and pass the end.
 
     @property
@@ -94,8 +98,11 @@ def finite_span(values: Array) -> tuple[float, float] | None:
     finite = np.isfinite(values)
     if not finite.any():
         return None
-    kept = values if finite.all() else values[finite]
-    return float(kept.min()), float(kept.max())
+    if finite.all():
+        finite_values = values
+    else:
+        finite_values = values[finite]
+    return float(finite_values.min()), float(finite_values.max())
 
 
 class StatsType(enum.IntEnum):
@@ -168,7 +175,8 @@ class Histogram:
                 f"A histogram takes a StatsType, two numbers and counts of 0 or more: {error}."
             ) from None
         self.__dict__.update(plain)
-        low, high = self.min_value, self.max_value
+        low = self.min_value
+        high = self.max_value
         if low is not None and high is not None and low > high:
             raise ParamError(f"A histogram's minimum {low} is above its maximum {high}.")
 
@@ -278,14 +286,17 @@ def slots_of(histogram: Histogram) -> list[int]:
 
 
 def bins_of(histogram: Histogram) -> Bins:
-    low, high = histogram.min_value, histogram.max_value
+    low = histogram.min_value
+    high = histogram.max_value
     if low is None or high is None or math.isinf(low) or math.isinf(high):
         raise ParamError(f"A histogram from {low} to {high} has no edges. Both must be finite.")
     return Bins(low, high, len(histogram.counts))
 
 
 def _bound(value: float | None) -> float | None:
-    return None if value is None or math.isnan(value) else float(value)
+    if value is None or math.isnan(value):
+        return None
+    return float(value)
 
 
 def _count(value: int) -> int:

@@ -8,9 +8,14 @@ NOT_MATHS = "tex2jax_ignore mathjax_ignore"
 
 
 def tag(name: str, /, *content: Element | str, **attributes: object) -> Element:
-    """In an attribute's name, `_` stands for `-`, or ends a keyword as in `class_`."""
-    named = {key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()}
-    element = Element(name, named)
+    """Make an element.
+
+    In an attribute's name, `_` stands for `-`, or ends a keyword as in `class_`.
+    """
+    html_attributes = {
+        key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()
+    }
+    element = Element(name, html_attributes)
     for item in content:
         if isinstance(item, Element):
             element.append(item)

@@ -83,7 +83,7 @@ class Reason:
 
 @dataclass(frozen=True)
 class PartitionTimes:
-    """The last four are seconds."""
+    """The rows and times of one partition. The last four fields are seconds."""
 
     partition: int
     device: str
@@ -127,24 +127,28 @@ class Measurements:
 
     @property
     def histograms(self) -> dict[str, Histogram]:
-        return {name: each.histogram for name, each in self.distributions.items()}
+        return {name: distribution.histogram for name, distribution in self.distributions.items()}
 
     @property
     def seconds(self) -> dict[str, float]:
-        """Spent loading, waiting, converting and in the model, over all tasks."""
+        """The seconds spent loading, waiting, converting and in the model, over all tasks."""
         return seconds_of(self.partitions)
 
     @property
     def seconds_by_device(self) -> dict[str, dict[str, float]]:
         return {
-            device: seconds_of(each for each in self.partitions if each.device == device)
-            for device in sorted({each.device for each in self.partitions})
+            device: seconds_of(
+                partition for partition in self.partitions if partition.device == device
+            )
+            for device in sorted({partition.device for partition in self.partitions})
         }
 
 
 def seconds_of(partitions: Iterable[PartitionTimes]) -> dict[str, float]:
-    listed = list(partitions)
-    return {phase: sum(getattr(each, phase) for each in listed) for phase in PHASES}
+    partition_list = list(partitions)
+    return {
+        phase: sum(getattr(partition, phase) for partition in partition_list) for phase in PHASES
+    }
 
 
 def summary_of(report: Measurements, name: str) -> Categories | Distribution:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from xml.etree.ElementTree import Element
 
-from sparkml_infer.errors import listing
+from sparkml_infer.errors import format_names
 from sparkml_infer.monitoring.charts import category_chart, number_chart
 from sparkml_infer.monitoring.drift import LARGE, MODERATE, Drift, measure_drift, shift_size
 from sparkml_infer.monitoring.markup import NOT_MATHS, as_html, table, tag
@@ -73,8 +73,12 @@ def fragment(report: Measurements, baseline: Measurements | None) -> str:
 
 
 def _content(report: Measurements, baseline: Measurements | None) -> Element:
-    baseline = baseline if report.rows else None
-    drift = measure_drift(report, baseline) if baseline else Drift({}, [])
+    if not report.rows:
+        baseline = None
+    if baseline:
+        drift = measure_drift(report, baseline)
+    else:
+        drift = Drift({}, [])
     return tag(
         "div",
         tag("style", _STYLE),
@@ -96,7 +100,7 @@ def _rows(report: Measurements) -> Iterator[Element]:
         **({"truncated": f"{report.rows_truncated:,}"} if report.rows_truncated else {}),
         "padding": f"{report.padding_share:.1%}",
     }
-    figures = (tag("div", tag("b", value), what) for what, value in totals.items())
+    figures = (tag("div", tag("b", value), label) for label, value in totals.items())
     yield tag("h2", "Rows")
     yield tag("div", *figures, class_="totals")
     if report.reasons:
@@ -109,7 +113,7 @@ def _rows(report: Measurements) -> Iterator[Element]:
 def _times(report: Measurements) -> Iterator[Element]:
     def cells(seconds: Mapping[str, float]) -> list[str]:
         total = sum(seconds.values()) or 1
-        return [f"{each:,.2f} s ({each / total:.0%})" for each in seconds.values()]
+        return [f"{spent:,.2f} s ({spent / total:.0%})" for spent in seconds.values()]
 
     yield tag("h2", "Time")
     yield tag("p", report.bottleneck)
@@ -118,11 +122,19 @@ def _times(report: Measurements) -> Iterator[Element]:
     phases = [text[0].upper() + text[1:] for text in PHASES.values()]
     by_device = ([device, *cells(seconds)] for device, seconds in report.seconds_by_device.items())
     yield table(["Device", *phases], by_device)
-    slowest = sorted(report.partitions, key=lambda each: -sum(seconds_of([each]).values()))
+    slowest = sorted(
+        report.partitions, key=lambda partition: -sum(seconds_of([partition]).values())
+    )
     shown = slowest[:_MOST_PARTITIONS]
     rows = (
-        [str(p.partition), p.device, f"{p.rows:,}", f"{p.batches:,}", *cells(seconds_of([p]))]
-        for p in shown
+        [
+            str(partition.partition),
+            partition.device,
+            f"{partition.rows:,}",
+            f"{partition.batches:,}",
+            *cells(seconds_of([partition])),
+        ]
+        for partition in shown
     )
     yield tag(
         "details",
@@ -161,9 +173,9 @@ def _columns(
         shared = baseline and shared_summaries(report, baseline, name)
         current, earlier = shared or (summary_of(report, name), None)
         if isinstance(current, Categories):
-            pairs = (
-                [(earlier, baseline.rows)] if baseline and isinstance(earlier, Categories) else []
-            )
+            pairs = []
+            if baseline and isinstance(earlier, Categories):
+                pairs = [(earlier, baseline.rows)]
             chart = category_chart((current, report.rows), *pairs)
         else:
             chart = number_chart(current, earlier if isinstance(earlier, Distribution) else None)
@@ -183,7 +195,9 @@ def _notes(column: Distribution | Categories) -> str:
     """Return what a column's chart does not show."""
     if isinstance(column, Categories):
         unseen = list(column.unseen_counts)[:_MOST_UNSEEN]
-        return f"Unseen values include {listing(unseen)}" if unseen else ""
+        if not unseen:
+            return ""
+        return f"Unseen values include {format_names(unseen)}"
     histogram = column.histogram
     counts = {
         "null": column.null_rows,
@@ -191,7 +205,7 @@ def _notes(column: Distribution | Categories) -> str:
         "NaN": histogram.nan,
         "infinite": histogram.negative_infinity + histogram.positive_infinity,
     }
-    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    return ", ".join(f"{count:,} {label}" for label, count in counts.items() if count)
 
 
 def _index_cell(index: float) -> Element:

@@ -48,18 +48,19 @@ def coarse_quantiles(counted: WeightedValues, bounds: Iterable[float]) -> tuple[
     Each point is a round number between the values of several rows, a value that many rows
     share, or one of `bounds`, which the report's histogram shows anyway.
     """
-    values, weights = counted.values, counted.weights
+    values = counted.values
+    weights = counted.weights
     if not len(values):
         return ()
     ranks = np.append(0, weights.cumsum())
     least_shared = max(LEAST_SHARED_ROWS, _WINDOW_SAMPLES * counted.sample_weight)
     commonest = np.argsort(-weights, kind="stable")[:_MOST_SHARED_VALUES]
-    named = {*bounds, *values[commonest[weights[commonest] >= least_shared]].tolist()}
+    exact_points = {*bounds, *values[commonest[weights[commonest] >= least_shared]].tolist()}
 
-    points = np.array(sorted(named.union(_round_points(counted))))
+    points = np.array(sorted(exact_points.union(_round_points(counted))))
     below = ranks[values.searchsorted(points)]
     equal = ranks[values.searchsorted(points, "right")] - below
-    equal[~np.isin(points, list(named)) & (equal < least_shared)] = 0
+    equal[~np.isin(points, list(exact_points)) & (equal < least_shared)] = 0
     rows = np.column_stack([points, below / ranks[-1], equal / ranks[-1]])
     return tuple(map(Quantile._make, rows.tolist()))
 
@@ -108,7 +109,8 @@ def share_below(points: Array, histogram: Histogram, quantiles: Iterable[Quantil
     starts, exact = histogram_curve(histogram)
     known, shares = quantile_curve(quantiles)
     if not len(known):
-        known, shares = starts, exact
+        known = starts
+        shares = exact
     estimates = np.nan_to_num(np.interp(points, known, shares, left=0, right=1))
     limits = np.hstack([0, exact, 1])
     least = limits[starts.searchsorted(points, "right")]

@@ -13,8 +13,12 @@ logger = logging.getLogger(__name__)
 MOST_ENTRIES = 65_534
 MOST_COUNTED = 4_294_967_293
 
-_HEADER, _ENTRY, _COUNT = struct.Struct("<HH"), struct.Struct("<Bddi"), struct.Struct("<I")
-_NULL_TYPE, _NULL_BINS, _NULL_COUNT = 255, -(2**31), 4_294_967_294
+_HEADER = struct.Struct("<HH")
+_ENTRY = struct.Struct("<Bddi")
+_COUNT = struct.Struct("<I")
+_NULL_TYPE = 255
+_NULL_BINS = -(2**31)
+_NULL_COUNT = 4_294_967_294
 
 
 def encode_histograms(histograms: Iterable[Histogram]) -> bytes:
@@ -36,9 +40,11 @@ def encode_histograms(histograms: Iterable[Histogram]) -> bytes:
     >>> encode_histograms([Histogram(StatsType.ACTIVATIONS, 0, 1, [5, 7])])[-12:].hex(" ", 4)
     '04000200 05000000 07000000'
     """
-    listed = list(histograms)
-    encoded = b"".join([_header(_ENTRY, len(listed), "histograms"), *map(_encode, listed)])
-    if apart := sum(getattr(histogram, name) for histogram in listed for name in APART):
+    histogram_list = list(histograms)
+    encoded = b"".join(
+        [_header(_ENTRY, len(histogram_list), "histograms"), *map(_encode, histogram_list)]
+    )
+    if apart := sum(getattr(histogram, name) for histogram in histogram_list for name in APART):
         logger.warning(
             "SBE has no place for the %d values that are NaN, infinite or outside the bins.", apart
         )
@@ -73,9 +79,11 @@ def decode_histograms(data: bytes | bytearray | memoryview) -> list[Histogram]:
     return histograms
 
 
-def _header(block: struct.Struct, count: int, what: str) -> bytes:
+def _header(block: struct.Struct, count: int, description: str) -> bytes:
     if count > MOST_ENTRIES:
-        raise ParamError(f"SBE holds at most {MOST_ENTRIES:,} {what} in a group, not {count:,}.")
+        raise ParamError(
+            f"SBE holds at most {MOST_ENTRIES:,} {description} in a group, not {count:,}."
+        )
     return _HEADER.pack(block.size, count)
 
 
@@ -95,10 +103,12 @@ def _encode(histogram: Histogram) -> bytes:
 
 class _Reader:
     def __init__(self, data: memoryview) -> None:
-        self._data, self._position = data, 0
+        self._data = data
+        self._position = 0
 
     def take(self, size: int) -> memoryview:
-        start, self._position = self._position, self._position + size
+        start = self._position
+        self._position = self._position + size
         if self._position > len(self._data):
             raise ValueError(
                 f"They are cut off: {size:,} are needed from byte {start:,} of {len(self._data):,}."

@@ -187,7 +187,10 @@ class CategorySketch:
     """The counts of a column's categories. `known` are the model's, if it lists them."""
 
     def __init__(self, known: Sequence[str] | None) -> None:
-        self._known = None if known is None else frozenset(known)
+        if known is None:
+            self._known = None
+        else:
+            self._known = frozenset(known)
         self._known_counts: Counter[str] = Counter()
         #: Of the other values, by their hash.
         self._buckets = [0] * BUCKETS
@@ -201,8 +204,12 @@ class CategorySketch:
             elements = pc.if_else(pc.is_nan(elements), None, elements)
         # One array could repeat a value often enough to have it named.
         is_nested = pa.types.is_nested(array.type)
-        self._null_rows += array.null_count if is_nested else elements.null_count
-        self._null_elements += elements.null_count if is_nested else 0
+        if is_nested:
+            self._null_rows += array.null_count
+        else:
+            self._null_rows += elements.null_count
+        if is_nested:
+            self._null_elements += elements.null_count
         if elements.null_count == len(elements):
             return
         values, counts = pc.value_counts(elements.drop_null()).flatten()
@@ -227,20 +234,20 @@ class CategorySketch:
         rows = others + self._known_counts.total() + self._null_rows
         frequent = self._frequent_counts(max(LEAST_SHARED_ROWS, _LEAST_NAMED_SHARE * rows))
         if self._known is None:
-            named = frequent
+            by_name = frequent
             buckets = list(self._buckets)
             for name, count in frequent.items():
                 buckets[bucket_of(name)] -= count
         else:
             commonest = list(_commonest_first(self._known_counts).items())
-            named = dict(commonest[:_MOST_NAMES])
+            by_name = dict(commonest[:_MOST_NAMES])
             buckets = [0] * BUCKETS
             for name, count in commonest[_MOST_NAMES:]:
                 buckets[bucket_of(name)] += count
         shown = tuple(count if count >= LEAST_SHARED_ROWS else 0 for count in buckets)
         return Categories(
             role,
-            counts=named,
+            counts=by_name,
             other=sum(buckets),
             other_by_hash=shown if any(shown) else (),
             unseen=0 if self._known is None else others,

@@ -40,7 +40,8 @@ class Speedometer:
                 f"batch_size must be 1 or more and frequent 0 or more, not {batch_size} and "
                 f"{frequent}."
             )
-        self.batch_size, self.frequent = batch_size, frequent
+        self.batch_size = batch_size
+        self.frequent = frequent
         self._count: int | None = None
         self._start()
 
@@ -72,11 +73,15 @@ class Speedometer:
         --------
         >>> Speedometer(batch_size=32)(0, 1, {"loss": 0.25}, rows=20)
         """
-        before, self._count = self._count, count
+        before = self._count
+        self._count = count
         if before is None or count < before:
             self._start()
             return
-        self._rows += (count - before) * self.batch_size if rows is None else rows
+        if rows is None:
+            self._rows += (count - before) * self.batch_size
+        else:
+            self._rows += rows
         if self.frequent and count // self.frequent > before // self.frequent:
             seconds = time.perf_counter() - self._since
             logger.info(
@@ -89,10 +94,13 @@ class Speedometer:
             self._start()
 
     def _start(self) -> None:
-        self._rows, self._since = 0, time.perf_counter()
+        self._rows = 0
+        self._since = time.perf_counter()
 
 
 def _named_values(metric: Mapping[str, object] | Metric | None) -> Iterable[tuple[str, object]]:
     if metric is None:
         return ()
-    return metric.items() if isinstance(metric, Mapping) else metric.get_name_value()
+    if isinstance(metric, Mapping):
+        return metric.items()
+    return metric.get_name_value()

@@ -18,7 +18,7 @@ from sparkml_infer.inputs.tensors.numbers import (
     numbers_by_position,
 )
 from sparkml_infer.monitoring.measurements import ColumnRole, PartitionTimes, Reason
-from sparkml_infer.scoring.feed import Feed
+from sparkml_infer.scoring.batcher import Batcher
 
 #: Up to this many values a row, each position has a histogram. Wider arrays share one.
 MOST_POSITIONS = 64
@@ -56,16 +56,23 @@ class CountedColumn:
 
     @property
     def _positions(self) -> int:
-        return self.width if self.width and 1 < self.width <= MOST_POSITIONS else 0
+        if self.width and 1 < self.width <= MOST_POSITIONS:
+            return self.width
+        return 0
 
 
 def _text_lengths(array: pa.Array) -> Numbers:
     texts, _ = flattened(array)
-    null_elements = texts.null_count if pa.types.is_nested(array.type) else 0
+    null_elements = 0
+    if pa.types.is_nested(array.type):
+        null_elements = texts.null_count
     if pa.types.is_null(texts.type):
         texts = texts.cast(pa.string())
     is_bytes = texts.type in (pa.binary(), pa.large_binary())
-    lengths = pc.binary_length(texts) if is_bytes else pc.utf8_length(texts)
+    if is_bytes:
+        lengths = pc.binary_length(texts)
+    else:
+        lengths = pc.utf8_length(texts)
     return Numbers(lengths.drop_null().to_numpy(), array.null_count, null_elements)
 
 
@@ -77,11 +84,11 @@ class RowCounter:
     partitions: list[PartitionTimes] = field(default_factory=list)
     _reasons: Counter[str] = field(default_factory=Counter)
 
-    def ran(self, feed: Feed, batch: DataBatch) -> None:
+    def ran(self, batcher: Batcher, batch: DataBatch) -> None:
         assert batch.index is not None
         self.counts["batches"] += 1
         self.counts["values"] += sum(tensor.size for tensor in batch.data)
-        self.counts["real_values"] += feed.own_values(batch.index[: batch.size - batch.pad])
+        self.counts["real_values"] += batcher.own_values(batch.index[: batch.size - batch.pad])
 
     def finished(self, faults: RowFaults) -> None:
         usable = faults.usable

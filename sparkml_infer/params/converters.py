@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sparkml_infer.engines.base import Device
-from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.errors import ParamError, format_names
 from sparkml_infer.model.variables import Scalar
 from sparkml_infer.storage.files import WORKER_SCHEMES
 from sparkml_infer.storage.uris import Uri
@@ -19,7 +19,7 @@ Converter: TypeAlias = Callable[[Any], Any]
 
 
 class Expected(Exception):
-    """Says what the value should have been. The Param adds its own name."""
+    """A value was refused. The message says what was expected, and the Param adds its name."""
 
 
 def name(value: object) -> str:
@@ -29,7 +29,9 @@ def name(value: object) -> str:
 
 
 def name_or_empty(value: object) -> str:
-    return "" if value == "" else name(value)
+    if value == "":
+        return ""
+    return name(value)
 
 
 def text(value: object) -> str:
@@ -39,23 +41,31 @@ def text(value: object) -> str:
 
 
 def paths(value: Any) -> list[str]:
-    listed = value if isinstance(value, list | tuple) else [value]
-    return names([os.fspath(path) if isinstance(path, os.PathLike) else path for path in listed])
+    if isinstance(value, list | tuple):
+        items = value
+    else:
+        items = [value]
+    return names([os.fspath(path) if isinstance(path, os.PathLike) else path for path in items])
 
 
 def folder(value: object) -> str:
-    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, os.PathLike):
+        path = os.fspath(value)
+    else:
+        path = value
     if not isinstance(path, str) or not path or Uri.parse(path):
         raise Expected("a plain path, such as /Volumes/catalog/schema/volume or /dbfs/folder")
     return str(Path(path).expanduser().absolute())
 
 
 def root(value: object) -> str:
-    uri = Uri.parse(value) if isinstance(value, str) else None
+    uri = None
+    if isinstance(value, str):
+        uri = Uri.parse(value)
     if uri is None and isinstance(value, str | os.PathLike) and os.fspath(value):
         return folder(value)
     if uri is None or uri.scheme not in WORKER_SCHEMES:
-        raise Expected(f"a folder, or a URI with one of the schemes {listing(WORKER_SCHEMES)}")
+        raise Expected(f"a folder, or a URI with one of the schemes {format_names(WORKER_SCHEMES)}")
     if uri.has_secrets:
         raise ParamError(
             "pathRoot is saved with the stage, so it cannot hold credentials. Give them to the "
@@ -65,8 +75,13 @@ def root(value: object) -> str:
 
 
 def labels(value: Any) -> list[Scalar]:
-    listed = value.tolist() if hasattr(value, "tolist") else value
-    plain = list(map(scalar, listed)) if isinstance(listed, list | tuple | range) else []
+    if hasattr(value, "tolist"):
+        items = value.tolist()
+    else:
+        items = value
+    plain = []
+    if isinstance(items, list | tuple | range):
+        plain = list(map(scalar, items))
     if len({type(label) for label in plain}) != 1 or len(set(plain)) != len(plain):
         raise Expected("a list of distinct labels of one type")
     return plain
@@ -93,22 +108,32 @@ def share(value: object) -> float:
 
 def names(value: Any) -> list[str]:
     # Order matters, so a set will not do. A pandas Index or a numpy array will.
-    listed = value.tolist() if hasattr(value, "tolist") else value
-    if not isinstance(listed, list | tuple) or not listed:
+    if hasattr(value, "tolist"):
+        items = value.tolist()
+    else:
+        items = value
+    if not isinstance(items, list | tuple) or not items:
         raise Expected("a list of one or more names")
-    return [name(item) for item in listed]
+    return [name(item) for item in items]
 
 
 def names_or_empty(value: Any) -> list[str]:
-    return [] if isinstance(value, list | tuple) and not value else names(value)
+    if isinstance(value, list | tuple) and not value:
+        return []
+    return names(value)
 
 
 def name_or_names(value: object) -> str | list[str]:
-    return name(value) if isinstance(value, str) else names(value)
+    if isinstance(value, str):
+        return name(value)
+    return names(value)
 
 
 def scalar(value: object) -> Scalar:
-    plain = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        plain = value.item()
+    else:
+        plain = value
     if not isinstance(plain, bool | int | float | str):
         raise Expected("a number, a boolean or a string")
     return plain
@@ -145,7 +170,9 @@ def dict_of(convert_entry: Converter) -> Converter:
 
 
 def one_or_each(value: object) -> Any:
-    return _dict_of(scalar, value) if isinstance(value, Mapping) else scalar(value)
+    if isinstance(value, Mapping):
+        return _dict_of(scalar, value)
+    return scalar(value)
 
 
 def _at_least(least: int, value: object) -> int:
@@ -157,13 +184,13 @@ def _at_least(least: int, value: object) -> int:
 def _limits(keys: tuple[str, ...], value: object) -> dict[str, int]:
     sizes = _dict_of(positive, value)
     if not set(sizes) <= set(keys):
-        raise Expected(f"a dict with keys among {listing(keys)}")
+        raise Expected(f"a dict with keys among {format_names(keys)}")
     return sizes
 
 
 def _one_of(choices: tuple[str, ...], value: object) -> str:
     if not isinstance(value, str) or value.lower() not in choices:
-        raise Expected(f"one of {listing(choices)}")
+        raise Expected(f"one of {format_names(choices)}")
     return value.lower()
 
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, ca
 from pyspark.ml.param import Param, Params
 from typing_extensions import Self, dataclass_transform
 
-from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.errors import ParamError, format_names
 from sparkml_infer.params.converters import Converter, Expected
 from sparkml_infer.pyspark_internals import own_param, set_defaults, set_value, unowned
 from sparkml_infer.redaction import redacted
@@ -34,10 +34,12 @@ class Declared(Param[Any], Generic[Got, Given]):
 
     def __init__(self, convert: Converter, doc: str, default: object) -> None:
         super().__init__(unowned(), "", doc)
-        self.convert, self.default = convert, default
+        self.convert = convert
+        self.default = default
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self.name, self.typeConverter = name, partial(checked, name, self.convert)
+        self.name = name
+        self.typeConverter = partial(checked, name, self.convert)
 
     if TYPE_CHECKING:  # Type checkers take the type of the constructor's keyword from these.
 
@@ -67,36 +69,49 @@ def declare(convert: Converter, doc: str, default: object = None) -> Declared[An
 
 
 def accessors(param: Declared[Got, Given]) -> tuple[Getter[Got], Setter[Given]]:
-    """The getter gives None for a Param that is unset, and None makes the setter unset it."""
+    """Return a Param's getter and setter.
+
+    The getter gives None for a Param that is unset, and None makes the setter unset it.
+    """
 
     def get(self: Params) -> Any:
-        return self.getOrDefault(param.name) if self.isDefined(param.name) else None
+        if not self.isDefined(param.name):
+            return None
+        return self.getOrDefault(param.name)
 
     def set_(self: "DeclaredParams", value: Any) -> Any:
         return self.setParams(**{param.name: value})
 
-    get.__doc__, set_.__doc__ = f"Get the Param: {param.doc}", f"Set the Param: {param.doc}"
+    get.__doc__ = f"Get the Param: {param.doc}"
+    set_.__doc__ = f"Set the Param: {param.doc}"
     return cast(Getter[Got], get), cast(Setter[Given], set_)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class DeclaredParams(Params):
-    """Its subclasses take each declared Param as a keyword."""
+    """A base class whose subclasses take each declared Param as a keyword."""
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """Notebooks complete keywords from the signature."""
+        """Give the constructor a signature, from which notebooks complete keywords."""
         super().__init_subclass__(**options)
-        names = [name for name, _ in inspect.getmembers(cls, lambda p: isinstance(p, Param))]
+        names = [
+            name for name, _ in inspect.getmembers(cls, lambda member: isinstance(member, Param))
+        ]
         keywords = [
-            inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in names
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names
         ]
         has_own = cls.__init__ is not DeclaredParams.__init__
-        cast(Any, cls).__signature__ = None if has_own else inspect.Signature(keywords)
+        if has_own:
+            cast(Any, cls).__signature__ = None
+        else:
+            cast(Any, cls).__signature__ = inspect.Signature(keywords)
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
         declared = (param for param in self.params if isinstance(param, Declared))
-        set_defaults(self, {p.name: p.default for p in declared if p.default is not None})
+        set_defaults(
+            self, {param.name: param.default for param in declared if param.default is not None}
+        )
         self.setParams(**params)
 
     def setParams(self, **params: Any) -> Self:
@@ -113,15 +128,17 @@ class DeclaredParams(Params):
         self.setParams(**{own_param(self, param).name: value})
 
     def _require_at_most_one(self, *names: str) -> None:
-        given = [name for name in names if self.isSet(name) and self.getOrDefault(name) is not None]
-        if len(given) > 1:
-            raise ParamError(f"Only one of {listing(given)} can be set. Unset the others.")
+        set_names = [
+            name for name in names if self.isSet(name) and self.getOrDefault(name) is not None
+        ]
+        if len(set_names) > 1:
+            raise ParamError(f"Only one of {format_names(set_names)} can be set. Unset the others.")
 
     def _check_names(self, names: Iterable[str]) -> None:
         if unknown := [name for name in names if not self.hasParam(name)]:
-            known = listing(param.name for param in self.params)
+            known = format_names(param.name for param in self.params)
             raise ParamError(
-                f"{type(self).__name__} has no Param {listing(unknown)}, only {known}."
+                f"{type(self).__name__} has no Param {format_names(unknown)}, only {known}."
             )
 
 

@@ -11,14 +11,14 @@ from typing import ClassVar, Literal, Protocol
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.base import Device, EngineSpec
-from sparkml_infer.errors import ModelError, ParamError, SchemaError, listing
+from sparkml_infer.errors import ModelError, ParamError, SchemaError, format_names
 from sparkml_infer.inputs.base import Encoder
 from sparkml_infer.inputs.binding import InputKind, InputRequest
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.registry import JoinedBinding
-from sparkml_infer.model.behaviour import Behaviour, GoodBatch
 from sparkml_infer.model.bundle import PinnedGraph
 from sparkml_infer.model.limits import Limits
+from sparkml_infer.model.probe_result import KnownGoodBatch, ProbeResult
 from sparkml_infer.model.variables import (
     OUTPUT_PREFIX,
     RowShape,
@@ -38,7 +38,7 @@ TransportName = Literal["auto", "arrow", "pandas", "map"]
 
 @dataclass(frozen=True)
 class ScoringRequest(InputRequest):
-    """What a stage asks for, before it has met a DataFrame."""
+    """A stage's request, before it has met a DataFrame."""
 
     model: Model
     stage_uid: str
@@ -67,26 +67,26 @@ class ScoringRequest(InputRequest):
 
 @dataclass(frozen=True)
 class Analysis:
-    """How a model is fed, and how it treats rows."""
+    """A model's bindings, and how it treats rows."""
 
     #: The request, which its first task may have rewritten.
     request: ScoringRequest
     #: The part of the model that is run.
     model: Model
     binding: JoinedBinding
-    behaviour: Behaviour
+    probe_result: ProbeResult
     #: Further facts for a description, by topic.
     facts: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class EnginePlan:
-    """What runs a model on the workers."""
+    """The engine that runs a model on the workers."""
 
     spec: EngineSpec
     #: They are the binding's, unless the model was tuned for a device.
     encoders: Sequence[Encoder]
-    good_batch: GoodBatch | None = None
+    good_batch: KnownGoodBatch | None = None
     #: Whether the engine is slow on each new size of batch.
     has_convolutions: bool = False
     #: What a report advises if the model limits a job, by the kind of device.
@@ -138,7 +138,7 @@ class Model(Protocol):
     @property
     @abstractmethod
     def input_kinds(self) -> Sequence[InputKind]:
-        """The kinds that can feed it, in the order in which they claim its inputs."""
+        """The input kinds that can feed it, in the order in which they claim its inputs."""
 
     @abstractmethod
     def analyse(
@@ -241,5 +241,5 @@ def tensor_name(model: Model, key: str, advice: str = "") -> str:
         return key
     message = f"The model has no output {key!r}. Its outputs are {names_text(model.outputs)}"
     if similar := difflib.get_close_matches(key, model.inner_tensors):
-        message += f", and it has inner tensors such as {listing(similar)}"
+        message += f", and it has inner tensors such as {format_names(similar)}"
     raise SchemaError(f"{message}.{advice}")

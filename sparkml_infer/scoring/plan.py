@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 
 from sparkml_infer.engines.base import EngineSpec, Precision
 from sparkml_infer.inputs.base import Encoder, InputPlan, Splitter
-from sparkml_infer.model.behaviour import GoodBatch, RowCost
-from sparkml_infer.scoring.rounding import Rounding
+from sparkml_infer.model.probe_result import KnownGoodBatch, RowCost
+from sparkml_infer.scoring.rounding import Float32CollisionCheck
 from sparkml_infer.tasks.base import Field, Head, ResultColumn
 
 REASON_FIELD = "reason"
 #: The index of the GPU that a row went to, or ON_CPU.
-DEVICE_FIELD, ON_CPU = "device", -1
+DEVICE_FIELD = "device"
+ON_CPU = -1
 
 #: The last argument is the schema of the columns.
 EngineForColumns = Callable[[EngineSpec, Sequence[Encoder], Sequence[InputPlan], Any], EngineSpec]
@@ -53,14 +54,14 @@ class ScoringPlan:
     #: A batch with fewer rows is padded to this many.
     fewest_rows: int
     cost: RowCost
-    good_batch: GoodBatch | None
+    good_batch: KnownGoodBatch | None
     raises_on_invalid: bool
     #: Whether the results have REASON_FIELD: why a row got none, else null.
     gives_reasons: bool
     gives_device: bool
     #: Batches between speed lines, or 0 for none.
     log_every: int
-    rounding: Rounding
+    rounding: Float32CollisionCheck
 
     @property
     def decodes(self) -> bool:
@@ -68,7 +69,7 @@ class ScoringPlan:
 
     @property
     def splitter(self) -> Splitter | None:
-        return next((each for each in self.encoders if isinstance(each, Splitter)), None)
+        return next((encoder for encoder in self.encoders if isinstance(encoder, Splitter)), None)
 
     @property
     def has_tokens(self) -> bool:
@@ -87,17 +88,17 @@ class ScoringPlan:
 
     @property
     def top_columns(self) -> list[str]:
-        """The same, with each field of a struct replaced by the column that holds it."""
-        return list(dict.fromkeys(self.struct_paths.get(n, (n,))[0] for n in self.columns))
+        """The top-level columns that hold what the scorer reads."""
+        return list(dict.fromkeys(self.struct_paths.get(name, (name,))[0] for name in self.columns))
 
     def pick_columns(self, rows: Mapping[str, pa.Array]) -> list[pa.Array]:
-        """The values of `columns`, from those of `top_columns`."""
+        """Return the values of `columns`, given those of `top_columns`."""
         paths = (self.struct_paths.get(name, (name,)) for name in self.columns)
         return [pc.struct_field(rows[top], inner) if inner else rows[top] for top, *inner in paths]
 
     @property
     def fields(self) -> dict[str, Field]:
-        """What the scorer gives, apart from REASON_FIELD and DEVICE_FIELD."""
+        """The fields that the scorer gives, apart from REASON_FIELD and DEVICE_FIELD."""
         return {
             wire_name(index, name): field
             for index, head in enumerate(self.heads)
@@ -107,7 +108,12 @@ class ScoringPlan:
     def result_arrays(
         self, fields: Mapping[str, pa.Array]
     ) -> Iterator[tuple[ResultColumn, pa.Array]]:
-        """Each result column with its values, for a route on which Spark does not make them."""
+        """Yield each result column with its values, for routes where Spark does not make them."""
         for index, head in enumerate(self.heads):
             for column in head.columns:
-                yield column, column.array([fields[wire_name(index, f)] for f in column.fields])
+                yield (
+                    column,
+                    column.array(
+                        [fields[wire_name(index, field_name)] for field_name in column.fields]
+                    ),
+                )

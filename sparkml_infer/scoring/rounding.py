@@ -13,7 +13,8 @@ from sparkml_infer.inputs.tensors.numbers import all_numbers
 
 logger = logging.getLogger(__name__)
 
-_ROWS_READ, _VALUES_READ = 4096, 16_384
+_ROWS_READ = 4096
+_VALUES_READ = 16_384
 # Among thousands of ordinary doubles a few fall together by chance, and a split rarely lies there.
 _SHARE_BY_CHANCE = 0.01
 # 0.1 + 0.2 and 0.3 are different doubles, but not different values.
@@ -23,7 +24,7 @@ _warned: set[str] = set()
 
 
 @dataclass(frozen=True)
-class Rounding:
+class Float32CollisionCheck:
     #: Those whose values are rounded to float32 on their way into trees.
     columns: tuple[str, ...]
     #: There is one warning for each stage and column.
@@ -64,7 +65,8 @@ def _merged_pair(values: Array) -> list[float] | None:
     if not (ordered[1:] == ordered[:-1]).any():  # The usual case, and there may be many columns.
         return None
     distinct = np.unique(values[abs(values) <= np.finfo(np.float32).max])
-    gaps, rounded = np.diff(distinct), distinct.astype(np.float32)
+    gaps = np.diff(distinct)
+    rounded = distinct.astype(np.float32)
     merged = (rounded[1:] == rounded[:-1]) & ((gaps >= 1) | (gaps > _NOISE * abs(distinct[1:])))
     if merged.sum() <= _SHARE_BY_CHANCE * len(distinct) and not (gaps[merged] >= 1).any():
         return None

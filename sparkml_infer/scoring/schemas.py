@@ -87,7 +87,11 @@ def variable_to_array_schema(variable: Variable) -> ArrayType:
 def field_type(field: Field, nullable: bool = True) -> DataType:
     element = from_arrow_type(element_type(field.dtype))
     if field.keys is not None:
-        keys = StringType() if isinstance(field.keys[0], str) else LongType()
+        keys: DataType
+        if isinstance(field.keys[0], str):
+            keys = StringType()
+        else:
+            keys = LongType()
         return array_of(MapType(keys, element), field.depth - 1, nullable)
     return array_of(element, field.depth, nullable)
 
@@ -99,19 +103,32 @@ def column_type(column: ResultColumn, fields: Mapping[str, Field]) -> DataType:
         inner = {
             name: replace(fields[name], depth=fields[name].depth - 1) for name in column.fields
         }
-        return ArrayType(StructType([StructField(n, field_type(f)) for n, f in inner.items()]))
+        return ArrayType(
+            StructType([StructField(name, field_type(field)) for name, field in inner.items()])
+        )
     return field_type(fields[column.fields[0]])
 
 
 def column_field(column: ResultColumn, fields: Mapping[str, Field]) -> StructField:
     is_sized = column.form == "vector" and column.size is not None
-    metadata = {"ml_attr": {"num_attrs": column.size}} if is_sized else {}
+    metadata = {}
+    if is_sized:
+        metadata = {"ml_attr": {"num_attrs": column.size}}
     return StructField(column.name, column_type(column, fields), metadata=metadata)
 
 
 def result_type(plan: ScoringPlan) -> StructType:
-    """Promising that no element is null spares the JVM a check of each."""
-    fields = [StructField(name, field_type(f, nullable=False)) for name, f in plan.fields.items()]
-    reason = [StructField(REASON_FIELD, StringType())] if plan.gives_reasons else []
-    device = [StructField(DEVICE_FIELD, ShortType())] if plan.gives_device else []
+    """Return the Spark type of the results.
+
+    Elements are not nullable, which spares the JVM a check.
+    """
+    fields = [
+        StructField(name, field_type(field, nullable=False)) for name, field in plan.fields.items()
+    ]
+    reason = []
+    if plan.gives_reasons:
+        reason = [StructField(REASON_FIELD, StringType())]
+    device = []
+    if plan.gives_device:
+        device = [StructField(DEVICE_FIELD, ShortType())]
     return StructType(fields + reason + device)

@@ -15,21 +15,21 @@ from sparkml_infer.batching.arrays import Array, Indices, bounds_of
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.batching.streams import BatchStream
 from sparkml_infer.engines.base import CONVERTED, Placement, release
-from sparkml_infer.errors import DeviceError, InvalidRowError, OutOfMemoryError, listing
+from sparkml_infer.errors import DeviceError, InvalidRowError, OutOfMemoryError, format_names
 from sparkml_infer.inputs.base import RowFaults
-from sparkml_infer.scoring.feed import Feed, buckets, load_feeds, load_pieces
+from sparkml_infer.scoring.batcher import Batcher, buckets, load_feeds, load_pieces
 from sparkml_infer.scoring.plan import DEVICE_FIELD, ON_CPU, REASON_FIELD, ScoringPlan, wire_name
-from sparkml_infer.tasks.base import MergingHead, Nested, Run, to_column
+from sparkml_infer.tasks.base import MergingHead, NestedValues, RunInfo, to_column
 
 logger = logging.getLogger(__name__)
 
 
 class Observer(Protocol):
-    def ran(self, feed: Feed, batch: DataBatch) -> None:
-        """The model gave results for this batch."""
+    def ran(self, batcher: Batcher, batch: DataBatch) -> None:
+        """Note that the model gave results for this batch."""
 
     def finished(self, faults: RowFaults) -> None:
-        """Each of these rows has a result or a fault."""
+        """Note that each of these rows has a result or a fault."""
 
 
 class Scorer:
@@ -50,28 +50,33 @@ class Scorer:
         self._row_errors: set[str] = set()
 
     def score(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        """The results for `batch`, a row for each row and in order, in one piece or several."""
-        self._batches, self._truncated = self._batches + 1, 0
+        """Yield the results for `batch` in order, a row for each row, in one piece or several."""
+        self._batches = self._batches + 1
+        self._truncated = 0
         if self._batches.bit_count() == 1:  # Batches 1, 2, 4, 8 and so on cost next to nothing.
             self._plan.rounding.warn_of_merged_values(batch)
         if self._plan.splitter:
             yield from map(self._score_in_pieces, buckets(batch, self._plan))
         else:
-            for feed in load_feeds(batch, self._plan, self.device):
-                self._raise_if_asked(feed.faults)
-                for window in feed.windows():
-                    yield self._as_batch(self._score_window(feed, window), feed.faults, window)
-                self._finish(feed.faults)
+            for batcher in load_feeds(batch, self._plan, self.device):
+                self._raise_if_asked(batcher.faults)
+                for window in batcher.windows():
+                    yield self._as_batch(
+                        self._score_window(batcher, window), batcher.faults, window
+                    )
+                self._finish(batcher.faults)
         if self._truncated:
             logger.warning(
                 "%d of %d rows were truncated to maxLength.", self._truncated, len(batch)
             )
 
-    def _score_window(self, feed: Feed, window: range) -> dict[str, pa.Array]:
-        chosen = feed.choose_batches(window, self._budget)
-        batches = BatchStream.from_indices(chosen, feed.make_batch)
+    def _score_window(self, batcher: Batcher, window: range) -> dict[str, pa.Array]:
+        chosen = batcher.choose_batches(window, self._budget)
+        batches = BatchStream.from_indices(chosen, batcher.make_batch)
         runs = [
-            run for batch in batches for run in self._run_or_halve(feed, self._filled(feed, batch))
+            run
+            for batch in batches
+            for run in self._run_or_halve(batcher, self._filled(batcher, batch))
         ]
         scored = np.concatenate([np.empty(0, np.int64), *(rows for rows, _ in runs)])
         columns = {
@@ -81,19 +86,21 @@ class Scorer:
         return _in_order(columns, scored - window.start, len(window))
 
     def _score_in_pieces(self, bucket: pa.RecordBatch) -> pa.RecordBatch:
-        """A row has a result only if all of its pieces have one."""
-        faults, owned = RowFaults(bucket.num_rows), [np.empty(0, np.int64)]
+        """Score rows that are split. A row has a result only if all of its pieces have one."""
+        faults = RowFaults(bucket.num_rows)
+        owned = [np.empty(0, np.int64)]
         parts = [{name: to_column([], field) for name, field in self._fields.items()}]
-        for owners, feed in load_pieces(bucket, faults, self._plan, self.device):
-            self._raise_if_asked(faults, feed.faults)
-            parts += [self._score_window(feed, window) for window in feed.windows()]
+        for owners, batcher in load_pieces(bucket, faults, self._plan, self.device):
+            self._raise_if_asked(faults, batcher.faults)
+            parts += [self._score_window(batcher, window) for window in batcher.windows()]
             owned.append(owners)
-            for piece in np.flatnonzero(feed.faults.invalid):
-                summary = feed.faults.summaries[piece]
-                faults.mark_row_invalid(owners[piece], summary, feed.faults.reasons[piece])
-            faults.truncated[owners[feed.faults.truncated]] = True
+            for piece in np.flatnonzero(batcher.faults.invalid):
+                summary = batcher.faults.summaries[piece]
+                faults.mark_row_invalid(owners[piece], summary, batcher.faults.reasons[piece])
+            faults.truncated[owners[batcher.faults.truncated]] = True
         self._raise_if_asked(faults)
-        owners, usable = np.concatenate(owned), faults.usable
+        owners = np.concatenate(owned)
+        usable = faults.usable
         columns: dict[str, pa.Array] = {}
         is_kept = usable[owners]
         scored, counts = np.unique(owners[is_kept], return_counts=True)
@@ -103,8 +110,8 @@ class Scorer:
                 name: pa.concat_arrays([part[wire_name(index, name)] for part in parts])
                 for name in head.fields
             }
-            kept = {name: column.filter(pa.array(is_kept)) for name, column in pieces.items()}
-            merged = head.merge(kept, bounds_of(counts))
+            whole_rows = {name: column.filter(pa.array(is_kept)) for name, column in pieces.items()}
+            merged = head.merge(whole_rows, bounds_of(counts))
             columns |= {wire_name(index, name): column for name, column in merged.items()}
         self._finish(faults)
         return self._as_batch(_in_order(columns, scored, len(usable)), faults, range(len(usable)))
@@ -116,7 +123,10 @@ class Scorer:
             reasons = faults.reasons[window.start : window.stop]
             columns[REASON_FIELD] = pa.array(reasons, pa.string())
         if self._plan.gives_device:
-            index = ON_CPU if self.device.index is None else self.device.index
+            if self.device.index is None:
+                index = ON_CPU
+            else:
+                index = self.device.index
             columns[DEVICE_FIELD] = pa.array(np.full(len(window), index, np.int16))
         return pa.RecordBatch.from_pydict(columns)
 
@@ -125,33 +135,36 @@ class Scorer:
         for observer in self.observers:
             observer.finished(faults)
 
-    def _filled(self, feed: Feed, batch: DataBatch) -> DataBatch:
-        """Once memory has run short, none is spent on filler."""
-        return feed.filled(batch, self._budget) if self._most_values == math.inf else batch
+    def _filled(self, batcher: Batcher, batch: DataBatch) -> DataBatch:
+        """Pad a batch to one of a few sizes, unless memory has run short."""
+        if self._most_values == math.inf:
+            return batcher.filled(batch, self._budget)
+        return batch
 
     def _run_or_halve(
-        self, feed: Feed, batch: DataBatch
-    ) -> Iterator[tuple[Indices, dict[str, Nested]]]:
+        self, batcher: Batcher, batch: DataBatch
+    ) -> Iterator[tuple[Indices, dict[str, NestedValues]]]:
         """Halve a batch until it fits the memory, or until the rows at fault stand alone."""
         assert batch.index is not None
         rows = batch.index[: batch.size - batch.pad]
-        values, can_shrink = sum(a.size for a in batch.data), batch.size > self._plan.fewest_rows
+        values = sum(array.size for array in batch.data)
+        can_shrink = batch.size > self._plan.fewest_rows
         results = None
         try:
             if values <= self._most_values or not can_shrink:
-                extras = {name: feed.faults.extras[name][rows] for name in self._extras}
-                results = self._run(batch, Run(partial(feed.padding, rows), extras))
+                extras = {name: batcher.faults.extras[name][rows] for name in self._extras}
+                results = self._run(batch, RunInfo(partial(batcher.padding, rows), extras))
         except InvalidRowError as error:
             if len(rows) == 1:
                 self._check_is_rows_fault(error)
-                source = f"(from column {listing(self._plan.columns)})"
-                feed.faults.mark_row_invalid(
+                source = f"(from column {format_names(self._plan.columns)})"
+                batcher.faults.mark_row_invalid(
                     rows[0], f"{error.summary} {source}", f"{error} {source}"
                 )
         except OutOfMemoryError:
             if release(lambda engine: engine is not self._engine):
                 logger.warning("Out of memory, so this worker's other models were unloaded.")
-                yield from self._run_or_halve(feed, batch)
+                yield from self._run_or_halve(batcher, batch)
                 return
             if not can_shrink:
                 raise
@@ -159,13 +172,13 @@ class Scorer:
             self._most_values = values // batch.size * math.ceil(batch.size / 2)
         if results is not None:
             for observer in self.observers:
-                observer.ran(feed, batch)
+                observer.ran(batcher, batch)
             yield rows, results
-        elif feed.faults.invalid[rows[0]]:
-            self._raise_if_asked(feed.faults)
+        elif batcher.faults.invalid[rows[0]]:
+            self._raise_if_asked(batcher.faults)
         else:
             for half in filter(len, np.array_split(rows, 2)):
-                yield from self._run_or_halve(feed, feed.make_batch(half))
+                yield from self._run_or_halve(batcher, batcher.make_batch(half))
 
     def _check_is_rows_fault(self, error: InvalidRowError) -> None:
         """Raise a DeviceError if rows that are known to be good get the same error."""
@@ -184,7 +197,7 @@ class Scorer:
             return
         self._row_errors.add(kind)
 
-    def _run(self, batch: DataBatch, run: Run) -> dict[str, Nested]:
+    def _run(self, batch: DataBatch, run: RunInfo) -> dict[str, NestedValues]:
         self._check_finite(batch.data, "input")
         start = time.perf_counter_ns()
         try:
@@ -203,14 +216,14 @@ class Scorer:
             for field, result in head.finish(tensors, run).items()
         }
 
-    def _check_finite(self, tensors: Iterable[Array], what: str) -> None:
-        """int8 would turn a NaN into a number, and in fp16 one is the sign of an overflow."""
+    def _check_finite(self, tensors: Iterable[Array], description: str) -> None:
+        """Refuse values that are not finite, which int8 hides and fp16 makes by overflow."""
         precision = self._plan.precision
         if precision in CONVERTED and not all(
             np.isfinite(tensor).all() for tensor in tensors if tensor.dtype.kind == "f"
         ):
             raise InvalidRowError(
-                f"The {what} holds NaN or an infinity, which precision={precision!r} cannot "
+                f"The {description} holds NaN or an infinity, which precision={precision!r} cannot "
                 "score. Unset precision for such rows."
             )
 
@@ -228,7 +241,7 @@ def _without_numbers(error: Exception) -> str:
 
 
 def _in_order(columns: dict[str, pa.Array], scored: Indices, count: int) -> dict[str, pa.Array]:
-    """The entries are those of the rows `scored`. Each goes to its row, and other rows get null."""
+    """Put the entries of the rows `scored` in their places, with null for the other rows."""
     if np.array_equal(scored, np.arange(count)):
         return columns
     places = np.full(count, -1)

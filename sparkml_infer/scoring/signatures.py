@@ -32,7 +32,9 @@ class Signature:
     @property
     def columns(self) -> Columns:
         names = [argument.name for argument in self.arguments]
-        schema = T.StructType([T.StructField(a.name, a.planned_type) for a in self.arguments])
+        schema = T.StructType(
+            [T.StructField(argument.name, argument.planned_type) for argument in self.arguments]
+        )
         return Columns(schema, case_sensitive=len(set(map(str.lower, names))) < len(names))
 
 
@@ -61,10 +63,10 @@ def _of_inputs(request: ScoringRequest, count: int | None) -> list[Signature]:
     failures = []
     for types in [decoded, {}] if decoded else [{}]:
         spread = _spread(request, list(types or model.inputs), most_columns if types else count)
-        for named in (request, *spread):
+        for candidate in (request, *spread):
             for arrays in (None, True, False):
                 try:
-                    fitting.append(_signature(named, model, types, arrays))
+                    fitting.append(_signature(candidate, model, types, arrays))
                 except SchemaError as failure:
                     failures.append(failure)
     if not fitting:
@@ -85,9 +87,11 @@ def _spread(
 
 
 def _width(variable: Variable) -> int | None:
-    """The values in a row, if that is fixed."""
+    """Return the number of values in a row, if that is fixed."""
     shape = row_shape(variable)
-    return None if shape is None or None in shape else math.prod(filter(None, shape))
+    if shape is None or None in shape:
+        return None
+    return math.prod(filter(None, shape))
 
 
 def _signature(
@@ -97,14 +101,19 @@ def _signature(
     arrays: bool | None,
 ) -> Signature:
     """Make one signature. Tensors come as `arrays` or scalars, or with None as their shapes say."""
-    named = dict(named_by_inputs(request, model.inputs))
+    chosen_columns = dict(named_by_inputs(request, model.inputs))
     if request.input_columns is not None and model.inputs:
-        named[next(iter(decoded or model.inputs))] = request.input_columns
+        chosen_columns[next(iter(decoded or model.inputs))] = request.input_columns
     offered: dict[str, Argument] = {}
     for variable in (*decoded, *model.inputs):
-        names = named.get(variable, [variable.name])
-        plain = STRING_ARGUMENT if tensor_dtype(variable) == STRING else NUMBER_ARGUMENT
-        depth = 0 if variable in decoded else _depth(variable, len(names), arrays)
+        names = chosen_columns.get(variable, [variable.name])
+        if tensor_dtype(variable) == STRING:
+            plain = STRING_ARGUMENT
+        else:
+            plain = NUMBER_ARGUMENT
+        depth = 0
+        if variable not in decoded:
+            depth = _depth(variable, len(names), arrays)
         argument_type = decoded.get(variable, plain)
         offered = {name: Argument(name, argument_type, depth) for name in names} | offered
     columns = Signature(request, tuple(offered.values())).columns
@@ -117,10 +126,17 @@ def _signature(
 
 def _depth(variable: Variable, count: int, arrays: bool | None) -> int:
     if arrays is None:
-        arrays = count == 1 if _width(variable) is None else count != _width(variable)
-    return 0 if not arrays else 1 if count > 1 else len(row_shape(variable) or ()) or 1
+        if _width(variable) is None:
+            arrays = count == 1
+        else:
+            arrays = count != _width(variable)
+    if not arrays:
+        return 0
+    if count > 1:
+        return 1
+    return len(row_shape(variable) or ()) or 1
 
 
 def _distinct(arguments: Sequence[Argument]) -> tuple[Argument, ...]:
-    """A column that feeds several inputs is given once."""
+    """Drop repeated arguments, since a column that feeds several inputs is given once."""
     return tuple(dict.fromkeys(arguments))

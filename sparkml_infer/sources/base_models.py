@@ -37,7 +37,9 @@ def with_base_configs(companions: Mapping[str, Path], origin: str, advice: str) 
     names = configs.read_json(companions[configs.BASE_MODELS], configs.BASE_MODELS, list)
     problem = f"The model {origin} is an export without all of its configs"
     if len(names) != 1:
-        cause = "names several base models" if names else "is not in the hub's cache"
+        cause = "is not in the hub's cache"
+        if names:
+            cause = "names several base models"
         raise ModelError(f"{problem}, and its card {cause}. {advice}")
     try:
         base = _configs_of(names[0])
@@ -47,18 +49,26 @@ def with_base_configs(companions: Mapping[str, Path], origin: str, advice: str) 
         ) from None
     if configs.TOKENIZER in companions:
         base = {name: path for name, path in base.items() if name not in _OF_THE_TOKENIZER}
-    own = {name: path for name, path in companions.items() if name != configs.BASE_MODELS}
-    return base | own
+    model_files = {name: path for name, path in companions.items() if name != configs.BASE_MODELS}
+    return base | model_files
 
 
 def _named_in(card: Path) -> list[str]:
     front_matter = _FRONT_MATTER.match(card.read_text("utf-8-sig", "replace"))
     try:
-        fields = yaml.safe_load(front_matter[1]) if front_matter else None
+        fields = None
+        if front_matter:
+            fields = yaml.safe_load(front_matter[1])
     except yaml.YAMLError:  # The hub itself then shows no base model.
         return []
-    named = fields.get("base_model") if isinstance(fields, dict) else None
-    return [str(name) for name in (named if isinstance(named, list) else [named]) if name]
+    base_models = None
+    if isinstance(fields, dict):
+        base_models = fields.get("base_model")
+    return [
+        str(name)
+        for name in (base_models if isinstance(base_models, list) else [base_models])
+        if name
+    ]
 
 
 @store.cached(lambda files: files.values())

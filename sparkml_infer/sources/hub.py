@@ -24,24 +24,27 @@ class HubFiles:
     """One commit of a repository. `path` is the file or folder that the address names."""
 
     def __init__(self, address: str) -> None:
-        found = _ADDRESS.fullmatch(address)
-        if found is None:
+        match = _ADDRESS.fullmatch(address)
+        if match is None:
             raise ModelError("A hub address has the form hf://owner/repo[@revision][/file].")
         self._hub = require("huggingface_hub", "hub", "An hf:// address")
-        self._address, self.repo = address, found["repo"]
-        self.path = PurePosixPath(posixpath.normpath(f"/{(found['file'] or '').strip('/')}"))
-        self._snapshot = self._download_configs(unquote(found["revision"] or "main"))
+        self._address = address
+        self.repo = match["repo"]
+        self.path = PurePosixPath(posixpath.normpath(f"/{(match['file'] or '').strip('/')}"))
+        self._snapshot = self._download_configs(unquote(match["revision"] or "main"))
         self.is_offline = False
         self._files = self._list_files()
 
     @property
     def origin(self) -> str:
-        """With the commit in place of a branch or tag, which may move."""
+        """The address with the commit in place of a branch or tag, which may move."""
         return f"hf://{self.repo}@{self._snapshot.name}{self.path}".rstrip("/")
 
     def names(self, path: PurePath) -> list[str] | None:
         inside = {file.relative_to(path).parts[0] for file in self._files if path in file.parents}
-        return sorted(inside) if inside or not path.name else None
+        if inside or not path.name:
+            return sorted(inside)
+        return None
 
     def fetch(self, path: PurePath) -> Path | None:
         if path not in self._files:
@@ -53,7 +56,7 @@ class HubFiles:
             raise self._failure(error) from None
 
     def _download_configs(self, revision: str) -> Path:
-        """This also settles the commit, and records it in the cache for use offline."""
+        """Download the configs, which also settles the commit and caches it for use offline."""
         folders = [self.path / "onnx", self.path, *self.path.parents]
         names = [*configs.NAMES, "*Pooling/config.json", "*sentence_*_config.json"]
         patterns = [str(folder / name).lstrip("/") for folder in folders for name in names]

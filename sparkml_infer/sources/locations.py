@@ -16,7 +16,7 @@ from sparkml_infer.storage.uris import Uri
 
 
 def is_remote(location: str) -> bool:
-    """Whether it is a URI that Spark's file systems may be needed for."""
+    """Return whether it is a URI that Spark's file systems may be needed for."""
     uri = Uri.parse(location)
     if uri is None or uri.scheme in (*mlflow_models.SCHEMES, hub.SCHEME):
         return False
@@ -25,7 +25,7 @@ def is_remote(location: str) -> bool:
 
 @contextlib.contextmanager
 def open_location(location: str) -> Iterator[tuple[Files, PurePath, str]]:
-    """The files that `location` is among, its path there, and its name without secrets.
+    """Give the files that `location` is among, its path there, and its name without secrets.
 
     Downloads last until the exit.
     """
@@ -36,7 +36,10 @@ def open_location(location: str) -> Iterator[tuple[Files, PurePath, str]]:
         return
     if uri is None or not is_remote(location):
         # Spark takes a file: URI literally, while Path.as_uri() escapes it.
-        spellings = [uri.path, url2pathname(uri.path)] if uri else [location]
+        if uri:
+            spellings = [uri.path, url2pathname(uri.path)]
+        else:
+            spellings = [location]
         paths = [Path(spelling).expanduser() for spelling in spellings]
         try:
             yield LocalFiles(), next(filter(Path.exists, paths), paths[0]), str(uri or location)
@@ -63,7 +66,9 @@ def _remote_files(uri: Uri, scratch: Path) -> Files:
         return ConnectorFiles(spark, uri, scratch)
     if uri.scheme in ("s3", "s3a"):  # PySpark from pip has no S3 connector.
         return S3Files(uri, scratch)
-    problem = "Start a SparkSession first" if spark is None else "Add its connector to Spark"
+    problem = "Add its connector to Spark"
+    if spark is None:
+        problem = "Start a SparkSession first"
     raise ModelError(
         f"Cannot read the model {uri}: {uri.scheme}: is read through Spark. {problem}, or "
         "download the model."

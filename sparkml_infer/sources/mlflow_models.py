@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from sparkml_infer.errors import ModelError, listing, require
+from sparkml_infer.errors import ModelError, format_names, require
 from sparkml_infer.storage.uris import Uri
 
 SCHEMES = ("models", "runs")
@@ -36,10 +36,13 @@ class MLmodel:
 
 
 def download(uri: Uri, folder: Path) -> tuple[str, Path]:
-    """The URI with any alias or stage replaced by its version, and the local copy."""
+    """Return the URI with any alias or stage replaced by its version, and the local copy."""
     mlflow = require("mlflow", "mlflow", f"The model {uri}")
     try:
-        path = uri.path if uri.scheme == "runs" else _with_version(uri)
+        if uri.scheme == "runs":
+            path = uri.path
+        else:
+            path = _with_version(uri)
         local = mlflow.artifacts.download_artifacts(uri.with_secrets(path), dst_path=str(folder))
     except (mlflow.MlflowException, OSError) as error:
         reason = uri.scrub(str(error))
@@ -49,13 +52,13 @@ def download(uri: Uri, folder: Path) -> tuple[str, Path]:
 
 
 def _with_version(uri: Uri) -> str:
-    """Resolved once, so that the version recorded is the one downloaded."""
+    """Resolve an alias or a stage once, so that the version recorded is the one downloaded."""
     from mlflow import MlflowClient
 
-    found = re.fullmatch(r"/([^/@]+)(?:@([^/]+)|/([^/]+))/?", uri.path)
-    if found is None or (found[3] or "").isdecimal():
+    match = re.fullmatch(r"/([^/@]+)(?:@([^/]+)|/([^/]+))/?", uri.path)
+    if match is None or (match[3] or "").isdecimal():
         return uri.path
-    name, alias, stage = found.groups()
+    name, alias, stage = match.groups()
     # models://profile@databricks/name names the registry too.
     client = MlflowClient(registry_uri=f"{uri.host}://{uri.credentials}" if uri.host else None)
     if alias:
@@ -63,7 +66,7 @@ def _with_version(uri: Uri) -> str:
     versions = client.get_latest_versions(name, None if stage.lower() == "latest" else [stage])
     if not versions:
         raise ModelError(f"The registered model {name!r} has no version in the stage {stage!r}.")
-    return f"/{name}/{max(int(found.version) for found in versions)}"
+    return f"/{name}/{max(int(version.version) for version in versions)}"
 
 
 def read_mlmodel(path: Path, origin: str) -> MLmodel:
@@ -77,14 +80,14 @@ def read_mlmodel(path: Path, origin: str) -> MLmodel:
         raise ModelError(f"The MLmodel file of {origin} is damaged: {error!r}") from None
     if graph is None and (library := next(filter(flavours.__contains__, _SAVED_AS_FOLDERS), None)):
         raise ModelError(
-            f"The MLflow model {origin} is not ONNX but {listing(flavours)}. Load it with "
+            f"The MLflow model {origin} is not ONNX but {format_names(flavours)}. Load it with "
             f"mlflow.{library}.load_model, call save_pretrained(folder), and give that folder."
         )
     if graph is None:
         recipe = next((_RECIPES[name] for name in flavours if name in _RECIPES), "its own exporter")
         raise ModelError(
-            f"The MLflow model {origin} is not ONNX but {listing(flavours)}. Load it yourself, "
-            f"export it with {recipe}, and log the result with mlflow.onnx.log_model."
+            f"The MLflow model {origin} is not ONNX but {format_names(flavours)}. Load it "
+            f"yourself, export it with {recipe}, and log the result with mlflow.onnx.log_model."
         )
     if graph.endswith(".pkl"):
         raise ModelError(

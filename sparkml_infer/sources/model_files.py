@@ -11,7 +11,7 @@ from typing import NoReturn, TypeAlias
 
 import onnx
 
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.errors import ModelError, format_names
 from sparkml_infer.model.limits import Limits
 from sparkml_infer.sources import mlflow_models
 from sparkml_infer.sources.base_models import note_base_model
@@ -87,10 +87,11 @@ def _from_path(
     if (names := files.names(path)) is not None:
         if "MLmodel" in names:
             described = mlflow_models.read_mlmodel(_fetch(files, path / "MLmodel", origin), origin)
-            path, signature = _inside(path, described.graph, origin), described.signature
+            path = _inside(path, described.graph, origin)
+            signature = described.signature
             class_name = described.class_name
-        elif found := _graph_in_folder(files, path, names, origin, suffixes):
-            path = path / found
+        elif graph_name := _graph_in_folder(files, path, names, origin, suffixes):
+            path = path / graph_name
         else:
             files, path = LocalFiles(), exported_folder(files, path, origin, limits) / "model.onnx"
     graph = _fetch(files, path, origin)
@@ -116,7 +117,7 @@ def _from_path(
 
 
 def _homes_of(graph: Path) -> list[Path]:
-    """The folders that links to a graph's weights may lead into.
+    """Return the folders that links to a graph's weights may lead into.
 
     A hub's cache links a snapshot's files to the blobs of its repository, and the large ones on to
     blobs that all repositories share.
@@ -132,10 +133,14 @@ def _homes_of(graph: Path) -> list[Path]:
 def _graph_in_folder(
     files: Files, folder: PurePath, names: list[str], origin: str, suffixes: tuple[str, ...]
 ) -> str | None:
-    """None if there is a model to export."""
-    nested = files.names(folder / "onnx") if "onnx" in names else None
-    listed = [*names, *(f"onnx/{name}" for name in nested or [])]
-    graphs = [name for name in listed if name.lower().endswith(".onnx") and "/._" not in f"/{name}"]
+    """Return the name of the model's file in a folder, or None if there is a model to export."""
+    nested = None
+    if "onnx" in names:
+        nested = files.names(folder / "onnx")
+    all_names = [*names, *(f"onnx/{name}" for name in nested or [])]
+    graphs = [
+        name for name in all_names if name.lower().endswith(".onnx") and "/._" not in f"/{name}"
+    ]
     graphs = graphs or [name for name in names if name.lower().endswith(suffixes)]
     for usual in ("onnx/model.onnx", "model.onnx"):
         if usual in graphs:
@@ -148,13 +153,17 @@ def _graph_in_folder(
     if len(graphs) == 1:
         return graphs[0]
     if graphs:
-        raise ModelError(f"The folder {origin} holds the models {listing(graphs)}. Name one.")
+        raise ModelError(f"The folder {origin} holds the models {format_names(graphs)}. Name one.")
     if can_be_exported(names):
         return None
-    advice = "Open a saved stage with its class's load()." if "metadata" in names else "Export one."
+    advice = "Export one."
+    if "metadata" in names:
+        advice = "Open a saved stage with its class's load()."
     if _sees_only_cache(files):
         advice = "That is the cache: the hub is out of reach."
-    raise ModelError(f"The folder {origin} holds no .onnx file, only {listing(names)}. {advice}")
+    raise ModelError(
+        f"The folder {origin} holds no .onnx file, only {format_names(names)}. {advice}"
+    )
 
 
 def _sees_only_cache(files: Files) -> bool:
@@ -164,7 +173,9 @@ def _sees_only_cache(files: Files) -> bool:
 def _fetch(files: Files, path: PurePath, origin: str) -> Path:
     local = files.fetch(path)
     if local is None:
-        where = "in the cache, and the hub is out of reach" if _sees_only_cache(files) else "there"
+        where = "there"
+        if _sees_only_cache(files):
+            where = "in the cache, and the hub is out of reach"
         raise ModelError(f"Cannot read the model {origin}: there is no file {path.name!r} {where}.")
     return local
 

@@ -15,12 +15,18 @@ from sparkml_infer.storage.files import Files
 
 
 def pin_companions(files: Files, folder: PurePath) -> dict[str, Path]:
-    """Exports from a hub keep the graph in onnx/ and its configs one level up."""
-    places = [folder, folder.parent] if folder.name == "onnx" else [folder]
+    """Pin the configs beside a model.
+
+    Exports from a hub keep the graph in onnx/ and its configs one level up.
+    """
+    if folder.name == "onnx":
+        places = [folder, folder.parent]
+    else:
+        places = [folder]
 
     def pinned(name: str) -> Path | None:
-        found = next(filter(None, (files.fetch(place / name) for place in places)), None)
-        return found and store.put_file(found, ".json")
+        file = next(filter(None, (files.fetch(place / name) for place in places)), None)
+        return file and store.put_file(file, ".json")
 
     companions = {name: path for name in configs.NAMES if (path := pinned(name))}
     if configs.TOKENIZER not in companions:
@@ -46,7 +52,7 @@ def pin_companions(files: Files, folder: PurePath) -> dict[str, Path]:
 
 
 def pin_tokenizer(source: Any) -> TokenizerReference:
-    """From a tokenizer.json, its folder or repository, or a tokenizer that is in memory."""
+    """Pin a tokenizer.json, its folder or repository, or a tokenizer that is in memory."""
     if isinstance(source, TokenizerReference):
         return source
     in_memory = getattr(source, "backend_tokenizer", source)
@@ -63,7 +69,7 @@ def pin_tokenizer(source: Any) -> TokenizerReference:
 
 
 def pin_image_config(source: Any) -> dict[str, Any]:
-    """The settings themselves, as plain JSON values."""
+    """Return the settings of an image config as plain JSON values."""
     if isinstance(source, str | os.PathLike):
         source = _read_image_config(os.fspath(source))
     if isinstance(source, Mapping):
@@ -77,21 +83,30 @@ def pin_image_config(source: Any) -> dict[str, Any]:
 
 def _read_image_config(location: str) -> dict[str, Any]:
     with open_location(location) as (files, path, _):
-        whole = files.fetch(path / configs.PROCESSOR) if files.names(path) is not None else None
+        whole = None
+        if files.names(path) is not None:
+            whole = files.fetch(path / configs.PROCESSOR)
         if whole and (nested := configs.Configs({configs.PROCESSOR: whole}).image_settings()):
             return nested
     return configs.Configs(_pin(location, configs.PREPROCESSOR)[1]).read(configs.PREPROCESSOR)
 
 
 def _pin(location: str, name: str, beside: tuple[str, ...] = ()) -> tuple[str, dict[str, Path]]:
-    """The origin, and the file `name` with those `beside` it. `location` may be their folder."""
+    """Return the origin, and the file `name` with those `beside` it.
+
+    `location` may be their folder.
+    """
     with open_location(location) as (files, path, origin):
         if files.names(path) is not None:
             path = path / name
-        found = {name: files.fetch(path)} | {n: files.fetch(path.parent / n) for n in beside}
-        if found[name] is None:
+        fetched = {name: files.fetch(path)} | {
+            name: files.fetch(path.parent / name) for name in beside
+        }
+        if fetched[name] is None:
             raise ModelError(
                 f"Cannot read {origin}: there is no file {path.name!r} there. In transformers, "
                 f"save_pretrained(folder) writes {name}."
             )
-        return origin, {n: store.put_file(file, ".json") for n, file in found.items() if file}
+        return origin, {
+            name: store.put_file(file, ".json") for name, file in fetched.items() if file
+        }

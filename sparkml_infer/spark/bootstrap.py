@@ -41,11 +41,13 @@ def _find_folder(names: Sequence[str], staging_dir: str | None) -> Path:
         if all(os.access(folder / name, os.R_OK) for name in names):
             return folder
     cause = (
-        f"in stagingDir {staging_dir!r}. The driver and every worker must see it at that path."
-        if staging_dir
-        else "that Spark should have shipped. Set stagingDir to a folder that the driver and the "
+        "that Spark should have shipped. Set stagingDir to a folder that the driver and the "
         "workers share, such as one in /Volumes."
     )
+    if staging_dir:
+        cause = (
+            f"in stagingDir {staging_dir!r}. The driver and every worker must see it at that path."
+        )
     raise _error(f"The worker on {socket.gethostname()} cannot read the files {cause}")
 
 
@@ -64,7 +66,10 @@ def _shipping_folders() -> Iterator[Path]:
 
 
 def _has_code(archive: str) -> bool:
-    """An installed copy starts faster, but another release might read the plan differently."""
+    """Return whether the installed package has the same code as the archive.
+
+    An installed copy starts faster, but another release might read the plan differently.
+    """
     try:
         return bool(importlib.import_module(f"{_PACKAGE}.spark.package").archive_name() == archive)
     except ImportError:
@@ -81,7 +86,7 @@ def _use_code(archive: Path) -> None:
 
 
 def _error(message: str) -> Exception:
-    """The driver gets only an error's text, and this one's is that of the real ModelError."""
+    """Make an error whose text is that of the real ModelError. The driver gets only the text."""
     kind = type("ModelError", (Exception,), {"__module__": f"{_PACKAGE}.errors"})
     error: Exception = kind(message)
     return error

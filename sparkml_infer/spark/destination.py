@@ -35,7 +35,7 @@ from sparkml_infer.storage.commits import Commit, adopt_marker, try_writing
 from sparkml_infer.storage.connect import ConnectPath
 from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import NotReplaceable, check_outside_tables, part_files
-from sparkml_infer.storage.paths import literal
+from sparkml_infer.storage.paths import SparkPath, literal
 from sparkml_infer.storage.swaps import SUCCESS, discard
 from sparkml_infer.storage.uris import Uri, check_query_is_public, overlaps
 
@@ -49,29 +49,37 @@ class Destination:
     def __init__(
         self, spark: SparkSession, location: str, overwrite: bool, staging_dir: str | None
     ) -> None:
-        self._spark, self._staging_dir = spark, staging_dir
-        self._given = given = Uri.parse(location)
-        self._shown = str(given or location)
+        self._spark = spark
+        self._staging_dir = staging_dir
+        self._given = parsed = Uri.parse(location)
+        self._shown = str(parsed or location)
         self._files: Mapping[str, str] = {}
         #: Why nothing can be committed. Spark's writer then gets the output itself.
         self._unreachable: FastPathClosed | None = None
         self._has_written_in_place = False
         with self._explaining():
             self._path = path = spark_path(spark, location)
-            self._has_connector = given is None or path.has_connector()
-            if given and not self._has_connector:
-                self._for_workers = ArrowPath.normalised(given)
+            self._has_connector = parsed is None or path.has_connector()
+            if parsed and not self._has_connector:
+                self._for_workers = ArrowPath.normalised(parsed)
             else:
                 check_query_is_public(location)
                 self._for_workers = ArrowPath.of_qualified(path.resolved())
             if self._is_local:  # A link stays, and what it leads to is replaced.
                 self._for_workers = self._run(self._for_workers.link_target)
         by_hadoop = self._has_connector and not (is_connect(spark) or self._is_local)
-        target = path if by_hadoop else self._for_workers
+        target: SparkPath | ArrowPath
+        if by_hadoop:
+            target = path
+        else:
+            target = self._for_workers
         self._commit: Commit[Any] = Commit(target, uuid.uuid4().hex, overwrite)
 
     def check_apart(self, source: str, patterns: Sequence[str]) -> None:
-        """`patterns` are the whole URIs, without escapes, of what `source` reads."""
+        """Refuse an output that overlaps the input.
+
+        `patterns` are the whole URIs, without escapes, of what `source` reads.
+        """
         check = partial(overlaps, self._for_workers.qualified(), patterns)
         # Only the machine that has a local path can follow its links.
         if check() or (self._is_local and is_connect(self._spark) and self._run(check)):
@@ -123,7 +131,7 @@ class Destination:
         self._refresh()
 
     def attempts(self) -> ArrowPath:
-        """The folder for the files of workers, or an FastPathClosed if they cannot write there."""
+        """Return the folder for workers' files, or raise FastPathClosed if they cannot write."""
         if self._unreachable:
             raise self._unreachable
         # On one machine, each attempt's own look at the marker is proof enough.
@@ -132,16 +140,23 @@ class Destination:
         return self._attempts
 
     def accept(self, files: Mapping[str, str]) -> None:
-        """`files` is {name in the output: name among the attempts}."""
+        """Name the files to commit, as {name in the output: name among the attempts}."""
         self._files = files
 
-    def write_by_spark(self, save: Callable[[str], None], obstacle: FastPathClosed | None) -> None:
-        """`save` is given a new folder. `obstacle` is what kept workers from writing."""
+    def write_by_spark(
+        self, save: Callable[[str], None], why_closed: FastPathClosed | None
+    ) -> None:
+        """Have Spark write the output.
+
+        `save` is given a new folder. `why_closed` is what kept workers from writing.
+        """
         if not self._has_connector:
-            why = f", and workers cannot write there either: {obstacle}" if obstacle else ""
+            why = ""
+            if why_closed:
+                why = f", and workers cannot write there either: {why_closed}"
             raise OSError(f"Spark has no connector for {self._for_workers.uri.scheme}:{why}")
         if self._is_local and not self._is_on_one_machine:
-            self._refuse_to_scatter(obstacle)
+            self._refuse_to_scatter(why_closed)
         if self._unreachable:
             self._write_in_place(save)
             return
@@ -197,8 +212,8 @@ class Destination:
         ConnectPath(self._spark, self._attempts.qualified()).mark()
         try:
             self._run(partial(adopt_marker, self._attempts))
-        except FastPathClosed as obstacle:
-            self._unreachable = obstacle
+        except FastPathClosed as why_closed:
+            self._unreachable = why_closed
             discard(ConnectPath(self._spark, self._commit.folder.qualified()))
         else:  # Spark's readers do not show an output that holds only hidden files.
             self._run(self._commit.prepare)
@@ -210,7 +225,7 @@ class Destination:
             self._run(self._commit.abort)
 
     def _refresh(self) -> None:
-        """As after Spark's own writer, a cached reading of the earlier output must not be used."""
+        """Drop any cached reading of the earlier output, as Spark's own writer does."""
         if self._has_connector:
             with contextlib.suppress(PySparkException):  # A serverless session caches nothing.
                 self._spark.catalog.refreshByPath(self._path.qualified())
@@ -219,7 +234,9 @@ class Destination:
         if self._path.exists():
             if not self._commit.overwrite:
                 raise FileExistsError
-            also = "Spark Connect cannot rename files, and " if is_connect(self._spark) else ""
+            also = ""
+            if is_connect(self._spark):
+                also = "Spark Connect cannot rename files, and "
             raise ParamError(
                 f"The output {self._shown} cannot be replaced safely: {also}{self._unreachable}. "
                 "Write to a new folder, or to a table."
@@ -234,17 +251,17 @@ class Destination:
                 raise FileExistsError from None
             raise
 
-    def _refuse_to_scatter(self, obstacle: FastPathClosed | None) -> None:
-        """Spark's writer would leave the files on the executors' disks, and report success."""
-        found = self._unreachable or obstacle
-        if not (self._unreachable or isinstance(found, UnsharedPath)):
+    def _refuse_to_scatter(self, why_closed: FastPathClosed | None) -> None:
+        """Refuse a path at which Spark would silently leave the files on the executors' disks."""
+        reason = self._unreachable or why_closed
+        if not (self._unreachable or isinstance(reason, UnsharedPath)):
             try:
                 self._try_on_workers()
             except FastPathClosed as other:
-                found = other
-        if isinstance(found, UnsharedPath):
+                reason = other
+        if isinstance(reason, UnsharedPath):
             raise OSError(
-                f"it is a local path, and {found}. Write to storage that all machines share"
+                f"it is a local path, and {reason}. Write to storage that all machines share"
             )
 
     def _try_on_workers(self) -> None:
@@ -252,7 +269,10 @@ class Destination:
         run_in_tasks(self._spark, call, sessions.slots(self._spark), self._staging_dir)
 
     def _run(self, call: Callable[[], Result]) -> Result:
-        """The client of Spark Connect may not reach the storage."""
+        """Run a call where the storage can be reached.
+
+        The client of Spark Connect may not reach it.
+        """
         if is_connect(self._spark):
             return run_in_tasks(self._spark, call, 1, self._staging_dir)[0]
         return call()

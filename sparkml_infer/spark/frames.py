@@ -44,7 +44,8 @@ def prepare_job(
 
 def score_frame(frame: DataFrame, request: ScoringRequest) -> DataFrame:
     transport = choose_transport(request.transport, frame.sparkSession)
-    job, name = prepare_job(frame.sparkSession, request, Columns.of(frame)), scratch_name()
+    job = prepare_job(frame.sparkSession, request, Columns.of(frame))
+    name = scratch_name()
     return _finish(transport(frame, job, result_type(job.plan), name), name, job, request)
 
 
@@ -60,7 +61,8 @@ class ScoredBatches:
     request: ScoringRequest
 
     def frame(self) -> DataFrame:
-        score, name = self.job.on_worker(self.score), scratch_name()
+        score = self.job.on_worker(self.score)
+        name = scratch_name()
 
         def score_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             return score(batches)
@@ -70,16 +72,23 @@ class ScoredBatches:
 
 
 def as_frame(scored: DataFrame | ScoredBatches) -> DataFrame:
-    return scored.frame() if isinstance(scored, ScoredBatches) else scored
+    if isinstance(scored, ScoredBatches):
+        return scored.frame()
+    return scored
 
 
 def _finish(scored: DataFrame, name: str, job: Job, request: ScoringRequest) -> DataFrame:
     """Replace the struct column `name`, as it came from the workers, with the result columns."""
-    plan, results = job.plan, F.col(name)
+    plan = job.plan
+    results = F.col(name)
     if request.handle_invalid == "skip":
         scored = scored.where(results[REASON_FIELD].isNull())
     finished = [
-        _finished(column, [results[wire_name(index, f)] for f in column.fields], head.fields)
+        _finished(
+            column,
+            [results[wire_name(index, field_name)] for field_name in column.fields],
+            head.fields,
+        )
         for index, head in enumerate(plan.heads)
         for column in head.columns
     ]
@@ -94,20 +103,26 @@ def _finished(column: ResultColumn, parts: list[Column], fields: Mapping[str, Fi
     if column.form == "vector":
         vector = F.when(parts[0].isNotNull(), array_to_vector(parts[0].cast("array<double>")))
         return vector.alias(column.name, metadata=column_field(column, fields).metadata)
-    whole = F.arrays_zip(*parts) if column.form == "records" else parts[0]
+    if column.form == "records":
+        whole = F.arrays_zip(*parts)
+    else:
+        whole = parts[0]
     # Costs nothing: it only names the records' fields and allows null elements again.
     return whole.cast(column_type(column, fields)).alias(column.name)
 
 
 def warn_of_unbounded_batches(spark: SparkSession) -> None:
-    """Spark 3.5 counts only rows. Past 2 GiB its JVM fails, with no word of the cause."""
+    """Warn that Spark 3.5 limits a batch only by its rows.
+
+    Past 2 GiB its JVM fails, with no word of the cause.
+    """
     rows = int(setting(spark, MAX_RECORDS) or _USUAL_RECORDS)
     if not (_counts_bytes(spark) or 0 < rows <= _ARROW_BYTES // _LARGE_PHOTO_BYTES):
         _warn_once(rows)
 
 
 def bound_batches(spark: SparkSession) -> None:
-    """Follow that warning, in a session that is a command's own."""
+    """On Spark 3.5, lower `maxRecordsPerBatch` to 100 unless the user set it."""
     if not _counts_bytes(spark) and setting(spark, MAX_RECORDS) is None:
         spark.conf.set(MAX_RECORDS, "100")
 

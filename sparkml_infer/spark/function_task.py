@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import types as T
 
-from sparkml_infer.errors import SchemaError, listing
+from sparkml_infer.errors import SchemaError, format_names
 from sparkml_infer.inputs.arguments import Argument, order_by_name, signatures_text
 from sparkml_infer.inputs.columns import Columns, innermost
 from sparkml_infer.inputs.tensors.checks import check_assembled_order, check_fit
@@ -31,24 +31,34 @@ class Overload:
     setup: TaskSetup
 
     def takes(self, types: Sequence[T.DataType]) -> bool:
-        given = {a.name: kind for a, kind in zip(self.arguments, types, strict=True)}
+        type_by_name = {
+            argument.name: kind for argument, kind in zip(self.arguments, types, strict=True)
+        }
         # The result of an input without a declared rank has the rank of the column.
-        ranked = (each for each in self.setup.plan.inputs if row_shape(each.variable) is None)
-        strict = {each.columns[0].name for each in ranked if len(each.columns) == 1}
+        ranked = (
+            input_plan
+            for input_plan in self.setup.plan.inputs
+            if row_shape(input_plan.variable) is None
+        )
+        strict = {overload.columns[0].name for overload in ranked if len(overload.columns) == 1}
         return all(
-            a.takes(given[a.name])
-            and (a.name not in strict or innermost(given[a.name])[1] == a.depth)
-            for a in self.arguments
+            argument.takes(type_by_name[argument.name])
+            and (
+                argument.name not in strict
+                or innermost(type_by_name[argument.name])[1] == argument.depth
+            )
+            for argument in self.arguments
         )
 
     def setup_for(self, types: Sequence[T.DataType]) -> TaskSetup:
-        """With the checks and the choices for which the driver would have used the schema."""
-        plan, by_name = self.setup.plan, {a.name: a for a in self.arguments}
+        """Set up a task, with the checks that the driver would have made on the schema."""
+        plan = self.setup.plan
+        by_name = {argument.name: argument for argument in self.arguments}
         schema = T.StructType(list(map(T.StructField, by_name, types)))
         columns = Columns(schema, case_sensitive=True)
-        for each in plan.inputs:
-            if any(by_name[column.name].depth for column in each.columns):
-                check_fit(each, [columns.get(column.name) for column in each.columns])
+        for input_plan in plan.inputs:
+            if any(by_name[column.name].depth for column in input_plan.columns):
+                check_fit(input_plan, [columns.get(column.name) for column in input_plan.columns])
         if plan.engine_for_columns is None:
             return self.setup
         engine = plan.engine_for_columns(plan.engine, plan.encoders, plan.inputs, schema)
@@ -56,8 +66,8 @@ class Overload:
 
 
 @dataclass(frozen=True)
-class Callee:
-    """What a worker knows of a function before its arguments arrive."""
+class FunctionSpec:
+    """The part of a function that a worker knows before the arguments arrive."""
 
     overloads: Sequence[Overload]
     result: pa.DataType
@@ -66,7 +76,7 @@ class Callee:
 
 
 class FunctionScorer:
-    def __init__(self, callee: Callee, folder: Path) -> None:
+    def __init__(self, callee: FunctionSpec, folder: Path) -> None:
         self._overloads = callee.overloads
         self._result = callee.result
         self._column_order = callee.column_order
@@ -75,25 +85,32 @@ class FunctionScorer:
         self._choose = functools.cache(self._choose_anew)
 
     def score(
-        self, arrays: Sequence[pa.Array], named: Mapping[str, pa.Array] | None = None
+        self, arrays: Sequence[pa.Array], keywords: Mapping[str, pa.Array] | None = None
     ) -> Iterator[pa.Array]:
         """Yield the function's values for positional and named arguments, in pieces."""
-        if named:
-            values = list(named.values())
-            arrays = [*arrays, *(values[at] for at in self._order(len(arrays), list(named)))]
+        if keywords:
+            values = list(keywords.values())
+            arrays = [
+                *arrays,
+                *(values[position] for position in self._order(len(arrays), list(keywords))),
+            ]
         elif len(arrays) == 1:
             arrays = self._unpacked(arrays[0])
         overload, scorer = self._choose(*(array.type for array in arrays))
         pairs = zip(overload.arguments, arrays, strict=True)
-        given = {argument.name: _typed(array, argument) for argument, array in pairs}
-        for packed in scorer.score([given[name] for name in scorer.columns]):
-            fields = dict(zip((f.name for f in packed.type), packed.flatten(), strict=True))
+        by_name = {argument.name: _typed(array, argument) for argument, array in pairs}
+        for packed in scorer.score([by_name[name] for name in scorer.columns]):
+            fields = dict(zip((field.name for field in packed.type), packed.flatten(), strict=True))
             results = [array for _, array in scorer.plan.result_arrays(fields)]
-            results += [fields[REASON_FIELD]] if scorer.plan.gives_reasons else []
+            if scorer.plan.gives_reasons:
+                results += [fields[REASON_FIELD]]
             if not pa.types.is_struct(self._result):
                 yield _as_type(results[0], self._result)
             else:
-                typed = [_as_type(a, f.type) for a, f in zip(results, self._result, strict=True)]
+                typed = [
+                    _as_type(array, field.type)
+                    for array, field in zip(results, self._result, strict=True)
+                ]
                 yield pa.StructArray.from_arrays(typed, fields=list(self._result))
 
     def _unpacked(self, array: pa.Array) -> list[pa.Array]:
@@ -102,11 +119,16 @@ class FunctionScorer:
             return [array]
         fields = list(array.type)
         names = [field.name for field in fields]
-        order = [0] if names == [WRAPPED] else self._order(0, names, ignores_others=True)
+        if names == [WRAPPED]:
+            order = [0]
+        else:
+            order = self._order(0, names, ignores_others=True)
         if len(order) == 1:
             check_assembled_order(field_metadata(fields[order[0]]), self._column_order)
         values = array.flatten()
-        return self._unpacked(values[0]) if names == [WRAPPED] else [values[at] for at in order]
+        if names == [WRAPPED]:
+            return self._unpacked(values[0])
+        return [values[position] for position in order]
 
     def _is_one_value(self, kind: pa.StructType) -> bool:
         """Return whether a struct is a Vector or a picture, and so no record of arguments."""
@@ -128,29 +150,35 @@ class FunctionScorer:
         if order is None:
             raise SchemaError(
                 f"The function takes {signatures_text(signatures)}, but was given the names "
-                f"{listing(names)}. Give exactly one for each argument."
+                f"{format_names(names)}. Give exactly one for each argument."
             )
         return order
 
     def _choose_anew(self, *kinds: pa.DataType) -> tuple[Overload, TaskScorer]:
-        for at, overload in enumerate(self._overloads):
+        for position, overload in enumerate(self._overloads):
             if len(overload.arguments) != len(kinds):
                 continue
             pairs = zip(kinds, overload.arguments, strict=True)
-            types = [a.planned_type if _lost_type(k, a) else _spark_type(k) for k, a in pairs]
+            types = [
+                argument.planned_type if _lost_type(kind, argument) else _spark_type(kind)
+                for kind, argument in pairs
+            ]
             if overload.takes(types):
                 setup = overload.setup_for(types)
-                key = at, setup.plan.engine_for_columns and setup.plan.engine
+                key = position, setup.plan.engine_for_columns and setup.plan.engine
                 return overload, self._scorers.setdefault(key, TaskScorer(setup, self._folder))
         came = ", ".join(_spark_type(kind).simpleString() for kind in kinds)
         raise SchemaError(
-            f"The function takes {signatures_text([each.arguments for each in self._overloads])}, "
-            f"but was given ({came}). Cast the arguments, or name the stage's columns with "
-            "inputCols or inputs, which sets their number and order."
+            "The function takes "
+            f"{signatures_text([overload.arguments for overload in self._overloads])}, but was "
+            f"given ({came}). Cast the arguments, or name the stage's columns with inputCols or "
+            "inputs, which sets their number and order."
         )
 
 
-def run_function(callee: Callee, score: Callable[..., Any], folder: Path, *received: Any) -> Any:
+def run_function(
+    callee: FunctionSpec, score: Callable[..., Any], folder: Path, *received: Any
+) -> Any:
     return score(FunctionScorer(callee, folder), *received)
 
 
@@ -164,16 +192,18 @@ def score_arrays(
 def batch_scorer(scorer: FunctionScorer) -> Callable[..., pa.Array]:
     """Return a function of one batch, for the kind of UDF that SQL can give named arguments."""
 
-    def score(arrays: Sequence[pa.Array], named: Mapping[str, pa.Array]) -> pa.Array:
-        first, *others = scorer.score(arrays, named)
-        return pa.concat_arrays([first, *others]) if others else first
+    def score(arrays: Sequence[pa.Array], keywords: Mapping[str, pa.Array]) -> pa.Array:
+        first, *others = scorer.score(arrays, keywords)
+        if others:
+            return pa.concat_arrays([first, *others])
+        return first
 
     return score
 
 
 def _spark_type(kind: pa.DataType) -> T.DataType:
-    """A Vector counts as an array of doubles."""
-    if pa.types.is_struct(kind) and [f.name for f in kind] == _VECTOR_FIELDS:
+    """Return the Spark type of an Arrow type. A Vector counts as an array of doubles."""
+    if pa.types.is_struct(kind) and [field.name for field in kind] == _VECTOR_FIELDS:
         return T.ArrayType(T.DoubleType())
     return from_arrow_type(kind)
 
@@ -182,7 +212,8 @@ def _lost_type(kind: pa.DataType, argument: Argument) -> bool:
     """Return whether only nulls came, as from a literal or another UDF, which have no type."""
     depth = 0
     while pa.types.is_list(kind):
-        kind, depth = kind.value_type, depth + 1
+        kind = kind.value_type
+        depth = depth + 1
     return pa.types.is_null(kind) and depth <= argument.depth
 
 
@@ -193,4 +224,6 @@ def _typed(array: pa.Array, argument: Argument) -> pa.Array:
 
 
 def _as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    return array if array.type == kind else array.cast(kind)
+    if array.type == kind:
+        return array
+    return array.cast(kind)

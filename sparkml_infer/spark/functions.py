@@ -14,7 +14,7 @@ from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparkml_infer.errors import ModelError, ParamError, SchemaError, listing
+from sparkml_infer.errors import ModelError, ParamError, SchemaError, format_names
 from sparkml_infer.inputs.arguments import order_by_name, signatures_text
 from sparkml_infer.inputs.columns import array_of, innermost
 from sparkml_infer.inputs.tensors.checks import check_assembled_order
@@ -26,7 +26,7 @@ from sparkml_infer.sessions import running_session
 from sparkml_infer.spark.frames import prepare_job
 from sparkml_infer.spark.function_task import (
     WRAPPED,
-    Callee,
+    FunctionSpec,
     Overload,
     batch_scorer,
     run_function,
@@ -47,23 +47,26 @@ _silencing = threading.Lock()
 def column_function(request: ScoringRequest) -> Callable[..., Column]:
     _check_keeps_rows(request)
 
-    def score(*columns: Column | str, **named: Column | str) -> Column:
-        passed = [*columns, *named.values()]
-        if wrong := [each for each in passed if not isinstance(each, Column | str)]:
+    def score(*columns: Column | str, **keywords: Column | str) -> Column:
+        passed = [*columns, *keywords.values()]
+        if wrong := [column for column in passed if not isinstance(column, Column | str)]:
             raise ParamError(f"The function takes columns or their names, not {wrong[0]!r}.")
         if (spark := running_session()) is None:
             raise ParamError("No SparkSession is running. Start one before calling the function.")
         names = [column if isinstance(column, str) else column_name(column) for column in columns]
-        function = _prepare(spark, request, _fitting(request, [*names, *named], not named))
-        order = function.order(names, list(named))
-        arguments = [F.col(each) if isinstance(each, str) else each for each in passed]
+        function = _prepare(spark, request, _fitting(request, [*names, *keywords], not keywords))
+        order = function.order(names, list(keywords))
+        arguments = [F.col(column) if isinstance(column, str) else column for column in passed]
         arguments = [arguments[position] for position in order]
         has_arrow = _has_arrow(spark, request)
         if len(arguments) == 1 and function.column_order:
             check_assembled_order(column_metadata(spark, arguments[0]), function.column_order)
             if has_arrow:
                 arguments = [F.struct(arguments[0].alias(WRAPPED))]
-        udf = function.arrow_udf() if has_arrow else function.pandas_udf()
+        if has_arrow:
+            udf = function.arrow_udf()
+        else:
+            udf = function.pandas_udf()
         result: Column = udf(*arguments).cast(function.result).alias(function.column)
         return result
 
@@ -94,11 +97,15 @@ class _Function:
 
     @property
     def column(self) -> str:
-        return self.fields[0].name if len(self.fields) == 1 else "result"
+        if len(self.fields) != 1:
+            return "result"
+        return self.fields[0].name
 
     @property
     def result(self) -> T.DataType:
-        return self.fields[0].dataType if len(self.fields) == 1 else T.StructType([*self.fields])
+        if len(self.fields) == 1:
+            return self.fields[0].dataType
+        return T.StructType([*self.fields])
 
     @property
     def sent(self) -> T.DataType:
@@ -123,7 +130,7 @@ class _Function:
         if (order := order_by_name(known, len(names), keywords)) is None:
             raise ParamError(
                 f"The function takes {signatures_text(known)}, but was given {len(names)} "
-                f"argument(s) and the names {listing(keywords)}. Give each argument once."
+                f"argument(s) and the names {format_names(keywords)}. Give each argument once."
             )
         return positions + [len(names) + position for position in order]
 
@@ -140,10 +147,10 @@ class _Function:
         start = self._on_worker(batch_scorer)
         started: list[Any] = []
 
-        def score_onnx(*arrays: pa.Array, **named: pa.Array) -> pa.Array:
+        def score_onnx(*arrays: pa.Array, **keywords: pa.Array) -> pa.Array:
             if not started:
                 started.append(start())
-            return started[0](arrays, named)
+            return started[0](arrays, keywords)
 
         return F.arrow_udf(score_onnx, self.sent)  # type: ignore[attr-defined]
 
@@ -156,23 +163,26 @@ class _Function:
         return F.pandas_udf(score_onnx, self.sent)  # type: ignore[attr-defined]
 
     def _on_worker(self, score: Callable[..., Any]) -> Callable[..., Any]:
-        callee = Callee(self.overloads, to_arrow_type(self.sent), self.column_order)
+        callee = FunctionSpec(self.overloads, to_arrow_type(self.sent), self.column_order)
         return self.shipment.carry(partial(run_function, callee, score))
 
 
 def _fitting(request: ScoringRequest, names: Sequence[str], may_be_struct: bool) -> list[Signature]:
     """Return the signatures that a call with arguments of these names could mean."""
     known = signatures(request, len(names))
-    fitting = [each for each in known if len(each.arguments) == len(names)]
+    fitting = [signature for signature in known if len(signature.arguments) == len(names)]
     if len(names) == 1 and may_be_struct and not (fitting and fitting[0].decodes):
         # A lone argument may be a struct of them all, unless it is named as one of them.
-        others = [each for each in known if len(each.arguments) > 1]
-        if not any(argument.name == names[0] for each in others for argument in each.arguments):
+        others = [signature for signature in known if len(signature.arguments) > 1]
+        if not any(
+            argument.name == names[0] for signature in others for argument in signature.arguments
+        ):
             fitting += others
     if not fitting:
         raise ParamError(
-            f"The function takes {signatures_text([each.arguments for each in known])}, but was "
-            f"given {len(names)} argument(s). inputCols or inputs sets their number and order."
+            f"The function takes {signatures_text([signature.arguments for signature in known])}, "
+            f"but was given {len(names)} argument(s). inputCols or inputs sets their number and "
+            "order."
         )
     return fitting
 
@@ -181,23 +191,28 @@ def _prepare(spark: SparkSession, request: ScoringRequest, fitting: list[Signatu
     planned = _plan_each(spark, fitting)
     prefer_row_input(spark)
     fields = _result_fields(planned[0][1], request)
-    alike = [(each, job) for each, job in planned if _result_fields(job, request) == fields]
+    alike = [
+        (signature, job) for signature, job in planned if _result_fields(job, request) == fields
+    ]
     files = list(dict.fromkeys(name for _, job in alike for name in job.shipment.files))
-    overloads = [Overload(each.arguments, job.setup) for each, job in alike]
+    overloads = [Overload(signature.arguments, job.setup) for signature, job in alike]
     shipment = replace(planned[0][1].shipment, files=files)
     order = request.model.column_order or request.signature or ()
     return _Function(overloads, fields, shipment, order)
 
 
 def _plan_each(spark: SparkSession, fitting: Sequence[Signature]) -> list[tuple[Signature, Job]]:
-    """Those that can be planned. One that the model cannot take is only a wrong guess."""
-    planned, failures = list[tuple[Signature, Job]](), []
-    for each in fitting:
+    """Plan each signature, and drop those that the model cannot take, which were wrong guesses."""
+    planned = list[tuple[Signature, Job]]()
+    failures = []
+    for signature in fitting:
         try:
             with _without_warnings() if planned else contextlib.nullcontext():
-                planned.append((each, prepare_job(spark, each.request, each.columns)))
+                planned.append(
+                    (signature, prepare_job(spark, signature.request, signature.columns))
+                )
         except (ModelError, ParamError, SchemaError) as failure:
-            if each is fitting[0] and each.decodes:
+            if signature is fitting[0] and signature.decodes:
                 raise
             failures.append(failure)
     if not planned:
@@ -207,7 +222,7 @@ def _plan_each(spark: SparkSession, fitting: Sequence[Signature]) -> list[tuple[
 
 @contextlib.contextmanager
 def _without_warnings() -> Iterator[None]:
-    """Each further plan would repeat those of the first."""
+    """Silence the warnings of further plans, which would repeat those of the first."""
     package = logging.getLogger("sparkml_infer")
     with _silencing:
         level = package.level
@@ -230,14 +245,16 @@ def _result_fields(job: Job, request: ScoringRequest) -> list[T.StructField]:
         for column in head.columns
     ]
     reason = request.error_column
-    return fields if reason is None else [*fields, T.StructField(reason, T.StringType())]
+    if reason is None:
+        return fields
+    return [*fields, T.StructField(reason, T.StringType())]
 
 
 def _without_null_elements(kind: T.DataType) -> T.DataType:
-    """That promise spares the JVM a check of each."""
+    """Mark elements as not nullable, which spares the JVM a check of each."""
     if isinstance(kind, T.StructType):
         return T.StructType(
-            [T.StructField(f.name, _without_null_elements(f.dataType)) for f in kind]
+            [T.StructField(field.name, _without_null_elements(field.dataType)) for field in kind]
         )
     element, depth = innermost(kind)
     return array_of(element, depth, nullable=False)
@@ -252,12 +269,15 @@ def _check_keeps_rows(request: ScoringRequest) -> None:
 
 
 def _check_is_not_built_in(spark: SparkSession, name: str) -> None:
-    """Newer Sparks would go on calling their own function, and older ones would lose it."""
+    """Refuse a built-in function's name.
+
+    Newer Sparks would ignore ours, and older ones lose theirs.
+    """
     if name.lower() in {row[0] for row in spark.sql("SHOW SYSTEM FUNCTIONS").collect()}:
         raise ParamError(f"Spark has a built-in function named {name!r}. Choose another name.")
 
 
 def _has_arrow(spark: SparkSession, request: ScoringRequest) -> bool:
     """Return whether Spark has Arrow UDFs, which a function then takes whatever the transport."""
-    asked: TransportName = "arrow" if request.transport == "arrow" else "auto"
-    return settle_transport(asked, spark) == "arrow"
+    transport: TransportName = "arrow" if request.transport == "arrow" else "auto"
+    return settle_transport(transport, spark) == "arrow"

@@ -20,17 +20,23 @@ def assigned_address() -> str | None:
     from pyspark import TaskContext
 
     task = TaskContext.get()
-    assigned = (task.resources() or {}).get(RESOURCE) if task else None
-    return str(assigned.addresses[0]) if assigned and assigned.addresses else None
+    assigned = None
+    if task:
+        assigned = (task.resources() or {}).get(RESOURCE)
+    if assigned and assigned.addresses:
+        return str(assigned.addresses[0])
+    return None
 
 
 def index_of(address: str) -> int:
-    """CUDA's number for one of Spark's addresses, which are a discovery script's own words."""
+    """Return CUDA's number for a GPU's address, as Spark's discovery script gave it."""
     # nvidia-smi, which discovery scripts ask, counts in this order. CUDA puts the fastest first.
     os.environ.setdefault(nvidia.DEVICE_ORDER, "PCI_BUS_ID")
     limited = os.environ.get(nvidia.VISIBLE_DEVICES)
     visible = [entry.strip() for entry in (limited or "").split(",") if entry.strip()]
-    if address.startswith(_MIG) and [e for e in visible if e.startswith(_MIG)] != [address]:
+    if address.startswith(_MIG) and [entry for entry in visible if entry.startswith(_MIG)] != [
+        address
+    ]:
         return _index_of_mig_instance(address)
     if address in visible:
         return visible.index(address)
@@ -45,7 +51,10 @@ def index_of(address: str) -> int:
 
 
 def _index_of_mig_instance(address: str) -> int:
-    """CUDA may show a process only the first instance, so it is told of no other."""
+    """Choose a MIG instance, and return its index.
+
+    CUDA may show a process only the first instance, so it is told of no other.
+    """
     if not nvidia.has_started():
         os.environ[nvidia.VISIBLE_DEVICES] = address
         return 0
@@ -58,14 +67,19 @@ def _index_of_mig_instance(address: str) -> int:
 
 
 def index_by_turn() -> int:
-    """A worker stays on one GPU, since each that it touches costs memory there."""
+    """Choose a GPU by turn.
+
+    A worker stays on one, since each that it touches costs memory there.
+    """
     count = nvidia.gpu_count()
-    return _worker_number() % count if count > 1 else 0
+    if count > 1:
+        return _worker_number() % count
+    return 0
 
 
 @functools.cache
 def _worker_number() -> int:
-    """The lowest that no live worker on this machine has. Its lock ends with the process."""
+    """Lock the lowest number that no live worker on this machine has, until the process ends."""
     if sys.platform == "win32":
         return os.getpid() // 4
     import fcntl

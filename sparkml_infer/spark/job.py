@@ -23,7 +23,7 @@ from sparkml_infer.engines.shared.client import SharedSpec
 from sparkml_infer.errors import DeviceError
 from sparkml_infer.inputs.base import RowFaults
 from sparkml_infer.monitoring.speedometer import Speedometer
-from sparkml_infer.scoring.feed import Feed
+from sparkml_infer.scoring.batcher import Batcher
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.scoring.scorer import Scorer
 from sparkml_infer.sessions import executor_cores, setting
@@ -42,7 +42,9 @@ class Job:
         shipment = ship(plan.paths, spark, staging_dir)
         share = min(float(setting(spark, gpus.TASK_AMOUNT) or 1), 1) or 1
         plan = replace(plan, folder=Path())  # The driver's folder means nothing to a worker.
-        cores = executor_cores(spark) if plan.shares_model else None
+        cores = None
+        if plan.shares_model:
+            cores = executor_cores(spark)
         setup = TaskSetup(plan, share, staging_dir is not None, shipment.archive, cores)
         return cls(setup, shipment)
 
@@ -53,7 +55,10 @@ class Job:
     def on_worker(
         self, score: Callable[[TaskScorer, Iterable[Any]], Iterator[Any]]
     ) -> Callable[[Iterable[Any]], Iterator[Any]]:
-        """`score` as a function of a task's batches. A UDF may refer to nothing else of ours."""
+        """Wrap `score` as a function of a task's batches.
+
+        A UDF may refer to nothing else of ours.
+        """
         return self.shipment.carry(partial(run_task, self.setup, score))
 
 
@@ -70,7 +75,10 @@ class TaskSetup:
 
 
 class TaskScorer:
-    """Loads the model with the first rows, so that an empty partition costs nothing."""
+    """The scorer of a task.
+
+    It loads the model with the first rows, so an empty task costs nothing.
+    """
 
     def __init__(self, setup: TaskSetup, folder: Path) -> None:
         self._setup = setup
@@ -80,14 +88,14 @@ class TaskScorer:
         self.raises_on_invalid = setup.plan.raises_on_invalid
 
     def score(self, columns: list[pa.Array]) -> Iterator[pa.StructArray]:
-        """The results for the plan's columns, in order, as one struct column in pieces."""
+        """Yield the results for the plan's columns in order, as one struct column in pieces."""
         for results in self.scorer.score(pa.RecordBatch.from_arrays(columns, self.columns)):
             yield pa.StructArray.from_arrays(results.columns, results.schema.names)
 
     def score_beside(
         self, passed: list[pa.Array], columns: list[pa.Array], names: list[str]
     ) -> Iterator[pa.RecordBatch]:
-        """Batches of the `passed` columns, and then the results."""
+        """Yield batches of the `passed` columns, and then the results."""
         done = 0
         for results in self.score(columns):
             beside = [array.slice(done, len(results)) for array in passed]
@@ -95,7 +103,10 @@ class TaskScorer:
             yield pa.RecordBatch.from_arrays([*beside, results], names)
 
     def overlaps(self, *, is_remote: bool) -> bool:
-        """Whether reading or writing gains from a thread of its own. On one busy core it loses."""
+        """Return whether reading or writing gains from a thread of its own.
+
+        On one busy core it loses.
+        """
         return is_remote or _task().cpus() > 1 or self.scorer.device != CPU
 
     @property
@@ -126,7 +137,10 @@ class TaskScorer:
         return Scorer(plan, Placement(plan.threads, default_gpu=gpus.index_by_turn()))
 
     def _shared_threads(self) -> int:
-        """Each task's run has a thread of its own. Any further ones are a pool for all tasks."""
+        """Return the number of threads for the shared process.
+
+        Each task's run has a thread of its own. Any further ones are a pool for all tasks.
+        """
         cores = self._setup.executor_cores or os.cpu_count() or 1
         return self.plan.threads or (cores if _task().cpus() > 1 else 1)
 
@@ -142,7 +156,9 @@ def run_task(
 
 @functools.cache
 def _freeze_objects(has_numba: bool) -> None:
-    """PySpark collects garbage after each task, which is slow over the objects of large libraries.
+    """Exempt the objects that exist now from garbage collection.
+
+    PySpark collects garbage after each task, which is slow over the objects of large libraries.
 
     Numba may come with a later model, so this runs twice at the most.
     """
@@ -169,7 +185,7 @@ def _on_assigned_gpu(plan: ScoringPlan, address: str, share: float) -> Scorer:
 
 
 def _log_to_executor() -> None:
-    """Nobody sets up logging in a worker, and its standard error is the executor's log."""
+    """Send our logs to standard error, which is the executor's log. Nobody else sets that up."""
     logger = logging.getLogger("sparkml_infer")
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
@@ -188,7 +204,7 @@ class SpeedLog:
         self._batches = 0
         self._speedometer(None, self._batches)
 
-    def ran(self, feed: Feed, batch: DataBatch) -> None:
+    def ran(self, batcher: Batcher, batch: DataBatch) -> None:
         self._batches += 1
         self._speedometer(None, self._batches, self._where, rows=batch.size - batch.pad)
 

@@ -13,7 +13,8 @@ from sparkml_infer.scoring.model import HandleInvalid, ScoringRequest
 from sparkml_infer.scoring.plan import ON_CPU
 
 #: Columns that stand beside the results until these are written.
-REASON, DEVICE = "sparkml_infer_reason", "sparkml_infer_device"
+REASON = "sparkml_infer_reason"
+DEVICE = "sparkml_infer_device"
 
 
 @dataclass(frozen=True)
@@ -41,24 +42,24 @@ class ScoringSummary:
     seconds: float
 
 
-def marking(asked: ScoringRequest) -> ScoringRequest:
-    """A request that keeps every row, and appends REASON and DEVICE."""
-    handling: HandleInvalid = "error" if asked.handle_invalid == "error" else "keep"
-    return replace(asked, handle_invalid=handling, error_column=REASON, device_column=DEVICE)
+def with_status_columns(user_request: ScoringRequest) -> ScoringRequest:
+    """Return a request that keeps every row, and appends REASON and DEVICE."""
+    handling: HandleInvalid = "error" if user_request.handle_invalid == "error" else "keep"
+    return replace(user_request, handle_invalid=handling, error_column=REASON, device_column=DEVICE)
 
 
-def unmarked(marked: DataFrame, asked: ScoringRequest) -> DataFrame:
-    """The rows and columns that were asked for."""
-    if asked.handle_invalid == "skip":
+def without_status_columns(marked: DataFrame, user_request: ScoringRequest) -> DataFrame:
+    """Return the rows and columns that were asked for."""
+    if user_request.handle_invalid == "skip":
         marked = marked.where(F.col(REASON).isNull())
-    if name := asked.error_column:
+    if name := user_request.error_column:
         Columns.of(marked).check_free([name])
         marked = marked.select("*", F.col(REASON).alias(name))
     return marked.drop(REASON, DEVICE)
 
 
 def measures() -> list[Column]:
-    """The aggregates that an Outcome is made of."""
+    """Return the aggregates that an Outcome is made of."""
     return [
         F.count(F.lit(1)).alias("rows"),
         F.count(REASON).alias("unscored"),
@@ -78,7 +79,7 @@ class Outcome:
 
     @classmethod
     def of(cls, measured: Iterable[Mapping[str, Any]]) -> "Outcome":
-        """A stream is measured for each of its batches."""
+        """Add up the measures, of which a stream has one row for each batch."""
         parts = [part for part in measured if part["rows"]]
         unscored = sum(part["unscored"] for part in parts)
         return cls(

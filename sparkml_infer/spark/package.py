@@ -13,7 +13,7 @@ _UNIX = 3
 
 
 def archive() -> bytes:
-    """The same code gives the same bytes on every machine."""
+    """Return the package as a zip archive. The same code gives the same bytes on every machine."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as zipped:
         for name, source in sorted(_sources(resources.files(_PACKAGE), _PACKAGE)):
@@ -25,7 +25,10 @@ def archive() -> bytes:
 
 @functools.cache
 def archive_name() -> str:
-    """Workers call this in whatever release they have, so it must stay where it is."""
+    """Return the archive's name, which holds its hash.
+
+    Workers call this in whatever release they have, so it must stay where it is.
+    """
     return f"{hashlib.sha256(archive()).hexdigest()}.zip"
 
 

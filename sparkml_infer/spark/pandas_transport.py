@@ -107,14 +107,19 @@ def _to_pandas(results: pa.Array) -> pd.DataFrame | pd.Series:
 
 
 def _encode(column: Column, data_type: T.DataType) -> tuple[list[Column], Decoder]:
-    """The columns to send in place of `column`, and how to get it back from them."""
+    """Return the columns to send in place of `column`, and a function that restores it."""
     if isinstance(data_type, T.StructType):
-        fields = {f.name: _encode(column[f.name], f.dataType) for f in data_type.fields}
+        fields = {
+            field.name: _encode(column[field.name], field.dataType) for field in data_type.fields
+        }
         decoders = {name: decoder for name, (_, decoder) in fields.items()}
         return [part for parts, _ in fields.values() for part in parts], partial(_struct, decoders)
     element, depth = innermost(data_type)
     if isinstance(element, T.NullType | T.CharType | T.VarcharType):
-        element = T.ByteType() if isinstance(element, T.NullType) else T.StringType()
+        if isinstance(element, T.NullType):
+            element = T.ByteType()
+        else:
+            element = T.StringType()
         data_type = array_of(element, depth)
         column = column.cast(data_type)
     arrow_type = to_arrow_type(array_of(element, depth))
@@ -143,7 +148,7 @@ def _encode_numeric_arrays(column: Column, element: T.DataType, depth: int) -> l
 
 
 def _null_flags(column: Column, depth: int) -> Column:
-    """A 1 or 0 for each element. As text, since Spark is slow to send null arrays."""
+    """Return a 1 or 0 for each element, as text, since Spark is slow to send null arrays."""
     if depth == 0:
         return F.when(column.isNull(), "1").otherwise("0")
     return F.array_join(F.transform(column, lambda inner: _null_flags(inner, depth - 1)), "")
@@ -157,7 +162,9 @@ def _each_element(column: Column, depth: int, change: Callable[[Column], Column]
 
 def _zero_for_null(column: Column, element: T.DataType) -> Column:
     is_integer = isinstance(element, T.IntegralType)
-    return F.coalesce(column, F.lit(0).cast(element)) if is_integer else column
+    if is_integer:
+        return F.coalesce(column, F.lit(0).cast(element))
+    return column
 
 
 def _may_hold_null(data_type: T.DataType) -> bool:
@@ -167,7 +174,7 @@ def _may_hold_null(data_type: T.DataType) -> bool:
 
 
 def _struct(decoders: dict[str, Decoder], received: Iterator[pd.Series]) -> pa.Array:
-    """A null struct comes back as a struct of nulls, which reads the same."""
+    """Rebuild a struct. A null struct comes back as a struct of nulls, which reads the same."""
     fields = [decode(received) for decode in decoders.values()]
     return pa.StructArray.from_arrays(fields, list(decoders))
 
@@ -186,18 +193,26 @@ def _lists(series: pd.Series, arrow_type: pa.DataType) -> pa.Array:
 
 
 def _one_chunk(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    if isinstance(array, pa.ChunkedArray):
+        return array.combine_chunks()
+    return array
 
 
 def _masked_lists(arrow_type: pa.DataType, received: Iterator[pd.Series]) -> pa.Array:
-    array, flags = _lists(next(received), arrow_type), next(received)
+    array = _lists(next(received), arrow_type)
+    flags = next(received)
     flagged = flags.notna().to_numpy()
     nulls = np.frombuffer("".join(flags[flagged]).encode(), "S1") == b"1"
-    return _with_nulls(array, flagged, nulls) if nulls.any() else array
+    if nulls.any():
+        return _with_nulls(array, flagged, nulls)
+    return array
 
 
 def _with_nulls(array: pa.Array, flagged: Mask, nulls: Mask) -> pa.Array:
-    """`nulls` tells which of the elements within the `flagged` entries of `array` are null."""
+    """Restore an array's null elements.
+
+    `nulls` tells which of the elements within the `flagged` entries of `array` are null.
+    """
     if not list_depth(array.type):
         mask = np.zeros(len(array), bool)
         mask[flagged] = nulls

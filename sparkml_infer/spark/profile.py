@@ -52,7 +52,7 @@ class ProfileRequest:
 
 
 def profile_frame(
-    frame: DataFrame, scoring: ScoringRequest, asked: ProfileRequest
+    frame: DataFrame, scoring: ScoringRequest, profile_request: ProfileRequest
 ) -> ScoringReport:
     if frame.isStreaming:
         raise ParamError("A stream has no end to report on. Call profile inside foreachBatch.")
@@ -60,7 +60,7 @@ def profile_frame(
     columns = Columns.of(frame)
     request = replace(
         scoring,
-        tasks=[*scoring.tasks, *asked.tensors],
+        tasks=[*scoring.tasks, *profile_request.tensors],
         handle_invalid="keep",
         error_column=None,
         appends_results=False,
@@ -73,11 +73,11 @@ def profile_frame(
     sent, packing = pack(frame, job.plan.columns)
     inputs = frame.select(*(part.alias(f"input{index}") for index, (part, _) in enumerate(sent)))
     fields = [wire_name(index, name) for index, head in enumerate(heads) for name in head.fields]
-    bins = _bins_of_baseline(coverage, asked.baseline)
+    bins = _bins_of_baseline(coverage, profile_request.baseline)
     task = ProfileTask(packing, coverage.columns, bins, fields, is_first_pass=True)
     summaries = _run_pass(inputs, job, task)
     rows = summaries.pop(ROWS_KEY, RowCounter())
-    counters = _count_bins(inputs, job, task, summaries, asked.bins)
+    counters = _count_bins(inputs, job, task, summaries, profile_request.bins)
 
     by_kind: dict[str, dict[str, Any]] = {"numbers": {}, "categories": {}, "text": {}}
     for key, (name, column) in enumerate(coverage.summaries):
@@ -86,10 +86,10 @@ def profile_frame(
         else:
             summary = summaries[key].distribution(column.role, counters[key])
         by_kind[column.kind][name] = summary
-    by_kind["numbers"] |= _weights(asked, coverage)
+    by_kind["numbers"] |= _weights(profile_request, coverage)
     partitions = tuple(sorted(rows.partitions, key=lambda times: times.partition))
     return ScoringReport(
-        model=asked.model,
+        model=profile_request.model,
         rows_scored=rows.counts["scored"],
         rows_null=rows.counts["null"],
         rows_invalid=rows.counts["invalid"],
@@ -102,7 +102,7 @@ def profile_frame(
         categories=by_kind["categories"],
         text_lengths=by_kind["text"],
         not_covered=coverage.not_covered,
-        baseline=asked.baseline and replace(asked.baseline, baseline=None),
+        baseline=profile_request.baseline and replace(profile_request.baseline, baseline=None),
     )
 
 
@@ -174,17 +174,19 @@ def _run_pass(inputs: DataFrame, job: Job, task: ProfileTask) -> dict[int, Any]:
     return task.new_summaries() | dict(read_summaries(map(Chunk._make, merged)))
 
 
-def _weights(asked: ProfileRequest, coverage: Coverage) -> dict[str, Distribution]:
-    earlier = asked.baseline.histograms if asked.baseline else {}
+def _weights(profile_request: ProfileRequest, coverage: Coverage) -> dict[str, Distribution]:
+    earlier = {}
+    if profile_request.baseline:
+        earlier = profile_request.baseline.histograms
     taken = {name for name, _ in coverage.summaries}
     distributions = {}
-    for weight_name, values in asked.weights:
+    for weight_name, values in profile_request.weights:
         name = distinct_name(weight_name, taken)
         taken.add(name)
         if name in earlier:
             bins = bins_of(earlier[name])
         else:
-            bins = Bins.over(finite_span(values), asked.bins)
+            bins = Bins.over(finite_span(values), profile_request.bins)
         sketch = NumberSketch(bins, _MOST_DISTINCT_WEIGHTS)
         sketch.add(Numbers(values, null_rows=0))
         counter = sketch.slot_counter(bins)

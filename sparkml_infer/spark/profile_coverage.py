@@ -32,7 +32,9 @@ def plan_coverage(
         if isinstance(use, str):
             not_covered[name] = use
             continue
-        known = None if use.known is None else _names(use.known)
+        known = None
+        if use.known is not None:
+            known = _names(use.known)
         column = CountedColumn("input", name, name, use.kind, use.width, known)
         inputs.setdefault((name, use.kind), column)
         if (use.width or 0) > MOST_POSITIONS:
@@ -68,7 +70,10 @@ def _result_columns(plan: ScoringPlan, stage_heads: int) -> Iterator[CountedColu
         by_field = {name: result for result in head.columns for name in result.fields}
         for field_name, result in by_field.items():
             field = head.fields[field_name]
-            name = result.name if len(result.fields) == 1 else f"{result.name}.{field_name}"
+            if len(result.fields) == 1:
+                name = result.name
+            else:
+                name = f"{result.name}.{field_name}"
             column = CountedColumn(role, name, wire_name(index, field_name), "categories")
             if field.dtype != STRING:
                 yield replace(column, kind="numbers", width=result.size)

@@ -20,7 +20,7 @@ from sparkml_infer.monitoring.measurements import PHASES, PartitionTimes
 from sparkml_infer.monitoring.sketches import CategorySketch, NumberSketch
 from sparkml_infer.monitoring.tallies import CountedColumn, RowCounter
 from sparkml_infer.spark.job import TaskScorer
-from sparkml_infer.spark.transports import Packing
+from sparkml_infer.spark.transports import ColumnPacking
 
 COLUMNS = ["results", "chunk"]
 #: The key of a task's `RowCounter`. Each summary of a column has its position for a key.
@@ -48,7 +48,7 @@ CHUNK_TYPE = pa.struct(zip(Chunk._fields, [pa.int32()] * 3 + [pa.binary()], stri
 
 @dataclass(frozen=True)
 class ProfileTask:
-    packing: Packing
+    packing: ColumnPacking
     columns: Sequence[CountedColumn]
     #: The bins that are known, by the key of their summary.
     bins: Mapping[int, Bins]

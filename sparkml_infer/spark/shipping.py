@@ -29,7 +29,7 @@ class Shipment:
     staging_dir: str | None
 
     def carry(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function`, fit for a worker that lacks this package. It is first given the folder."""
+        """Wrap a function for a worker that lacks this package. It is first given the folder."""
         pickled = cloudpickle.dumps(function)
         return functools.partial(bootstrap.run, self.archive, self.files, self.staging_dir, pickled)
 

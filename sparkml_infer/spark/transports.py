@@ -47,7 +47,9 @@ def by_map_in_arrow(frame: DataFrame, job: Job, result_type: StructType, name: s
     @job.on_worker
     def score(scorer: TaskScorer, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            inputs = scorer.plan.pick_columns({n: batch.column(at) for n, at in positions.items()})
+            inputs = scorer.plan.pick_columns(
+                {name: batch.column(position) for name, position in positions.items()}
+            )
             yield from scorer.score_beside(batch.columns, inputs, [*batch.schema.names, name])
 
     def score_onnx(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -60,8 +62,10 @@ def by_map_in_arrow(frame: DataFrame, job: Job, result_type: StructType, name: s
 
 
 def arguments(received: Part | tuple[Part, ...]) -> list[Part]:
-    """Spark passes a UDF's only argument bare, and several as a tuple."""
-    return list(received) if isinstance(received, tuple) else [received]
+    """Return a UDF's arguments as a list. Spark passes one bare, and several as a tuple."""
+    if isinstance(received, tuple):
+        return list(received)
+    return [received]
 
 
 def append_once(frame: DataFrame, plan: ScoringPlan, call: Column, name: str) -> DataFrame:
@@ -86,13 +90,13 @@ def _read_by_rows(frame: DataFrame, either: Column) -> DataFrame:
 
 
 def prefer_row_input(spark: SparkSession) -> None:
-    """The same for a function, which cannot add a filter. A user's own setting stands."""
+    """Keep a file scan from feeding a function directly, unless the user has set that option."""
     if spark.conf.isModifiable(COLUMNAR_INPUT) and setting(spark, COLUMNAR_INPUT) is None:
         spark.conf.set(COLUMNAR_INPUT, "false")
 
 
 @dataclass(frozen=True)
-class Packing:
+class ColumnPacking:
     #: For each column that is sent, the positions of the plan's columns in it.
     groups: Sequence[Sequence[int]]
 
@@ -112,8 +116,10 @@ def _unpacked(array: pa.Array, count: int) -> list[pa.Array]:
     return [pa.array(line) for line in values.to_numpy().reshape(-1, count).T.copy()]
 
 
-def pack(frame: DataFrame, names: Sequence[str]) -> tuple[list[tuple[Column, T.DataType]], Packing]:
-    """The columns to send, with their types."""
+def pack(
+    frame: DataFrame, names: Sequence[str]
+) -> tuple[list[tuple[Column, T.DataType]], ColumnPacking]:
+    """Return the columns to send, with their types."""
     columns = Columns.of(frame)
     fields = {name: columns.get(name) for name in names}
     by_type: dict[str, list[int]] = {}
@@ -128,9 +134,9 @@ def pack(frame: DataFrame, names: Sequence[str]) -> tuple[list[tuple[Column, T.D
             sent.append((F.array(*(columns.spelled(field.name) for field in alike)), array_type))
             groups.append(positions)
         else:
-            sent += [_alone(F.col(columns.spelled(f.name)), f.dataType) for f in alike]
+            sent += [_alone(F.col(columns.spelled(field.name)), field.dataType) for field in alike]
             groups += [[position] for position in positions]
-    return sent, Packing(groups)
+    return sent, ColumnPacking(groups)
 
 
 def _alone(column: Column, data_type: T.DataType) -> tuple[Column, T.DataType]:

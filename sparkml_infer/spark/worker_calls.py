@@ -18,7 +18,10 @@ Result = TypeVar("Result")
 def run_in_tasks(
     spark: SparkSession, call: Callable[[], Result], tasks: int, staging_dir: str | None
 ) -> list[Result]:
-    """What each task returned. An OSError or FastPathClosed is raised here, with no retry."""
+    """Run a function in some tasks, and return each one's result.
+
+    An OSError or FastPathClosed is raised here, with no retry.
+    """
     carried = ship([], spark, staging_dir).carry(partial(_run, call))
 
     def run_call(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -191,8 +191,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         >>> stage.transformParquet(spark, f"{folder}/houses").collect()
         [Row(rooms=2, prediction=250.0)]
         """
-        source, kept, condition = _parquet_arguments(path, keepCols, where)
-        return transform_parquet(spark, source, kept, condition, self._request())
+        source, kept_names, condition = _parquet_arguments(path, keepCols, where)
+        return transform_parquet(spark, source, kept_names, condition, self._request())
 
     def scoreParquet(
         self,
@@ -242,12 +242,14 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         >>> stage.scoreParquet(spark, f"{folder}/houses", f"{folder}/priced").rows_scored
         1
         """
-        start, request = time.perf_counter(), self._request()
-        source, kept, condition = _parquet_arguments(path, keepCols, where)
-        target, replaces = _location("output", output), checked("overwrite", check.flag, overwrite)
+        start = time.perf_counter()
+        request = self._request()
+        source, kept_names, condition = _parquet_arguments(path, keepCols, where)
+        target = _location("output", output)
+        replaces = checked("overwrite", check.flag, overwrite)
         destination = Destination(spark, target, replaces, request.staging_dir)
         origin = self._pinned_model().origin
-        outcome = score_parquet(spark, source, destination, kept, condition, request, origin)
+        outcome = score_parquet(spark, source, destination, kept_names, condition, request, origin)
         return ScoringSummary(outcome.scored, outcome.unscored, time.perf_counter() - start)
 
     def profile(
@@ -293,8 +295,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         2
         """
         request = self._request()
-        asked = _profile_request(self._pinned_model(), baseline, tensors, weights, bins)
-        return profile_frame(dataset, request, asked)
+        profile_request = _profile_request(self._pinned_model(), baseline, tensors, weights, bins)
+        return profile_frame(dataset, request, profile_request)
 
     def verify(
         self, df: DataFrame, reference: Any, *, rows: int = 1000, tolerance: float = 1e-5
@@ -328,10 +330,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         >>> stage.verify(df, tree).ok
         True
         """
-        count, allowed = (
-            checked("rows", check.positive, rows),
-            checked("tolerance", check.number, tolerance),
-        )
+        count = checked("rows", check.positive, rows)
+        allowed = checked("tolerance", check.number, tolerance)
         if allowed < 0:
             raise ParamError(f"tolerance must be 0 or more, not {tolerance!r}.")
         return verify(df, self._request(), reference, count, allowed)
@@ -443,7 +443,9 @@ class OnnxTaskStage(OnnxStage):
 
     def _chosen_output(self, pinned: ModelReference) -> str | None:
         key = self.getModelOutput()
-        return None if key is None else tensor_name(pinned.model, key)
+        if key is None:
+            return None
+        return tensor_name(pinned.model, key)
 
 
 class OnnxLongTextStage(OnnxTaskStage):
@@ -468,7 +470,9 @@ class OnnxPredictor(OnnxTaskStage):
 
     def _contributions(self, pinned: ModelReference) -> list[Task]:
         column = self.getContributionsCol()
-        return [] if column is None else [pinned.model.contributions_task(column)]
+        if column is None:
+            return []
+        return [pinned.model.contributions_task(column)]
 
 
 def _parquet_arguments(
@@ -476,15 +480,22 @@ def _parquet_arguments(
 ) -> tuple[str, list[str] | None, str | Column | None]:
     if not (where is None or isinstance(where, str | Column)):
         raise ParamError(f"where must be a Spark SQL condition, not {where!r}.")
-    kept = None if keep is None else checked("keepCols", check.names_or_empty, keep)
-    return _location("path", path), kept, where
+    kept_names = None
+    if keep is not None:
+        kept_names = checked("keepCols", check.names_or_empty, keep)
+    return _location("path", path), kept_names, where
 
 
-def _location(name: str, given: object) -> str:
-    location = os.fspath(given) if isinstance(given, os.PathLike) else given
+def _location(name: str, value: object) -> str:
+    if isinstance(value, os.PathLike):
+        location = os.fspath(value)
+    else:
+        location = value
     if not (isinstance(location, str) and location.strip()):
-        what = "one folder" if name == "output" else "one file, folder or pattern"
-        raise ParamError(f"{name} must be {what}, not {given!r}.")
+        expected = "one file, folder or pattern"
+        if name == "output":
+            expected = "one folder"
+        raise ParamError(f"{name} must be {expected}, not {value!r}.")
     return location
 
 

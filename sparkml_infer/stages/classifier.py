@@ -100,7 +100,9 @@ class OnnxClassifier(OnnxPredictor):
         classes = self._getClasses() or (
             self._task(self._pinned_model()).named_classes if model else None
         )
-        return None if classes is None else list(classes)
+        if classes is None:
+            return None
+        return list(classes)
 
     def _own_tasks(self, pinned: ModelReference) -> list[Task]:
         return [self._task(pinned), *self._contributions(pinned)]

@@ -16,7 +16,7 @@ _UNUSED = "(not used)"
 
 @dataclass(frozen=True, repr=False)
 class Description:
-    """Prints as text, and shows as a table in a notebook."""
+    """A table of a model's inputs and outputs, which prints as text and shows in a notebook."""
 
     _facts: Sequence[tuple[str, str]]
     _rows: Sequence[tuple[str, ...]]
@@ -42,10 +42,10 @@ def describe(
     analysis: Analysis | None
     try:
         analysis = model.analyse(request, columns, checks=False)
-        heads = [task.make_head(analysis.behaviour) for task in analysis.request.tasks]
+        heads = [task.make_head(analysis.probe_result) for task in analysis.request.tasks]
         facts |= {**model.describe(request, analysis), **analysis.facts}
         for head in heads:
-            facts |= head.reading
+            facts |= head.decisions
         facts |= analysis.binding.facts
     except ModelError as error:  # A model that cannot score is the one most worth looking at.
         analysis = None
@@ -77,7 +77,10 @@ def _input_rows(
             _row("input", variable, ", ".join(names) or _UNUSED, declared)
             for variable, declared, names in stated
         ]
-    run = analysis.model if analysis else model.select(request)
+    if analysis:
+        run = analysis.model
+    else:
+        run = model.select(request)
     sources = {variable.name: "" for variable in run.inputs}
     for bound in analysis.binding.inputs if analysis else ():
         names = ", ".join(column.name for column in bound.plan.columns)
@@ -89,5 +92,7 @@ def _input_rows(
 
 def _row(role: str, variable: Variable, column: str, declared: str = "") -> tuple[str, ...]:
     is_tensor = not isinstance(variable.dtype, str)
-    spark_type = variable_to_schema(variable).simpleString() if is_tensor else ""
+    spark_type = ""
+    if is_tensor:
+        spark_type = variable_to_schema(variable).simpleString()
     return role, variable.name, declared or type_text(variable), spark_type, column

@@ -158,4 +158,6 @@ class JobParams(DeclaredParams):
     def getHandleInvalid(self) -> HandleInvalid:
         """Get handleInvalid. Setting errorCol makes its default 'keep'."""
         keeps = self.getErrorCol() is not None and not self.isSet(self.handleInvalid)
-        return "keep" if keeps else self._getHandleInvalid()
+        if keeps:
+            return "keep"
+        return self._getHandleInvalid()

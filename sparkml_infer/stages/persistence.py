@@ -54,7 +54,7 @@ _PLAIN_VALUE = re.compile(r"-?[\d.]+|true|false|True|False|ORT_[A-Z_]+|k[A-Z][A-
 
 
 def class_path(stage_class: type) -> str:
-    """The public name of our own classes, so that their files can move."""
+    """Return the public name of our own classes, so that their files can move."""
     is_ours = stage_class.__module__.startswith(f"{_PACKAGE}.")
     return f"{_PACKAGE if is_ours else stage_class.__module__}.{stage_class.__name__}"
 
@@ -65,7 +65,10 @@ class StageWriter(MLWriter):
         self._stage = stage
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Unlike Spark's writers, this keeps what it overwrites until it has succeeded."""
+        """Save the stage.
+
+        Unlike Spark's writers, this keeps what it overwrites until it succeeds.
+        """
         path = os.fspath(path)
         try:
             check_query_is_public(path)
@@ -88,7 +91,8 @@ class StageWriter(MLWriter):
         with contextlib.suppress(SparkMLInferError):  # It may have no model yet, or no network.
             stage._pinned_model()  # That fetches any configs of a base model.
         params = given_values(stage)
-        model, tokenizer = params.pop("model", None), params.pop("tokenizer", None)
+        model = params.pop("model", None)
+        tokenizer = params.pop("tokenizer", None)
         params |= {name: redacted(params[name]) for name in _FREE_OPTIONS if name in params}
         (folder / "model").mkdir()
         entries = write_files(model, tokenizer, folder / "model")
@@ -146,7 +150,10 @@ class StageReader(MLReader[Any]):
 
 
 def _plain(params: dict[str, Any]) -> dict[str, Any]:
-    """Setting one of these to a text would read whatever address it names."""
+    """Return the Params other than the model and the tokenizer.
+
+    Setting one of these to a text would read whatever address it names.
+    """
     for name in ("model", "tokenizer", "imageConfig"):
         if isinstance(params.get(name), str):
             raise ValueError(f"{name} is an address in place of its content")
@@ -161,9 +168,9 @@ def _download_parts(source: SparkPath, folder: str, scratch: Path) -> list[Path]
     return local
 
 
-def _failure(what: str, path: str, reason: str) -> PersistenceError:
+def _failure(action: str, path: str, reason: str) -> PersistenceError:
     uri = Uri.parse(path)
-    return PersistenceError(f"{what} {uri or path}: {uri.scrub(reason) if uri else reason}")
+    return PersistenceError(f"{action} {uri or path}: {uri.scrub(reason) if uri else reason}")
 
 
 def write_files(
@@ -184,7 +191,8 @@ def write_files(
         part = list(itertools.islice(pieces, _PIECES_IN_A_PART))
         if number and not part:
             break
-        table, target = pa.Table.from_pylist(part, _SCHEMA), folder / f"part-{number:05}.parquet"
+        table = pa.Table.from_pylist(part, _SCHEMA)
+        target = folder / f"part-{number:05}.parquet"
         pq.write_table(table, target, compression="none", write_statistics=False)
     return entries
 
@@ -206,8 +214,11 @@ def _entry(pinned: ModelReference | TokenizerReference, paths: Iterable[Path]) -
 
 def read_files(metadata: Mapping[str, Any], parts: list[Path], scratch: Path) -> dict[str, Any]:
     """Pin the Params that `metadata` describes. Raises ValueError or KeyError if it is damaged."""
-    model, tokenizer = metadata["model"], metadata.get("tokenizer")
-    sizes = {n: size for entry in (model, tokenizer) if entry for n, size in entry["files"].items()}
+    model = metadata["model"]
+    tokenizer = metadata.get("tokenizer")
+    sizes = {
+        name: size for entry in (model, tokenizer) if entry for name, size in entry["files"].items()
+    }
     files = _join_pieces(sizes, parts, scratch)
 
     def companions(entry: Mapping[str, Any]) -> dict[str, Path]:
@@ -226,7 +237,7 @@ def read_files(metadata: Mapping[str, Any], parts: list[Path], scratch: Path) ->
 
 
 def _join_pieces(sizes: Mapping[str, int], parts: list[Path], scratch: Path) -> dict[str, Path]:
-    """The stored copy of each file."""
+    """Return the stored copy of each file."""
     if not all(map(_STORED_NAME.fullmatch, sizes)):
         raise ValueError("a file is not named by its hash")
     files = {name: scratch / name for name in sizes}

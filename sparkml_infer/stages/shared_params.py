@@ -8,7 +8,7 @@ from pyspark.ml.param import Param
 from typing_extensions import Self
 
 from sparkml_infer.engines.base import Device
-from sparkml_infer.errors import ModelError, ParamError, listing
+from sparkml_infer.errors import ModelError, ParamError, format_names
 from sparkml_infer.inputs.images.params import ImageParams
 from sparkml_infer.inputs.registry import INPUT_KINDS
 from sparkml_infer.inputs.tensors.params import TensorParams
@@ -37,7 +37,7 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
     getModel, setModel = accessors(model)
     limits: Plain[Mapping[str, int] | None] = declare(
         check.limits(*(limit.key for limit in LIMITS)),
-        f"{{limit: the most}}, for any of {listing(limit.key for limit in LIMITS)}.",
+        f"{{limit: the most}}, for any of {format_names(limit.key for limit in LIMITS)}.",
     )
     getLimits, setLimits = accessors(limits)
 
@@ -64,8 +64,10 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         """
         self._check_names(params)
         if params.get("model") is not None:  # Its converter could not see the limits.
-            given = params.get("limits", self.getLimits())
-            limits = Limits.of(None if given is None else self.limits.typeConverter(given))
+            given_limits = params.get("limits", self.getLimits())
+            limits = Limits.of(
+                None if given_limits is None else self.limits.typeConverter(given_limits)
+            )
             params["model"] = pin_model(params["model"], limits)
         super().setParams(**params)
         self._unconfirmed -= frozenset(params)
@@ -98,10 +100,12 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         """Get inputCols. With no columns named, a model's MLflow signature supplies them."""
         pinned = self.getModel()
         columns = self._getInputCols()
-        named = columns or self.getInputCol() or self.getInputs()
-        if not named and pinned and pinned.signature and len(pinned.model.inputs) == 1:
+        named_columns = columns or self.getInputCol() or self.getInputs()
+        if not named_columns and pinned and pinned.signature and len(pinned.model.inputs) == 1:
             return list(pinned.signature)
-        return None if columns is None else list(columns)
+        if columns is None:
+            return None
+        return list(columns)
 
     def _restore(self, saved_defaults: Mapping[str, Any], params: Mapping[str, Any]) -> None:
         set_defaults(self, saved_defaults)
@@ -111,7 +115,7 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
 
     @abstractmethod
     def _own_tasks(self, pinned: ModelReference) -> list[Task]:
-        """The results that this kind of stage appends, before those named in `outputs`."""
+        """Return the tasks that this kind of stage runs, before those named in `outputs`."""
 
     def _pinned_model(self) -> ModelReference:
         """Return the model, with the configs of its base model if it needs those."""
@@ -122,7 +126,7 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
             return pinned
         stand_ins = self._stand_ins(pinned.model.inputs, self._configs(pinned))
         if unset := [name for name in dict.fromkeys(stand_ins) if not self.isDefined(name)]:
-            advice = f"Set {listing(unset)}, as the model's makers state."
+            advice = f"Set {format_names(unset)}, as the model's makers state."
             companions = with_base_configs(pinned.companions, pinned.origin, advice)
             pinned = with_companions(pinned, companions)
             set_value(self, "model", pinned)
@@ -133,8 +137,8 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         pinned = self.getModel()
         assert pinned is not None
         files = pinned.companions.items()
-        kept = {name: path for name, path in files if not name.startswith(NOTE_PREFIX)}
-        set_value(self, "model", with_companions(pinned, kept))
+        without_notes = {name: path for name, path in files if not name.startswith(NOTE_PREFIX)}
+        set_value(self, "model", with_companions(pinned, without_notes))
 
     def _request(self) -> ScoringRequest:
         pinned = self._pinned_model()
@@ -194,4 +198,6 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         """Return the model's configs, with the user's tokenizer in place of its own."""
         configs = Configs(pinned.companions)
         tokenizer = self.getTokenizer()
-        return configs.with_tokenizer(tokenizer.companions) if tokenizer else configs
+        if tokenizer:
+            return configs.with_tokenizer(tokenizer.companions)
+        return configs

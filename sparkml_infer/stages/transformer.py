@@ -50,7 +50,10 @@ class OnnxTransformer(OnnxStage):
         if self.getOutputs():
             return []
         names = [variable.name for variable in pinned.model.outputs]
-        columns = [first] if (first := self.getOutputCol()) else names
+        if first := self.getOutputCol():
+            columns = [first]
+        else:
+            columns = names
         return [
             OutputTask(name, column, self.getOutputFormat())
             for name, column in zip(names, columns, strict=False)

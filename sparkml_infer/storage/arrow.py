@@ -21,19 +21,22 @@ from sparkml_infer.storage.uris import Uri
 
 @dataclass(frozen=True)
 class ArrowPath:
-    """Raises an FastPathClosed where pyarrow has no file system. It can be sent to a worker."""
+    """A path that pyarrow can open, and that can be sent to a worker.
+
+    Others raise FastPathClosed.
+    """
 
     #: Its path has no escapes.
     uri: Uri
 
     @classmethod
     def normalised(cls, uri: Uri) -> ArrowPath:
-        """The place that Hadoop would take it for."""
+        """Make the path that Hadoop would take a URI for."""
         return cls(replace(uri, path=posixpath.normpath(f"/{uri.path.lstrip('/')}")))
 
     @classmethod
     def of_qualified(cls, qualified: str) -> ArrowPath:
-        """In Hadoop's URIs, a question mark is part of a name."""
+        """Make a path from one of Hadoop's URIs, in which a question mark is part of a name."""
         uri = Uri.parse(quote(qualified, safe=":/@"))
         assert uri is not None
         return cls.normalised(replace(uri, path=unquote(uri.path)))
@@ -55,7 +58,7 @@ class ArrowPath:
         return self.parent / name
 
     def siblings(self, prefix: str) -> list[ArrowPath]:
-        return [self.sibling(n) for n in self.parent.names() or () if n.startswith(prefix)]
+        return [self.sibling(name) for name in self.parent.names() or () if name.startswith(prefix)]
 
     def qualified(self) -> str:
         return str(self.uri)
@@ -66,14 +69,16 @@ class ArrowPath:
 
     def names(self) -> list[str] | None:
         entries = self.entries()
-        return None if entries is None else sorted(entries)
+        if entries is None:
+            return None
+        return sorted(entries)
 
     def entries(self) -> dict[str, bool] | None:
         with self._located() as (files, path):
             if files.get_file_info(path).type != fs.FileType.Directory:
                 return None
-            listed = files.get_file_info(fs.FileSelector(path))
-        return {info.base_name: info.type == fs.FileType.Directory for info in listed}
+            infos = files.get_file_info(fs.FileSelector(path))
+        return {info.base_name: info.type == fs.FileType.Directory for info in infos}
 
     def real(self) -> ArrowPath:
         if self.uri.scheme != "file":
@@ -82,7 +87,9 @@ class ArrowPath:
 
     def link_target(self) -> ArrowPath:
         """Return where this path leads if it is itself a link, and otherwise the path."""
-        return self.real() if Path(self.uri.path).is_symlink() else self
+        if Path(self.uri.path).is_symlink():
+            return self.real()
+        return self
 
     def make_folder_like(self, earlier: ArrowPath) -> None:
         if self.uri.scheme == "file" and earlier.exists():
@@ -103,7 +110,9 @@ class ArrowPath:
             return files.open_output_stream(path, compression=None)
 
     def move_to(self, target: ArrowPath) -> None:
-        names = None if self.renames_at_once else self.names()
+        names = None
+        if not self.renames_at_once:
+            names = self.names()
         if names is not None:  # An object store has no folders to rename.
             move_each((self / name, target / name) for name in names)
             self.delete()
@@ -115,7 +124,10 @@ class ArrowPath:
     def delete(self) -> None:
         with self._located() as (files, path), contextlib.suppress(FileNotFoundError):
             is_link = isinstance(files, fs.LocalFileSystem) and Path(path).is_symlink()
-            kind = fs.FileType.File if is_link else files.get_file_info(path).type
+            if is_link:
+                kind = fs.FileType.File
+            else:
+                kind = files.get_file_info(path).type
             if kind == fs.FileType.Directory:
                 files.delete_dir(path)
             elif kind != fs.FileType.NotFound:

@@ -69,11 +69,14 @@ class Commit(Generic[AnyPath]):
         (self.attempts / MARKER).touch()
 
     def finish(self, files: Mapping[str, str]) -> None:
-        """`files` is {name in the output: path among the attempts}. No other run has those names.
+        """Commit the files.
+
+        `files` is {name in the output: path among the attempts}. No other run has those names.
 
         If a task dies here, its next attempt goes on from where it stopped.
         """
-        target, ready = self.target, self.folder / "_ready"
+        target = self.target
+        ready = self.folder / "_ready"
 
         def move_in() -> None:
             if target.renames_at_once:
@@ -110,16 +113,17 @@ class Commit(Generic[AnyPath]):
         Object stores have no lock that both Hadoop and pyarrow could take. So a run makes a claim
         and then looks for others. Of two that claim at once, at least one sees the other.
         """
-        own, stop = f"{_CLAIM}{uuid.uuid4().hex}", threading.Event()
+        claim_name = f"{_CLAIM}{uuid.uuid4().hex}"
+        stop = threading.Event()
 
         def renew() -> None:
             for count in itertools.count():
                 if stop.wait(_RENEW_SECONDS):
                     return
                 with contextlib.suppress(OSError):
-                    (self.folder / f"{own}-{count}").touch()
+                    (self.folder / f"{claim_name}-{count}").touch()
 
-        self._wait_for_turn(own)
+        self._wait_for_turn(claim_name)
         renewing = threading.Thread(target=renew, daemon=True)
         renewing.start()
         try:
@@ -128,17 +132,18 @@ class Commit(Generic[AnyPath]):
             stop.set()
             renewing.join()
 
-    def _wait_for_turn(self, own: str) -> None:
+    def _wait_for_turn(self, claim_name: str) -> None:
         seen: set[str] = set()
         since = time.monotonic()
         while True:
-            (self.folder / own).touch()
-            others = {name: path for name, path in self._claims() if name != own}
+            (self.folder / claim_name).touch()
+            others = {name: path for name, path in self._claims() if name != claim_name}
             if not others:
                 return
-            (self.folder / own).delete()
+            (self.folder / claim_name).delete()
             if others.keys() - seen:
-                seen, since = seen | others.keys(), time.monotonic()
+                seen = seen | others.keys()
+                since = time.monotonic()
             elif time.monotonic() - since > ABANDONED_SECONDS:
                 for claim in others.values():
                     claim.delete()
@@ -157,7 +162,7 @@ class Commit(Generic[AnyPath]):
 
 @contextlib.contextmanager
 def create_attempt(attempts: ArrowPath, name: str) -> Iterator[pa.NativeFile]:
-    """A new file, on a worker. Nothing is made unless that sees the driver's folder."""
+    """Create a file on a worker. Nothing is made unless the worker sees the driver's folder."""
     with _on_worker():
         _check_sees(attempts / MARKER)
         sink = (attempts / name).create()
@@ -177,7 +182,10 @@ def try_writing(attempts: ArrowPath) -> None:
 
 
 def adopt_marker(attempts: ArrowPath) -> None:
-    """Spark's writer can make only a _SUCCESS. Moving it also shows that a worker can commit."""
+    """Turn Spark's _SUCCESS into the marker of the attempts.
+
+    Spark's writer can make no other file. Moving it also shows that a worker can commit.
+    """
     with _on_worker():
         if not (attempts / MARKER).exists():
             _check_sees(attempts / SUCCESS)

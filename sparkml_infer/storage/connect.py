@@ -34,12 +34,13 @@ def _as_os_error() -> Iterator[None]:
 
 
 class ConnectPath:
-    """Spark's readers hide names that start with a dot or an underscore, and so does this."""
+    """A path through Spark Connect. Like Spark's readers, it hides names that start with . or _."""
 
     can_rename = False
 
     def __init__(self, spark: SparkSession, uri: str) -> None:
-        self._spark, self._uri = spark, uri
+        self._spark = spark
+        self._uri = uri
 
     def __truediv__(self, name: str) -> "ConnectPath":
         return ConnectPath(self._spark, posixpath.join(self._uri, name))
@@ -80,14 +81,14 @@ class ConnectPath:
 
     @_as_os_error()
     def resolved(self) -> str:
-        """The whole URI, which the server gives only in the error about a missing path."""
+        """Return the whole URI, which the server gives only in the error about a missing path."""
         name = uuid.uuid4().hex
         try:
             whole_files(self._spark, literal((self / name)._uri)).inputFiles()
         except AnalysisException as error:
-            if found := re.search(rf"does not exist: (.*)/{name}", str(error), re.DOTALL):
+            if match := re.search(rf"does not exist: (.*)/{name}", str(error), re.DOTALL):
                 # Hadoop has removed any dots and doubled slashes, and kept the escapes.
-                return re.sub(r"\\(.)", r"\1", found[1])
+                return re.sub(r"\\(.)", r"\1", match[1])
             raise
         raise OSError("the server does not say where that path is")
 
@@ -100,22 +101,29 @@ class ConnectPath:
 
     def names(self) -> list[str] | None:
         entries = self._entries(self._files())
-        return None if entries is None else sorted(entries)
+        if entries is None:
+            return None
+        return sorted(entries)
 
     def entries(self) -> dict[str, bool] | None:
-        """From Spark 4.3, these include the hidden ones."""
+        """List the folder. From Spark 4.3, the entries include the hidden ones."""
         return self._entries(self._files(_SHOW_ALL))
 
     def _entries(self, files: list[str] | None) -> dict[str, bool] | None:
         if files is None:
             return None
         # The server answers with whole URIs, and this path may be relative to its own folder.
-        own = posixpath.normpath(_ROOT.sub("", self._uri) or "/")
-        split = str.partition if own.startswith("/") else str.rpartition
-        prefix = re.sub(r"^(\.\./)*/*", "/", f"{own}/")
+        normal_path = posixpath.normpath(_ROOT.sub("", self._uri) or "/")
+        if normal_path.startswith("/"):
+            split = str.partition
+        else:
+            split = str.rpartition
+        prefix = re.sub(r"^(\.\./)*/*", "/", f"{normal_path}/")
         relative = (split(f"{file}/", prefix)[2].partition("/") for file in files)
         entries = {name: bool(below) for name, _, below in relative}
-        return None if "" in entries else entries
+        if "" in entries:
+            return None
+        return entries
 
     @_as_os_error()
     def download(self, target: Path) -> None:
@@ -139,11 +147,16 @@ class ConnectPath:
         delete_over_connect(self._spark, self._uri)
 
     def replace_with(self, folder: Path, overwrite: bool) -> None:
-        """Connect cannot rename. New pieces join the old ones, and the metadata then names them."""
+        """Upload a saved stage to here.
+
+        Connect cannot rename. New pieces join the old ones, and the metadata then names them.
+        """
         check_may_write(self, SAVED_STAGE, overwrite)
-        pieces, had_earlier = self / "model", self.exists()
+        pieces = self / "model"
+        had_earlier = self.exists()
         metadata = self / "metadata"
-        earlier, earlier_metadata = pieces.names() or [], metadata.names() or []
+        earlier = pieces.names() or []
+        earlier_metadata = metadata.names() or []
         try:
             for part in sorted((folder / "model").iterdir()):
                 pieces._append(part)
@@ -171,6 +184,8 @@ class ConnectPath:
 
     @_as_os_error()
     def _files(self, options: Mapping[str, str] | None = None) -> list[str] | None:
-        """The path of every file at or below this one."""
+        """Return the path of every file at or below this one."""
         uris = list_files(self._spark, literal(self._uri), options)
-        return None if uris is None else [unquote(urlsplit(uri).path) for uri in uris]
+        if uris is None:
+            return None
+        return [unquote(urlsplit(uri).path) for uri in uris]

@@ -21,11 +21,15 @@ def spark_path(spark: SparkSession, uri: str) -> SparkPath:
 
 class ConnectorFiles:
     def __init__(self, spark: SparkSession, uri: Uri, scratch: Path) -> None:
-        self._spark, self._uri, self._scratch = spark, uri, scratch
+        self._spark = spark
+        self._uri = uri
+        self._scratch = scratch
         self._is_web = uri.scheme in ("http", "https")
 
     def names(self, path: PurePath) -> list[str] | None:
-        return None if self._is_web else self._at(path).names()
+        if self._is_web:
+            return None
+        return self._at(path).names()
 
     def fetch(self, path: PurePath) -> Path | None:
         # A web address names one file, and its query may be a signature for that one alone.

@@ -21,18 +21,22 @@ _DEFAULT_OPTIONS = {"gs": "retry_limit_seconds=15", "hdfs": "replication=0"}
 
 class Files(Protocol):
     def names(self, path: PurePath) -> list[str] | None:
-        """What a folder holds, or None if `path` is no folder."""
+        """Return what a folder holds, or None if `path` is no folder."""
 
     def fetch(self, path: PurePath) -> Path | None:
-        """A local file with the content of `path`, or None if there is no such file."""
+        """Return a local file with the content of `path`, or None if there is no such file."""
 
 
 class LocalFiles:
     def names(self, path: PurePath) -> list[str] | None:
-        return sorted(child.name for child in Path(path).iterdir()) if Path(path).is_dir() else None
+        if not Path(path).is_dir():
+            return None
+        return sorted(child.name for child in Path(path).iterdir())
 
     def fetch(self, path: PurePath) -> Path | None:
-        return Path(path) if Path(path).is_file() else None
+        if not Path(path).is_file():
+            return None
+        return Path(path)
 
 
 class S3Files:
@@ -44,8 +48,8 @@ class S3Files:
     def names(self, path: PurePath) -> list[str] | None:
         if self._files.get_file_info(self._key(path)).type != fs.FileType.Directory:
             return None
-        found = self._files.get_file_info(fs.FileSelector(self._key(path)))
-        return sorted(info.base_name for info in found)
+        infos = self._files.get_file_info(fs.FileSelector(self._key(path)))
+        return sorted(info.base_name for info in infos)
 
     def fetch(self, path: PurePath) -> Path | None:
         if not self._files.get_file_info(self._key(path)).is_file:
@@ -59,17 +63,19 @@ class S3Files:
 
 
 def locate(uri: str) -> tuple[fs.FileSystem, str]:
-    """`uri` has escapes. Any credentials and query in it are given to pyarrow."""
+    """Open the file system of an escaped URI. Any credentials and query in it go to pyarrow."""
     parsed = Uri.parse(uri)
     assert parsed is not None
-    scheme, path = parsed.scheme, unquote(parsed.path)
+    scheme = parsed.scheme
+    path = unquote(parsed.path)
     if scheme == "file":
         return fs.LocalFileSystem(), path
     if scheme == "dbfs":  # Databricks mounts it on every machine.
         return fs.LocalFileSystem(), path if path.startswith("/Volumes/") else f"/dbfs{path}"
     if scheme not in _PYARROW_SCHEMES:
         raise FastPathClosed(f"pyarrow has no file system for {scheme}:")
-    query, default = parsed.query, _DEFAULT_OPTIONS.get(scheme, "")
+    query = parsed.query
+    default = _DEFAULT_OPTIONS.get(scheme, "")
     if default.partition("=")[0] not in query:
         query = f"{query}&{default}".lstrip("&")
     place = replace(parsed, scheme=_PYARROW_SCHEMES[scheme], query=query)

@@ -37,7 +37,8 @@ class HadoopPath:
 
     @_as_os_error()
     def __init__(self, spark: SparkSession, uri: str) -> None:
-        self._spark, self._jvm = spark, jvm_of(spark)
+        self._spark = spark
+        self._jvm = jvm_of(spark)
         self._java_path = self._jvm.org.apache.hadoop.fs.Path
         # Hadoop reads "?" as part of a file's name, unless it is given a parsed URI.
         is_web = uri.startswith(("http://", "https://"))
@@ -72,8 +73,8 @@ class HadoopPath:
     def siblings(self, prefix: str) -> list["HadoopPath"]:
         # A search by pattern would fail on any neighbour with a colon in its name.
         only = self._jvm.org.apache.hadoop.fs.GlobFilter(f"{literal(prefix)}*")
-        found = self._files.listStatus(self.sibling(prefix)._path.getParent(), only)
-        return [self.sibling(status.getPath().getName()) for status in found]
+        statuses = self._files.listStatus(self.sibling(prefix)._path.getParent(), only)
+        return [self.sibling(status.getPath().getName()) for status in statuses]
 
     def qualified(self) -> str:
         return self._qualified
@@ -96,8 +97,8 @@ class HadoopPath:
 
     @_as_os_error()
     def has_match(self) -> bool:
-        found = self._files.globStatus(self._path)
-        return found is not None and len(found) > 0
+        statuses = self._files.globStatus(self._path)
+        return statuses is not None and len(statuses) > 0
 
     @_as_os_error()
     def matches(self) -> list["HadoopPath"]:
@@ -128,8 +129,8 @@ class HadoopPath:
     def entries(self) -> dict[str, bool] | None:
         if not self._files.isDirectory(self._path):
             return None
-        listed = self._files.listStatus(self._path)
-        return {status.getPath().getName(): status.isDirectory() for status in listed}
+        statuses = self._files.listStatus(self._path)
+        return {status.getPath().getName(): status.isDirectory() for status in statuses}
 
     @_as_os_error()
     def make_folder_like(self, earlier: "HadoopPath") -> None:
@@ -137,10 +138,10 @@ class HadoopPath:
             return
         self._files.mkdirs(self._path)
         wanted = self._files.getFileStatus(earlier._path)
-        made = self._files.getFileStatus(self._path)
-        if made.getGroup() != wanted.getGroup():
+        new_status = self._files.getFileStatus(self._path)
+        if new_status.getGroup() != wanted.getGroup():
             self._files.setOwner(self._path, None, wanted.getGroup())
-        if not made.getPermission().equals(wanted.getPermission()):
+        if not new_status.getPermission().equals(wanted.getPermission()):
             self._files.setPermission(self._path, wanted.getPermission())
 
     @_as_os_error()
@@ -171,9 +172,10 @@ class HadoopPath:
 
     @_as_os_error()
     def _at(self, qualified: str) -> "HadoopPath":
-        """Another path on the same file system, which takes many calls to the JVM to find."""
+        """Return another path on the same file system, which is slow to look up again."""
         other = copy.copy(self)
-        other._path, other._qualified = self._java_path(qualified), qualified
+        other._path = self._java_path(qualified)
+        other._qualified = qualified
         return other
 
     @functools.cached_property

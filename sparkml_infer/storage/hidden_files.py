@@ -37,8 +37,8 @@ def underscored_files(spark: SparkSession, pattern: str, visible: Sequence[str])
     a pattern matches, so there the result holds patterns.
     """
     if can_show_underscores(spark):
-        listed = whole_files(spark, pattern, SHOW_UNDERSCORES).inputFiles()
-        return sorted(map(unquote, set(listed) - set(visible)))
+        all_files = whole_files(spark, pattern, SHOW_UNDERSCORES).inputFiles()
+        return sorted(map(unquote, set(all_files) - set(visible)))
     if is_connect(spark):
         suffixes = {posixpath.splitext(uri)[1] for uri in visible} - {""}
         folders = [pattern + "/*" * depth for depth in range(_DEEPEST_FOLDER_TRIED + 1)]
@@ -46,14 +46,14 @@ def underscored_files(spark: SparkSession, pattern: str, visible: Sequence[str])
         return [hidden for hidden in tried if spark_path(spark, hidden).has_match()]
     from sparkml_infer.storage.hadoop import HadoopPath  # A thin client has no py4j.
 
-    found: list[str] = []
+    hidden_uris: list[str] = []
     for match in HadoopPath(spark, pattern).matches():
         entries = match.entries()
         if entries is None:  # Spark reads a hidden folder that it is given, but no hidden file.
-            found += _walk(match.parent, {match.name: False}, is_hidden=False)
+            hidden_uris += _walk(match.parent, {match.name: False}, is_hidden=False)
         else:
-            found += _walk(match, entries, is_hidden=False)
-    return sorted(found)
+            hidden_uris += _walk(match, entries, is_hidden=False)
+    return sorted(hidden_uris)
 
 
 def _walk(folder: ListablePath, entries: dict[str, bool], is_hidden: bool) -> Iterator[str]:

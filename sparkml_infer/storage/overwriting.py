@@ -105,7 +105,9 @@ def check_outside_tables(target: ListablePath) -> None:
 
 
 def table_noun(format: str) -> str:
-    return "stream's output" if format == STREAM else f"{format.title()} table"
+    if format == STREAM:
+        return "stream's output"
+    return f"{format.title()} table"
 
 
 def part_files(target: ListablePath) -> list[str]:

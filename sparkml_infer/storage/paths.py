@@ -17,26 +17,26 @@ from sparkml_infer.storage.overwriting import ListablePath
 
 
 class SparkPath(ListablePath, Protocol):
-    """Failures are raised as OSError, with the JVM's message and without its trace."""
+    """A path that Spark has a connector for. Failures are OSErrors, without the JVM's trace."""
 
     can_rename: bool
 
     def qualified(self) -> str:
-        """As a whole URI, without escapes. Spark Connect can only give it as it was given."""
+        """The whole URI, without escapes. Spark Connect can only give it as it was given."""
 
     def resolved(self) -> str:
-        """The same, for which the server of Spark Connect is asked."""
+        """Return the whole URI, asking the server under Spark Connect."""
 
     def has_connector(self) -> bool: ...
 
     def has_match(self) -> bool:
-        """Whether anything matches this path as a pattern, even if it is hidden."""
+        """Return whether anything matches this path as a pattern, even if it is hidden."""
 
     def move_to(self, target: SparkPath) -> None:
-        """For a path that `can_rename`. The folder of `target` is made if it is missing."""
+        """Move a path that `can_rename`. The folder of `target` is made if it is missing."""
 
     def names(self) -> list[str] | None:
-        """What the folder holds, or None if this is no folder."""
+        """Return what the folder holds, or None if this is no folder."""
 
     def download(self, target: Path) -> None: ...
 
@@ -47,7 +47,7 @@ class SparkPath(ListablePath, Protocol):
 
 
 def literal(path: str) -> str:
-    """A pattern that matches only this path."""
+    """Return a pattern that matches only this path."""
     return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
 
 
@@ -61,7 +61,10 @@ def whole_files(
 def list_files(
     spark: SparkSession, pattern: str, options: Mapping[str, str] | None = None
 ) -> list[str] | None:
-    """The URI of every file at or below what `pattern` matches. None if it matches nothing."""
+    """Return the URI of every file at or below what `pattern` matches.
+
+    None if it matches nothing.
+    """
     try:
         return whole_files(spark, pattern, options).inputFiles()
     except AnalysisException as error:

@@ -27,7 +27,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _CHUNK_BYTES = 1 << 22
-_PREFIX, _OWNER = "sparkml_infer-", "owner.lock"
+_PREFIX = "sparkml_infer-"
+_OWNER = "owner.lock"
 _lock = threading.Lock()
 
 
@@ -42,7 +43,7 @@ def _scratch_file(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Where to write a file of this machine that is to replace `target` in one step."""
+    """Give the path at which to write a local file that then replaces `target` in one step."""
     with _scratch_file(target.parent) as partial:
         yield partial
         partial.replace(target)
@@ -64,7 +65,9 @@ def _chunks(path: Path) -> Iterator[bytes]:
 
 def put_bytes(data: bytes, suffix: str) -> Path:
     stored = own_folder() / f"{hashlib.sha256(data).hexdigest()}{suffix}"
-    return stored if stored.exists() else _put([data], suffix)
+    if stored.exists():
+        return stored
+    return _put([data], suffix)
 
 
 def put_file(source: Path, suffix: str) -> Path:
@@ -89,7 +92,7 @@ def _put(content: Iterable[bytes], suffix: str) -> Path:
 def cached(
     paths_of: Callable[[Any], Iterable[Path]],
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """For a function that stores files. It runs again once a cleaner has removed one of them."""
+    """Cache a function that stores files. It runs again once a cleaner has removed one of them."""
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         remembered: Any = functools.lru_cache(maxsize=128)(function)
@@ -108,8 +111,14 @@ def cached(
 
 
 def lasting_folder() -> Path:
-    """A folder that this user's processes share. Code is run from it, so no other may write."""
-    user = "" if sys.platform == "win32" else os.getuid()  # There each has a temporary folder.
+    """Return a folder that this user's processes share.
+
+    Code is run from it, so no other may write.
+    """
+    # There each has a temporary folder.
+    user = ""
+    if sys.platform != "win32":
+        user = str(os.getuid())
     folder = Path(tempfile.gettempdir(), f"{_PREFIX}{user}-compiled")
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -119,7 +128,10 @@ def lasting_folder() -> Path:
 
 
 def own_folder() -> Path:
-    """Made again under the same name if it was removed, since Spark remembers the paths."""
+    """Return this process's private folder.
+
+    If it was removed, it is made again under the same name, since Spark remembers the paths.
+    """
     with _lock:
         folder = _own_name()
         if not (folder / _OWNER).exists():
@@ -149,7 +161,10 @@ def _is_own(folder: Path) -> bool:
 
 
 def _claim(folder: Path) -> None:
-    """The lock ends with the process, even a killed one. It has its name only once it is held."""
+    """Lock a folder for this process.
+
+    The lock ends with the process, even a killed one. It has its name only once it is held.
+    """
     unnamed = folder / f"{_OWNER}.new"
     try:
         _locked(unnamed, os.O_RDWR | os.O_CREAT)
@@ -178,7 +193,7 @@ def _remove(folder: Path, owner: int) -> None:
 
 
 def copy_to_staging(paths: Iterable[Path], folder: Path) -> None:
-    """Copy those that are missing or damaged. A reader never sees a part of one."""
+    """Copy the files that are missing or damaged. A reader never sees a part of one."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for path in paths:

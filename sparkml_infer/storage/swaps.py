@@ -23,10 +23,10 @@ _COPIES_AT_ONCE = 16
 
 class _Deletable(Protocol):
     def qualified(self) -> str:
-        """As a whole URI, without escapes."""
+        """The whole URI, without escapes."""
 
     def delete(self) -> None:
-        """With all that it holds. It need not exist."""
+        """Delete the path with all that it holds. It need not exist."""
 
 
 class MovablePath(_Deletable, ListablePath, Protocol):
@@ -38,16 +38,16 @@ class MovablePath(_Deletable, ListablePath, Protocol):
     def sibling(self, name: str) -> Self: ...
 
     def siblings(self, prefix: str) -> list[Self]:
-        """Those whose names start so."""
+        """Return the paths beside this one whose names start with `prefix`."""
 
     def names(self) -> list[str] | None:
-        """What the folder holds, or None if this is no folder."""
+        """Return what the folder holds, or None if this is no folder."""
 
     def touch(self) -> None:
         """Make an empty file and its folders."""
 
     def move_to(self, target: Self) -> None:
-        """The folder of `target` is made if it is missing."""
+        """Move the path. The folder of `target` is made if it is missing."""
 
     def make_folder_like(self, earlier: Self) -> None:
         """Make this folder with the permissions of `earlier`, if that exists and has any."""
@@ -57,7 +57,7 @@ AnyPath = TypeVar("AnyPath", bound=MovablePath)
 
 
 def hidden_name(name: str, role: str, run: str = "") -> str:
-    """For a sibling. It is hidden, or a reader of the folder above would take it for data."""
+    """Name a sibling. It is hidden, or a reader of the folder above would take it for data."""
     return f".{name}.{role}-{run}"
 
 
@@ -68,7 +68,8 @@ def swap(
 
     After a failure all is as it was, or the error says where the earlier content lies.
     """
-    outgoing, had_earlier = outgoing_of(target, run), target.exists()
+    outgoing = outgoing_of(target, run)
+    had_earlier = target.exists()
     is_aside = not had_earlier
     # A folder that is being emptied file by file must not look finished.
     hides_success = had_earlier and not target.renames_at_once and (target / SUCCESS).exists()
@@ -89,7 +90,9 @@ def swap(
         except OSError:
             if not had_earlier:
                 raise OSError(f"{failure}. What lies there now is not whole") from failure
-            where = "lies in" if is_aside else "lies partly there, and partly in"
+            where = "lies partly there, and partly in"
+            if is_aside:
+                where = "lies in"
             raise OSError(
                 f"{failure}. What was there before {where} {outgoing.qualified()}. Move it back "
                 "by hand"
@@ -104,7 +107,7 @@ def outgoing_of(target: AnyPath, run: str) -> AnyPath:
 
 
 def move_each(moves: Iterable[tuple[AnyPath, AnyPath]]) -> None:
-    """Several at once, since an object store copies each file."""
+    """Move several files at once, since an object store copies each one."""
     with ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
         list(threads.map(lambda move: move[0].move_to(move[1]), moves))
 

@@ -86,19 +86,21 @@ def read_table(spark: SparkSession, table: LoggedTable, options: Mapping[str, st
 def _tables_around(spark: SparkSession, files: Sequence[str]) -> Iterator[LoggedTable]:
     by_root: dict[str, dict[str, list[str]]] = {}
     for file in files:
-        found = _ROOT.fullmatch(file)
-        assert found is not None
-        by_root.setdefault(found[1] or "", {}).setdefault(posixpath.dirname(found[2]), []).append(
+        match = _ROOT.fullmatch(file)
+        assert match is not None
+        by_root.setdefault(match[1] or "", {}).setdefault(posixpath.dirname(match[2]), []).append(
             file
         )
     for root, by_folder in by_root.items():
-        own = sorted(by_folder)
-        tried = own[:: max(len(own) // _MOST_FOLDERS, 1)]
+        data_folders = sorted(by_folder)
+        tried = data_folders[:: max(len(data_folders) // _MOST_FOLDERS, 1)]
         # Folders that are no partitions are far more often tables.
-        tried += list({re.sub(r"(/[^/=]+=[^/]*)+$", "", folder) for folder in own})[
+        tried += list({re.sub(r"(/[^/=]+=[^/]*)+$", "", folder) for folder in data_folders})[
             : _MOST_FOLDERS * 16
         ]
-        folders = sorted({each for folder in tried for each in _with_parents(folder)}, reverse=True)
+        folders = sorted(
+            {ancestor for folder in tried for ancestor in _with_parents(folder)}, reverse=True
+        )
         escaped = [literal(folder.lstrip("/")).replace(",", r"\,") for folder in folders]
         logs = [posixpath.join(folder, log) for folder in escaped for log in TABLE_LOGS.values()]
         if _has_match(spark, f"{root}/{{{','.join(logs)}}}", if_unreadable=True):
@@ -113,10 +115,10 @@ def _tables_in(
             if _has_match(spark, posixpath.join(root + literal(folder), log)):
                 start = f"{folder.rstrip('/')}/"
                 inside = (
-                    f
-                    for own, each in by_folder.items()
-                    if f"{own}/".startswith(start)
-                    for f in each
+                    file
+                    for folder_uri, folder_files in by_folder.items()
+                    if f"{folder_uri}/".startswith(start)
+                    for file in folder_files
                 )
                 if any(_may_be_data(file, format) for file in inside):
                     yield LoggedTable(format, root + folder)
@@ -124,7 +126,10 @@ def _tables_in(
 
 
 def _may_be_data(file: str, format: str) -> bool:
-    """Other files, such as a CSV export, may lie in a table's folder without being part of it."""
+    """Return whether a file may be part of a table.
+
+    Others, such as an export, may lie beside it.
+    """
     name = posixpath.basename(file)
     if format == STREAM:
         return name.startswith("part-")
@@ -138,7 +143,10 @@ def _with_parents(folder: str) -> Iterator[str]:
 
 
 def _has_match(spark: SparkSession, pattern: str, *, if_unreadable: bool = False) -> bool:
-    """A user may well be denied the folders above their data."""
+    """Return whether a pattern matches anything.
+
+    A user may well be denied the folders above their data.
+    """
     try:
         return spark_path(spark, pattern).has_match()
     except OSError:

@@ -37,17 +37,20 @@ class Uri:
 
     @classmethod
     def parse(cls, text: str) -> "Uri | None":
-        """None for a plain path."""
-        found = _URI.fullmatch(text)
-        if found is None or not (found["slashes"] or found["path"]):
+        """Parse a URI, or return None for a plain path."""
+        match = _URI.fullmatch(text)
+        if match is None or not (match["slashes"] or match["path"]):
             return None
-        scheme, user, host = found["scheme"].lower(), found["user"] or "", found["host"]
+        scheme = match["scheme"].lower()
+        user = match["user"] or ""
+        host = match["host"]
         if scheme in _AZURE_SCHEMES and user and ":" not in user:
-            user, host = "", f"{user}@{host}"
-        return cls(scheme, host, found["path"], user, found["query"] or "")
+            host = f"{user}@{host}"
+            user = ""
+        return cls(scheme, host, match["path"], user, match["query"] or "")
 
     def __str__(self) -> str:
-        """Without credentials or query."""
+        """Return the URI without its credentials or query."""
         return f"{self.scheme}:{'' if self.host is None else '//' + self.host}{self.path}"
 
     @property
@@ -55,12 +58,16 @@ class Uri:
         return bool(self.credentials) or _is_secret_query(self.query)
 
     def with_secrets(self, path: str, *, query: bool = True) -> str:
-        user = f"{self.credentials}@" if self.credentials else ""
-        authority = "" if self.host is None else f"//{user}{self.host}"
+        user = ""
+        if self.credentials:
+            user = f"{self.credentials}@"
+        authority = ""
+        if self.host is not None:
+            authority = f"//{user}{self.host}"
         return f"{self.scheme}:{authority}{path}{'?' + self.query if query and self.query else ''}"
 
     def scrub(self, message: str) -> str:
-        """Another library's message, which may quote the URI or parts of it."""
+        """Remove the URI's secrets from another library's message, which may quote parts of it."""
         parts = [*self.credentials.split(":"), *re.findall(r"=([^&]*)", self.query)]
         whole = [f"{self.credentials}@" if self.credentials else "", self.query]
         for secret in [*whole, *(part for part in parts if len(part) >= _SHORTEST_SECRET)]:
@@ -84,13 +91,16 @@ def _is_secret_query(query: str) -> bool:
 
 
 def overlaps(written: str | None, patterns: Iterable[str], *, inside: bool = True) -> bool:
-    """Whether `written` holds what a pattern matches, or lies `inside` that."""
+    """Return whether `written` holds what a pattern matches, or lies `inside` that."""
     if written is None:
         return False
-    own = _parts(written)
+    written_parts = _parts(written)
     return any(
-        (inside or len(own) <= len(other))
-        and all(a == b or fnmatchcase(a, b) for a, b in zip(own, other, strict=False))
+        (inside or len(written_parts) <= len(other))
+        and all(
+            part == other_part or fnmatchcase(part, other_part)
+            for part, other_part in zip(written_parts, other, strict=False)
+        )
         for pattern in patterns
         for other in map(_parts, _readings(pattern))
     )
@@ -121,7 +131,7 @@ def _without_braces(pattern: str) -> Iterator[str]:
 
 
 def _parts(location: str) -> list[str]:
-    """In lower case, since some file systems ignore it."""
+    """Split a location into parts, in lower case since some file systems ignore case."""
     uri = Uri.parse(location.replace("?", "*"))
     path = uri.path if uri else location
     if uri and uri.scheme == "file":

@@ -13,8 +13,8 @@ from sparkml_infer.batching.arrays import Array, Indices, bounds_of, within
 from sparkml_infer.errors import ModelError
 from sparkml_infer.inputs.arrow import convert_elements, list_lengths
 from sparkml_infer.inputs.base import InputPlan, Splitting
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.model.variables import (
     BY_DTYPE,
     DOUBLE,
@@ -30,8 +30,8 @@ _UINT64_DIGITS = 20
 
 
 @dataclass(frozen=True)
-class Run:
-    """What a head knows about the rows of one run, apart from their tensors."""
+class RunInfo:
+    """The facts that a head has about the rows of one run, apart from their tensors."""
 
     #: How much was added to each row along one of the inputs' row axes.
     padding: Callable[[int], Indices]
@@ -53,47 +53,49 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Nested:
+class NestedValues:
     """The results of some rows: all the values, and the lengths of the arrays at each level."""
 
     values: Array
     lengths: Sequence[Indices] = ()
 
     @classmethod
-    def of_tensor(cls, tensor: Array) -> "Nested":
-        """One row for each entry of the first axis."""
+    def of_tensor(cls, tensor: Array) -> "NestedValues":
+        """Make one row of each entry on the first axis."""
         shape = tensor.shape
         lengths = [np.full(math.prod(shape[:axis]), shape[axis]) for axis in range(1, len(shape))]
         return cls(tensor.reshape(-1), lengths)
 
     @classmethod
-    def of_padded(cls, tensor: Array, shapes: Indices) -> "Nested":
-        """The same, with each row cut back to its own shape."""
+    def of_padded(cls, tensor: Array, shapes: Indices) -> "NestedValues":
+        """Make one row of each entry on the first axis, cut back to its own shape."""
         return cls(tensor[within(shapes, tensor.shape[1:])], _level_lengths(shapes))
 
     @classmethod
-    def of_items(cls, items: Sequence[Array], rank: int, dtype: DType) -> "Nested":
-        """One row for each of `items`, whose shapes may differ."""
+    def of_items(cls, items: Sequence[Array], rank: int, dtype: DType) -> "NestedValues":
+        """Make one row of each item. Their shapes may differ."""
         shapes = np.array([item.shape for item in items], np.int64).reshape(len(items), rank)
         values = np.concatenate([np.empty(0, dtype), *(item.reshape(-1) for item in items)])
         return cls(values, _level_lengths(shapes))
 
-    def flattened(self) -> "Nested":
-        """One flat array a row."""
+    def flattened(self) -> "NestedValues":
+        """Return the results with one flat array a row."""
         bounds = np.arange(len(self.lengths[0] if self.lengths else self.values) + 1)
         for lengths in self.lengths:
             bounds = bounds_of(lengths)[bounds]
-        return Nested(self.values, [np.diff(bounds)])
+        return NestedValues(self.values, [np.diff(bounds)])
 
 
 def element_type(dtype: DType) -> pa.DataType:
-    """The Arrow type that carries every value of `dtype` into Spark."""
+    """Return the Arrow type that carries every value of `dtype` into Spark."""
     name = BY_DTYPE[dtype].column_type
-    return pa.decimal128(_UINT64_DIGITS, 0) if name == "decimal" else pa.type_for_alias(name)
+    if name == "decimal":
+        return pa.decimal128(_UINT64_DIGITS, 0)
+    return pa.type_for_alias(name)
 
 
-def to_column(pieces: Sequence[Nested], field: Field) -> pa.Array:
-    """The rows of several runs, end to end."""
+def to_column(pieces: Sequence[NestedValues], field: Field) -> pa.Array:
+    """Join the rows of several runs into one column."""
     column = _elements(_joined([piece.values for piece in pieces], field.dtype), field.dtype)
     for level in reversed(range(field.depth)):
         lengths = _joined([piece.lengths[level] for piece in pieces], np.dtype(np.int64))
@@ -113,7 +115,9 @@ def _level_lengths(shapes: Indices) -> list[Indices]:
 
 
 def _joined(arrays: Sequence[Array], dtype: DType) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays or [np.empty(0, dtype)])
+    if len(arrays) == 1:
+        return arrays[0]
+    return np.concatenate(arrays or [np.empty(0, dtype)])
 
 
 def _elements(values: Array, dtype: DType) -> pa.Array:
@@ -135,7 +139,7 @@ class ResultColumn:
     size: int | None = None
 
     def array(self, parts: Sequence[pa.Array]) -> pa.Array:
-        """What Spark would make of the fields, with an array of doubles for a Vector."""
+        """Return what Spark would make of the fields, with an array of doubles for a Vector."""
         if self.form == "plain":
             return parts[0]
         if self.form == "records":
@@ -153,18 +157,21 @@ class Head(Protocol):
 
     @property
     def fields(self) -> Mapping[str, Field]:
-        """What it sends to Spark."""
+        """The fields that it sends to Spark."""
 
     @property
     def columns(self) -> Sequence[ResultColumn]:
-        """What Spark makes of that."""
+        """The columns that Spark makes of the fields."""
 
     @property
-    def reading(self) -> Mapping[str, str]:
+    def decisions(self) -> Mapping[str, str]:
         """What was decided about the outputs and why, by topic, for a description."""
 
-    def finish(self, tensors: Mapping[str, Array], run: Run) -> Mapping[str, Nested]:
-        """The fields for one run. `tensors` holds each output by name, with one entry a row."""
+    def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> Mapping[str, NestedValues]:
+        """Return the fields for one run.
+
+        `tensors` holds each output by name, with one entry a row.
+        """
 
 
 @runtime_checkable
@@ -172,17 +179,20 @@ class MergingHead(Head, Protocol):
     """A head that can make one row's result from those of the row's pieces."""
 
     def merge(self, fields: Mapping[str, pa.Array], bounds: Indices) -> Mapping[str, pa.Array]:
-        """`fields` has an entry for each piece. `bounds` tells where each row's pieces start."""
+        """Merge the results of each row's pieces.
+
+        `fields` has an entry for each piece. `bounds` tells where each row's pieces start.
+        """
 
 
 def joined_lists(lists: pa.ListArray, bounds: Indices) -> pa.ListArray:
-    """For a merge: the lists between each two bounds, end to end."""
+    """Join the lists between each two bounds, end to end."""
     return pa.ListArray.from_arrays(lists.offsets.take(bounds), lists.values, lists.type)
 
 
 @dataclass(frozen=True)
 class RecordsHead:
-    """The part that heads share whose one column is a list of records for each row."""
+    """A base class for heads whose one column is a list of records for each row."""
 
     #: The type of each field of a record.
     types: ClassVar[Mapping[str, DType]]
@@ -203,11 +213,11 @@ class RecordsHead:
     def columns(self) -> list[ResultColumn]:
         return [ResultColumn(self.column, tuple(self.types), "records")]
 
-    def _as_fields(self, rows: Sequence[Sequence[Array]]) -> dict[str, Nested]:
-        """Each of `rows` has an array for each field."""
+    def _as_fields(self, rows: Sequence[Sequence[Array]]) -> dict[str, NestedValues]:
+        """Turn records into fields. Each of `rows` has an array for each field."""
         counts = np.array([len(row[0]) for row in rows], np.int64)
         by_field = zip(self.types, zip(*rows, strict=True), strict=True)
-        return {name: Nested(np.concatenate(arrays), [counts]) for name, arrays in by_field}
+        return {name: NestedValues(np.concatenate(arrays), [counts]) for name, arrays in by_field}
 
 
 class Task(ABC):
@@ -220,7 +230,7 @@ class Task(ABC):
 
     @property
     def splitting(self) -> Splitting | None:
-        """How it wants each row to be cut into several rows for the model, if it does."""
+        """The way in which each row is cut into several rows for the model, if it is."""
         return None
 
     @property
@@ -229,8 +239,8 @@ class Task(ABC):
         """The outputs or inner tensors that its head reads."""
 
     @abstractmethod
-    def make_head(self, behaviour: Behaviour) -> Head:
-        """Once the model has been probed."""
+    def make_head(self, probe_result: ProbeResult) -> Head:
+        """Make the head, once the model has been probed."""
 
 
 @dataclass(frozen=True)
@@ -247,12 +257,12 @@ class RewritingTask(Task):
     """A stage's first task, which extends the graph once it knows the shapes of its tensors."""
 
     @abstractmethod
-    def rewrite(self, inputs: Sequence[InputPlan], behaviour: Behaviour) -> Rewrite:
-        """The model is then bound and probed again."""
+    def rewrite(self, inputs: Sequence[InputPlan], probe_result: ProbeResult) -> Rewrite:
+        """Extend the graph. The model is then bound and probed again."""
 
 
 def values_per_row(layout: OutputLayout) -> int:
-    """For an output that must be one number or one list of numbers a row."""
+    """Return the width of an output that must be one number or one list of numbers a row."""
     if layout.usual_shape is None:
         raise ModelError(
             f"How many values the output {layout.name!r} has for a row is not known. "
@@ -264,11 +274,13 @@ def values_per_row(layout: OutputLayout) -> int:
             f"The output {layout.name!r} has the shape {shape_text(layout.row_shape)} for a row, "
             "and not one list. Choose another with modelOutput, or use OnnxTransformer."
         )
-    return sizes[0] if sizes else 1
+    if not sizes:
+        return 1
+    return sizes[0]
 
 
 def as_matrix(tensor: Array, layout: OutputLayout, size: int) -> Array:
-    """One line a row, for where the schema promises `size` values in each."""
+    """Reshape a tensor to one line a row, where the schema promises `size` values in each."""
     if tensor.size != len(tensor) * size:
         raise ModelError(
             f"The output {layout.name!r} has {tensor.size // len(tensor)} values for a row, but "

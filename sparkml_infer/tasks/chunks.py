@@ -8,9 +8,17 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array, Indices
 from sparkml_infer.inputs.text.pieces import PIECE
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.model.variables import STRING
-from sparkml_infer.tasks.base import INT, Field, Nested, ResultColumn, Run, Task, joined_lists
+from sparkml_infer.tasks.base import (
+    INT,
+    Field,
+    NestedValues,
+    ResultColumn,
+    RunInfo,
+    Task,
+    joined_lists,
+)
 from sparkml_infer.tasks.raw import OutputHead, OutputTask
 
 _PLACE = {"start": Field(INT, 1), "end": Field(INT, 1), "text": Field(STRING, 1)}
@@ -34,20 +42,20 @@ class ChunksHead:
         return [ResultColumn(self.embedding.column, tuple(self.fields), "records")]
 
     @property
-    def reading(self) -> dict[str, str]:
+    def decisions(self) -> dict[str, str]:
         return {}
 
-    def finish(self, tensors: Mapping[str, Array], run: Run) -> dict[str, Nested]:
+    def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
         chunks = run.extras[PIECE]
-        (embedding,), ones = (
-            self.embedding.finish(tensors, run).values(),
-            np.ones(len(chunks), np.int64),
-        )
+        (embedding,) = self.embedding.finish(tensors, run).values()
+        ones = np.ones(len(chunks), np.int64)
         places = {
-            name: Nested(np.array([getattr(chunk, name) for chunk in chunks], field.dtype), [ones])
+            name: NestedValues(
+                np.array([getattr(chunk, name) for chunk in chunks], field.dtype), [ones]
+            )
             for name, field in _PLACE.items()
         }
-        return {**places, "embedding": Nested(embedding.values, [ones, *embedding.lengths])}
+        return {**places, "embedding": NestedValues(embedding.values, [ones, *embedding.lengths])}
 
     def merge(self, fields: Mapping[str, pa.Array], bounds: Indices) -> dict[str, pa.Array]:
         return {name: joined_lists(lists, bounds) for name, lists in fields.items()}
@@ -61,5 +69,5 @@ class ChunksTask(Task):
     def tensors(self) -> list[str]:
         return self.embedding.tensors
 
-    def make_head(self, behaviour: Behaviour) -> ChunksHead:
-        return ChunksHead(self.embedding.make_head(behaviour))
+    def make_head(self, probe_result: ProbeResult) -> ChunksHead:
+        return ChunksHead(self.embedding.make_head(probe_result))

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.native import CONTRIBUTIONS
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.model.variables import DOUBLE
-from sparkml_infer.tasks.base import Field, Nested, ResultColumn, Run, Task
+from sparkml_infer.tasks.base import Field, NestedValues, ResultColumn, RunInfo, Task
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class ContributionsHead:
         return [ResultColumn(self.column, (CONTRIBUTIONS,))]
 
     @property
-    def reading(self) -> dict[str, str]:
+    def decisions(self) -> dict[str, str]:
         return {}
 
-    def finish(self, tensors: Mapping[str, Array], run: Run) -> dict[str, Nested]:
-        return {CONTRIBUTIONS: Nested.of_tensor(tensors[CONTRIBUTIONS])}
+    def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
+        return {CONTRIBUTIONS: NestedValues.of_tensor(tensors[CONTRIBUTIONS])}
 
 
 @dataclass(frozen=True)
@@ -44,5 +44,5 @@ class ContributionsTask(Task):
     def tensors(self) -> list[str]:
         return [CONTRIBUTIONS]
 
-    def make_head(self, behaviour: Behaviour) -> ContributionsHead:
-        return ContributionsHead(behaviour.outputs[CONTRIBUTIONS], self.column)
+    def make_head(self, probe_result: ProbeResult) -> ContributionsHead:
+        return ContributionsHead(probe_result.outputs[CONTRIBUTIONS], self.column)

@@ -11,16 +11,17 @@ import numpy as np
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native.links import sigmoid, softmax
-from sparkml_infer.errors import InvalidRowError, ModelError, listing
+from sparkml_infer.errors import InvalidRowError, ModelError, format_names
 from sparkml_infer.inputs.images.encoder import PICTURE_SIZE
 from sparkml_infer.inputs.images.recipes import processor_family
 from sparkml_infer.model import configs
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import PinnedGraph
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.model.variables import DOUBLE, STRING, shape_text
-from sparkml_infer.tasks.base import INT, Nested, RecordsHead, Run, Task
+from sparkml_infer.tasks.base import INT, NestedValues, RecordsHead, RunInfo, Task
 
-_LOGITS, _BOXES = "logits", "pred_boxes"
+_LOGITS = "logits"
+_BOXES = "pred_boxes"
 _TYPES = {"label": STRING, "score": DOUBLE, **dict.fromkeys(("xmin", "ymin", "xmax", "ymax"), INT)}
 
 
@@ -56,10 +57,10 @@ class DetectionHead(RecordsHead):
         return self.labels
 
     @property
-    def reading(self) -> dict[str, str]:
+    def decisions(self) -> dict[str, str]:
         return {"Scores": "a softmax for each query" if self.rule.is_softmax else "sigmoids"}
 
-    def finish(self, tensors: Mapping[str, Array], run: Run) -> dict[str, Nested]:
+    def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
         rows = map(self._detections, tensors[_LOGITS], tensors[_BOXES], run.extras[PICTURE_SIZE])
         return self._as_fields(list(rows))
 
@@ -68,7 +69,8 @@ class DetectionHead(RecordsHead):
             raise InvalidRowError("The model gives NaN or an infinity for this picture.")
         if self.rule.is_softmax:
             probabilities = softmax(logits.astype(np.float64))[:, :-1]
-            queries, labels = np.arange(len(logits)), probabilities.argmax(axis=1)
+            queries = np.arange(len(logits))
+            labels = probabilities.argmax(axis=1)
         else:
             probabilities = sigmoid(logits.astype(np.float64))
             queries, labels = np.nonzero(probabilities > self.threshold)
@@ -94,13 +96,14 @@ class DetectionTask(Task):
 
     @classmethod
     def of(cls, model: PinnedGraph, column: str, threshold: float) -> "DetectionTask":
-        files, outputs = configs.Configs(model.companions), [v.name for v in model.bundle.outputs]
+        files = configs.Configs(model.companions)
+        outputs = [variable.name for variable in model.bundle.outputs]
         family = processor_family(
             files.image_settings() or {}, files.read(configs.MODEL).get("model_type")
         )
         labels = files.labels(model.origin)
         if not {_LOGITS, _BOXES} <= set(outputs):
-            problem = f"its outputs are {listing(outputs)}"
+            problem = f"its outputs are {format_names(outputs)}"
         elif not labels:
             problem = f"no {configs.MODEL} with an id2label lies beside it"
         elif family not in _RULES:
@@ -109,16 +112,17 @@ class DetectionTask(Task):
             return cls(column, labels, _RULES[family], threshold)
         raise ModelError(
             f"The model {model.origin} is not a supported detector, since {problem}. "
-            f"OnnxObjectDetector takes DETR-style models of the kinds {listing(_RULES)}, which "
-            f"give {listing([_LOGITS, _BOXES])}. OnnxTransformer gives any model's raw outputs."
+            f"OnnxObjectDetector takes DETR-style models of the kinds {format_names(_RULES)}, "
+            f"which give {format_names([_LOGITS, _BOXES])}. OnnxTransformer gives any model's raw "
+            "outputs."
         )
 
     @property
     def tensors(self) -> list[str]:
         return [_LOGITS, _BOXES]
 
-    def make_head(self, behaviour: Behaviour) -> DetectionHead:
-        layouts = tuple(behaviour.outputs[name] for name in self.tensors)
+    def make_head(self, probe_result: ProbeResult) -> DetectionHead:
+        layouts = tuple(probe_result.outputs[name] for name in self.tensors)
         for layout, width in zip(
             layouts, (len(self.labels) + self.rule.is_softmax, 4), strict=True
         ):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from sparkml_infer.errors import ModelError, ParamError, listing
+from sparkml_infer.errors import ModelError, ParamError, format_names
 from sparkml_infer.graph.analysis import features_before
 from sparkml_infer.graph.nodes import read_graph
 from sparkml_infer.graph.pooling import EMBEDDING, Pooling, PoolingMode, add_pooling
@@ -20,9 +20,9 @@ from sparkml_infer.inputs.text.settings import (
     pools_prompt,
 )
 from sparkml_infer.model import configs, roles
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import ModelBundle, PinnedGraph
 from sparkml_infer.model.configs import Configs
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.model.variables import Variable, shape_text
 from sparkml_infer.tasks.base import Rewrite, RewritingTask
 from sparkml_infer.tasks.chunks import ChunksTask
@@ -44,7 +44,10 @@ _EXPORT_WHOLE = (
 
 @dataclass(frozen=True)
 class EmbeddingTask(OutputTask, RewritingTask):
-    """Its tensor is the one that is pooled. The head is that of the finished embedding."""
+    """The task of embedding.
+
+    Its tensor is the one that is pooled, and its head reads the result.
+    """
 
     model: PinnedGraph
     #: Those beside the model, with the user's tokenizer in place of its own.
@@ -64,23 +67,26 @@ class EmbeddingTask(OutputTask, RewritingTask):
     def configs(self) -> Configs:
         return Configs(self.model.companions)
 
-    def rewrite(self, inputs: Sequence[InputPlan], behaviour: Behaviour) -> Rewrite:
-        layout = behaviour.outputs[self.tensor]
-        shape, axes = layout.row_shape or (), _pooled_axes(layout)
+    def rewrite(self, inputs: Sequence[InputPlan], probe_result: ProbeResult) -> Rewrite:
+        layout = probe_result.outputs[self.tensor]
+        shape = layout.row_shape or ()
+        axes = _pooled_axes(layout)
         mode = _mode(self, layout, axes)
         is_masked = len(axes) == 1 and mode in ("mean", "max")
-        mask = _mask(self.model.bundle, inputs) if is_masked else None
+        mask = None
+        if is_masked:
+            mask = _mask(self.model.bundle, inputs)
         if any(plan.holds_tokens for plan in inputs):
             if has_unstated_chat_template(self.text_configs):
                 raise chat_template_error()
             _check_prompt_is_pooled(self, inputs, mode)
-        kept = _truncated_width(self.configs, layout)
+        kept_width = _truncated_width(self.configs, layout)
         normalizes = self.normalizes
         if normalizes is None:
             # encode() cuts an embedding after it has scaled it, and leaves single tokens unscaled.
-            is_embedding = kept is None and (mode != "none" or not axes)
+            is_embedding = kept_width is None and (mode != "none" or not axes)
             normalizes = is_embedding and _ends_with_normalize(self.configs)
-        pooling = Pooling(layout.name, shape, mode, axes, mask, normalizes, kept)
+        pooling = Pooling(layout.name, shape, mode, axes, mask, normalizes, kept_width)
         task = OutputTask(EMBEDDING, self.column, self.format)
         return Rewrite(
             bundle=add_pooling(self.model.bundle, pooling),
@@ -92,27 +98,33 @@ class EmbeddingTask(OutputTask, RewritingTask):
 
 
 def choose_tensor(model: PinnedGraph, pooling: PoolingMode | None) -> str:
-    """A finished embedding, unless the user asks for pooling, and else the hidden states."""
-    bundle, noted = model.bundle, None
-    if any(v.name == configs.POOLER_OUTPUT for v in bundle.outputs):
+    """Choose a finished embedding, or the hidden states if there is none or `pooling` is set."""
+    bundle = model.bundle
+    noted = None
+    if any(variable.name == configs.POOLER_OUTPUT for variable in bundle.outputs):
         config = Configs(model.companions).read(configs.MODEL)
         noted = (config.get(configs.EXPORT_NOTES) or {}).get("embedding")
-    floats = [v for v in bundle.outputs if str(v.dtype).startswith("float")]
-    finished = [v.name for v in floats if v.name in (*FINISHED, noted)]
-    features = [v for v in floats if not v.name.startswith(("logits", "prob"))]
-    hidden = [v.name for v in features if len(v.shape or ()) > 2]
+    floats = [variable for variable in bundle.outputs if str(variable.dtype).startswith("float")]
+    finished = [variable.name for variable in floats if variable.name in (*FINISHED, noted)]
+    features = [variable for variable in floats if not variable.name.startswith(("logits", "prob"))]
+    hidden = [variable.name for variable in features if len(variable.shape or ()) > 2]
     if finished and not (hidden and pooling not in (None, "none")):
         if len(finished) > 1:
-            raise ModelError(f"The model gives {listing(finished)}. Choose one with modelOutput.")
+            raise ModelError(
+                f"The model gives {format_names(finished)}. Choose one with modelOutput."
+            )
         return finished[0]
-    if fitting := hidden or [v.name for v in features]:
+    if fitting := hidden or [variable.name for variable in features]:
         usual = [name for name in fitting if name in _HIDDEN_STATES]
         if len(usual or fitting) > 1:
-            raise ModelError(f"The model gives {listing(fitting)}. Choose one with modelOutput.")
+            raise ModelError(
+                f"The model gives {format_names(fitting)}. Choose one with modelOutput."
+            )
         return (usual or fitting)[0]
     inner = features_before(read_graph(bundle).graph, bundle.outputs[0].name)
     raise ModelError(
-        f"The model gives {listing(v.name for v in bundle.outputs)} and no embedding. Name an "
+        f"The model gives {format_names(variable.name for variable in bundle.outputs)} and no "
+        "embedding. Name an "
         "inner tensor with modelOutput" + (f", such as {inner!r}." if inner else ".")
     )
 
@@ -133,23 +145,27 @@ def _pooled_axes(layout: OutputLayout) -> tuple[int, ...]:
     if len(shape) < 3:
         return (0,) * (len(shape) - 1)
     channels_last = shape[0] is not None and shape[0] == shape[1] != shape[2]
-    return (0, 1) if channels_last else (1, 2)
+    if channels_last:
+        return (0, 1)
+    return (1, 2)
 
 
 def _mode(task: EmbeddingTask, layout: OutputLayout, axes: tuple[int, ...]) -> PoolingMode:
-    asked = task.pooling
-    if (asked not in (None, "none") and not axes) or (asked == "cls" and len(axes) > 1):
+    requested = task.pooling
+    if (requested not in (None, "none") and not axes) or (requested == "cls" and len(axes) > 1):
         raise ParamError(
-            f"pooling={asked!r} needs a tensor with an axis of tokens, but a row of "
+            f"pooling={requested!r} needs a tensor with an axis of tokens, but a row of "
             f"{layout.name!r} has the shape {shape_text(layout.row_shape)}. Unset pooling, or "
             "choose another tensor with modelOutput."
         )
     if len(axes) != 1:
-        return (asked or "mean") if axes else "none"
-    if asked == "none":
-        return asked
+        if not axes:
+            return "none"
+        return requested or "mean"
+    if requested == "none":
+        return requested
     _check_ends_with_pooling(task.configs)
-    if mode := asked or _configured_pooling(task.configs):
+    if mode := requested or _configured_pooling(task.configs):
         return mode
     # sentence-transformers takes the mean for a folder without its configs, but the last token for
     # a model that was made to generate text.
@@ -164,7 +180,10 @@ def _mode(task: EmbeddingTask, layout: OutputLayout, axes: tuple[int, ...]) -> P
 
 
 def _mask(bundle: ModelBundle, inputs: Sequence[InputPlan]) -> Variable | None:
-    """The tensor may not depend on the mask, and a text model may have none."""
+    """Return the attention mask among the inputs, if there is one.
+
+    The tensor may not depend on the mask, and a text model may have none.
+    """
     variables = [plan.variable for plan in inputs]
     has_ids = roles.ids_input(variables) is not None
     if mask := roles.with_role(roles.MASK, bundle.inputs if has_ids else variables):
@@ -181,7 +200,10 @@ def _ends_with_normalize(files: Configs) -> bool:
 def _check_prompt_is_pooled(
     task: EmbeddingTask, inputs: Sequence[InputPlan], mode: PoolingMode
 ) -> None:
-    prompt = default_prompt(task.configs) if task.prompt is None else task.prompt
+    if task.prompt is None:
+        prompt = default_prompt(task.configs)
+    else:
+        prompt = task.prompt
     follows_config = task.tensor == WHOLE_OUTPUT or (mode != "none" and task.pooling is None)
     has_mask = roles.with_role(roles.POOLED, [plan.variable for plan in inputs]) is not None
     if prompt and follows_config and not has_mask and not pools_prompt(task.configs):
@@ -191,12 +213,14 @@ def _check_prompt_is_pooled(
 
 
 def _truncated_width(files: Configs, layout: OutputLayout) -> int | None:
-    """sentence-transformers applies truncate_dim after the steps that an export holds."""
+    """Return sentence-transformers' truncate_dim, which it applies after the steps of an export."""
     if layout.name != WHOLE_OUTPUT:
         return None
     width = files.read(configs.SENTENCE_SETTINGS).get("truncate_dim")
     whole = (layout.usual_shape or (width,))[-1]
-    return int(width) if width and width <= whole else None
+    if width and width <= whole:
+        return int(width)
+    return None
 
 
 def _check_ends_with_pooling(files: Configs) -> None:
@@ -209,8 +233,8 @@ def _check_ends_with_pooling(files: Configs) -> None:
         steps.append(taken)
     if steps:
         raise ModelError(
-            f"The model has the step {listing(steps)} outside its graph, so pooling alone would "
-            f"give another embedding. {_EXPORT_WHOLE}"
+            f"The model has the step {format_names(steps)} outside its graph, so pooling alone "
+            f"would give another embedding. {_EXPORT_WHOLE}"
         )
 
 
@@ -228,11 +252,16 @@ def _configured_pooling(files: Configs) -> PoolingMode | None:
         for key, on in config.items()
         if on is True and key.startswith("pooling_mode_")
     ]
-    named = config.get("pooling_mode") or [_OLD_FLAGS.get(flag, flag) for flag in flags]
-    modes = [named] if isinstance(named, str) else list(named)
+    configured = config.get("pooling_mode") or [_OLD_FLAGS.get(flag, flag) for flag in flags]
+    if isinstance(configured, str):
+        modes = [configured]
+    else:
+        modes = list(configured)
     if len(modes) > 1 or not set(modes) <= set(_OLD_FLAGS.values()):
         raise ModelError(
-            f"The model's pooling is {listing(modes)}, which is outside its graph and not one of "
-            f"{listing(_OLD_FLAGS.values())}. {_EXPORT_WHOLE}"
+            f"The model's pooling is {format_names(modes)}, which is outside its graph and not one "
+            f"of {format_names(_OLD_FLAGS.values())}. {_EXPORT_WHOLE}"
         )
-    return cast(PoolingMode, modes[0]) if modes else None
+    if not modes:
+        return None
+    return cast(PoolingMode, modes[0])

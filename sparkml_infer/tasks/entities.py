@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array, Indices, bounds_of
 from sparkml_infer.engines.native.links import softmax
-from sparkml_infer.errors import InvalidRowError, ModelError, listing
+from sparkml_infer.errors import InvalidRowError, ModelError, format_names
 from sparkml_infer.inputs.text.pieces import PIECE, IntoWindows, Window
 from sparkml_infer.model import configs
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import PinnedGraph
 from sparkml_infer.model.encoder_outputs import head_outputs
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.model.variables import DOUBLE, STRING, shape_text
-from sparkml_infer.tasks.base import INT, Nested, RecordsHead, Run, Task, joined_lists
+from sparkml_infer.tasks.base import INT, NestedValues, RecordsHead, RunInfo, Task, joined_lists
 
 _TYPES = {"label": STRING, "text": STRING, "start": INT, "end": INT, "score": DOUBLE}
 _OUTSIDE = "O"
@@ -42,10 +42,10 @@ class EntityHead(RecordsHead):
         return tuple(dict.fromkeys(self._names[self._names != _OUTSIDE]))
 
     @property
-    def reading(self) -> dict[str, str]:
+    def decisions(self) -> dict[str, str]:
         return {"Labels": ", ".join(self.label_names)}
 
-    def finish(self, tensors: Mapping[str, Array], run: Run) -> dict[str, Nested]:
+    def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
         rows = map(self._entities, tensors[self.layout.name], run.extras[PIECE])
         return self._as_fields(list(rows))
 
@@ -54,13 +54,13 @@ class EntityHead(RecordsHead):
         starts, ends, scores = (whole[name].values.to_numpy() for name in ("start", "end", "score"))
         edges = whole["start"].offsets.to_numpy()
         rows = [
-            _without_overlaps(own, starts, ends, scores) if windows > 1 else own
-            for own, windows in zip(map(range, edges, edges[1:]), np.diff(bounds), strict=True)
+            _without_overlaps(entities, starts, ends, scores) if windows > 1 else entities
+            for entities, windows in zip(map(range, edges, edges[1:]), np.diff(bounds), strict=True)
         ]
         offsets = pa.array(bounds_of(np.array(list(map(len, rows)), np.int64)), pa.int32())
-        kept = pa.array([entity for row in rows for entity in row], pa.int64())
+        kept_entities = pa.array([entity for row in rows for entity in row], pa.int64())
         return {
-            name: pa.ListArray.from_arrays(offsets, lists.values.take(kept), lists.type)
+            name: pa.ListArray.from_arrays(offsets, lists.values.take(kept_entities), lists.type)
             for name, lists in whole.items()
         }
 
@@ -77,13 +77,21 @@ class EntityHead(RecordsHead):
         firsts = np.flatnonzero(np.r_[True, (tags[1:] != tags[:-1]) | self._begins[best[1:]]])
         sizes = np.diff(np.r_[firsts, len(words)])
         scores = np.add.reduceat(probabilities.max(axis=1), firsts) / sizes
-        starts, ends = tokens.starts[words[firsts]], tokens.ends[np.r_[words[firsts[1:]], 0] - 1]
+        starts = tokens.starts[words[firsts]]
+        ends = tokens.ends[np.r_[words[firsts[1:]], 0] - 1]
         names = self._names[best[firsts]]
-        kept = names != _OUTSIDE
+        is_entity = names != _OUTSIDE
         texts = [
-            window.text[start:end] for start, end in zip(starts[kept], ends[kept], strict=True)
+            window.text[start:end]
+            for start, end in zip(starts[is_entity], ends[is_entity], strict=True)
         ]
-        return [names[kept], np.array(texts, object), starts[kept], ends[kept], scores[kept]]
+        return [
+            names[is_entity],
+            np.array(texts, object),
+            starts[is_entity],
+            ends[is_entity],
+            scores[is_entity],
+        ]
 
     @cached_property
     def _names(self) -> Array:
@@ -91,8 +99,13 @@ class EntityHead(RecordsHead):
 
     @cached_property
     def _tags(self) -> Array:
-        """Neighbours with the same tag are one entity, unless the second begins a new one."""
-        return np.array([n[2:] if n.startswith(("B-", "I-")) else n for n in self.labels])
+        """The tag of each label.
+
+        Neighbours with the same tag are one entity, unless the second begins a new one.
+        """
+        return np.array(
+            [name[2:] if name.startswith(("B-", "I-")) else name for name in self.labels]
+        )
 
     @cached_property
     def _begins(self) -> Array:
@@ -100,14 +113,18 @@ class EntityHead(RecordsHead):
 
 
 def _without_overlaps(entities: range, starts: Array, ends: Array, scores: Array) -> list[int]:
-    """Of those that two windows found in one place, the longer stays, and else the surer."""
-    kept: list[int] = []
+    """Keep the longer of the entities that two windows found in one place, or else the surer."""
+    survivors: list[int] = []
     for entity in sorted(entities, key=starts.__getitem__):
-        if kept and starts[entity] < ends[kept[-1]]:
-            kept[-1] = max(kept[-1], entity, key=lambda at: (ends[at] - starts[at], scores[at]))
+        if survivors and starts[entity] < ends[survivors[-1]]:
+            survivors[-1] = max(
+                survivors[-1],
+                entity,
+                key=lambda entity: (ends[entity] - starts[entity], scores[entity]),
+            )
         else:
-            kept.append(entity)
-    return kept
+            survivors.append(entity)
+    return survivors
 
 
 @dataclass(frozen=True)
@@ -131,7 +148,9 @@ class EntityTask(Task):
         if chosen is None and "logits" not in names:
             chosen, *others = head_outputs(names)
             if others:
-                raise ModelError(f"The model gives {listing(names)}. Choose one with modelOutput.")
+                raise ModelError(
+                    f"The model gives {format_names(names)}. Choose one with modelOutput."
+                )
         return cls(chosen or "logits", column, labels, windows)
 
     @property
@@ -142,8 +161,8 @@ class EntityTask(Task):
     def tensors(self) -> list[str]:
         return [self.tensor]
 
-    def make_head(self, behaviour: Behaviour) -> EntityHead:
-        layout = behaviour.outputs[self.tensor]
+    def make_head(self, probe_result: ProbeResult) -> EntityHead:
+        layout = probe_result.outputs[self.tensor]
         shape = layout.row_shape or ()
         width = (layout.usual_shape or shape)[1:]
         if layout.dtype.kind != "f" or shape[:1] != (None,) or width != (len(self.labels),):

@@ -9,11 +9,11 @@ import numpy as np
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.errors import SchemaError
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout, SequenceLayout
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult, SequenceLayout
 from sparkml_infer.model.variables import (
     STRING,
 )
-from sparkml_infer.tasks.base import Field, Nested, ResultColumn, Run, Task, as_matrix
+from sparkml_infer.tasks.base import Field, NestedValues, ResultColumn, RunInfo, Task, as_matrix
 
 OutputFormat = Literal["nested", "flat", "vector"]
 
@@ -40,16 +40,18 @@ class OutputHead:
         return [ResultColumn(self.column, ("output",), form, self._size)]
 
     @property
-    def reading(self) -> dict[str, str]:
+    def decisions(self) -> dict[str, str]:
         return {}
 
-    def finish(self, tensors: Mapping[str, Array], run: Run) -> dict[str, Nested]:
+    def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
         nested = self._nested(tensors[self.layout.name], run)
         return {"output": nested if self.format == "nested" else nested.flattened()}
 
     @property
     def _depth(self) -> int:
-        return 1 if self.layout.row_shape is None else len(self.layout.row_shape)
+        if self.layout.row_shape is None:
+            return 1
+        return len(self.layout.row_shape)
 
     @property
     def _size(self) -> int | None:
@@ -60,24 +62,26 @@ class OutputHead:
             return None
         return math.prod(size or 0 for size in shape)
 
-    def _nested(self, tensor: Array, run: Run) -> Nested:
+    def _nested(self, tensor: Array, run: RunInfo) -> NestedValues:
         layout = self.layout
         if isinstance(layout, SequenceLayout):
-            lists = [] if layout.spread == "rows" else [np.array([len(row) for row in tensor])]
+            lists = []
+            if layout.spread != "rows":
+                lists = [np.array([len(row) for row in tensor])]
             items = [item for row in tensor for item in row]
-            inner = Nested.of_items(items, self._depth - len(lists), layout.dtype)
-            return Nested(inner.values, [*lists, *inner.lengths])
+            inner = NestedValues.of_items(items, self._depth - len(lists), layout.dtype)
+            return NestedValues(inner.values, [*lists, *inner.lengths])
         # A Vector's size stands in the schema, and a map has a value for each key.
         is_promised = self.format == "vector" or layout.map_keys is not None
         if is_promised and (size := self._size) is not None:
-            return Nested.of_tensor(as_matrix(tensor, layout, size))
+            return NestedValues.of_tensor(as_matrix(tensor, layout, size))
         added = {axis: run.padding(followed) for axis, followed in (layout.follows or {}).items()}
         if not any(amounts.any() for amounts in added.values()):
-            return Nested.of_tensor(tensor)
+            return NestedValues.of_tensor(tensor)
         shapes = np.tile(np.array(tensor.shape[1:], np.int64), (len(tensor), 1))
         for axis, amounts in added.items():
             shapes[:, axis] -= amounts
-        return Nested.of_padded(tensor, shapes)
+        return NestedValues.of_padded(tensor, shapes)
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,8 @@ class OutputTask(Task):
     def tensors(self) -> list[str]:
         return [self.tensor]
 
-    def make_head(self, behaviour: Behaviour) -> OutputHead:
-        layout = behaviour.outputs[self.tensor]
+    def make_head(self, probe_result: ProbeResult) -> OutputHead:
+        layout = probe_result.outputs[self.tensor]
         if self.format == "vector" and layout.dtype == STRING:
             raise SchemaError(
                 f"The output {self.tensor!r} holds text, which a Vector cannot. "

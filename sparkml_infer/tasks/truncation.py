@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array, Indices
 from sparkml_infer.inputs.base import TRUNCATED
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
-from sparkml_infer.tasks.base import Field, Nested, ResultColumn, Run, Task
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
+from sparkml_infer.tasks.base import Field, NestedValues, ResultColumn, RunInfo, Task
 
 
 @dataclass(frozen=True)
 class TruncationTask(Task):
-    """It reads no tensor, and is its own head."""
+    """The task that tells whether a text was cut. It reads no tensor, and is its own head."""
 
     needs_extras: ClassVar[Mapping[str, str]] = {
         TRUNCATED: "truncatedCol is set, but no string column feeds token ids. Unset it."
@@ -27,7 +27,7 @@ class TruncationTask(Task):
     def tensors(self) -> list[str]:
         return []
 
-    def make_head(self, behaviour: Behaviour) -> "TruncationTask":
+    def make_head(self, probe_result: ProbeResult) -> "TruncationTask":
         return self
 
     @property
@@ -43,11 +43,11 @@ class TruncationTask(Task):
         return [ResultColumn(self.column, (TRUNCATED,))]
 
     @property
-    def reading(self) -> dict[str, str]:
+    def decisions(self) -> dict[str, str]:
         return {}
 
-    def finish(self, tensors: Mapping[str, Array], run: Run) -> dict[str, Nested]:
-        return {TRUNCATED: Nested(run.extras[TRUNCATED])}
+    def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
+        return {TRUNCATED: NestedValues(run.extras[TRUNCATED])}
 
     def merge(self, fields: Mapping[str, pa.Array], bounds: Indices) -> dict[str, pa.Array]:
         flags = fields[TRUNCATED].to_numpy(zero_copy_only=False)

@@ -3,14 +3,14 @@
 import pyarrow as pa
 import pytest
 
-from sparkml_infer.datasets.text_values import WHOLE, WrittenColumn
+from sparkml_infer.datasets.text_values import WHOLE, TextColumnParser
 from tests.support.tables import NAN, same
 
 WRONG, INF = "wrong", float("inf")
 
 
 def read(texts, element, depth=0, decimal_comma=False):
-    column = WrittenColumn("x", element, depth, bool(depth), decimal_comma)
+    column = TextColumnParser("x", element, depth, bool(depth), decimal_comma)
     values, is_wrong = column.read(pa.array(texts, pa.string()))
     assert values.type == column.type
     return [WRONG if wrong else v for v, wrong in zip(values.to_pylist(), is_wrong, strict=True)]

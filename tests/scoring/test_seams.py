@@ -18,13 +18,13 @@ from sparkml_infer.inputs.base import ColumnPlan, Encoder, InputPlan
 from sparkml_infer.inputs.binding import Binding, BoundInput, Claim, InputKind
 from sparkml_infer.inputs.columns import is_text
 from sparkml_infer.inputs.tensors.kind import TensorKind
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout, RowCost
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult, RowCost
 from sparkml_infer.model.variables import DOUBLE, Variable
 from sparkml_infer.model_kinds import registry as model_registry
 from sparkml_infer.model_kinds.onnx_graph import planning
 from sparkml_infer.scoring.model import Analysis, EnginePlan, Model, make_reference
 from sparkml_infer.storage import store
-from sparkml_infer.tasks.base import Field, Nested, ResultColumn, Task
+from sparkml_infer.tasks.base import Field, NestedValues, ResultColumn, Task
 from sparkml_infer.tasks.regression.task import RegressionTask
 from tests.support import models
 from tests.support.tables import FLOAT, STRING, frame_of
@@ -82,13 +82,13 @@ def test_an_engine_takes_only_its_models_and_gets_bad_rows_found(score_alone, mo
 class Signs(Task):
     tensors = ("y",)
 
-    def make_head(self, behaviour):
+    def make_head(self, probe_result):
         return SimpleNamespace(
-            layouts=[behaviour.outputs["y"]],
+            layouts=[probe_result.outputs["y"]],
             fields={"sign": Field(DOUBLE, 0)},
             columns=[ResultColumn("sign", ("sign",))],
-            reading={},
-            finish=lambda tensors, _: {"sign": Nested.of_tensor(np.sign(tensors["y"]))},
+            decisions={},
+            finish=lambda tensors, _: {"sign": NestedValues.of_tensor(np.sign(tensors["y"]))},
         )
 
 
@@ -140,7 +140,7 @@ class FractionModel(Model):
     def analyse(self, request, columns, *, checks):
         binding = registry.bind_inputs(request, self, columns, checks=checks)
         layout = OutputLayout("y", DOUBLE, (), follows={}, usual_shape=())
-        return Analysis(request, self, binding, Behaviour({"y": layout}, RowCost(1, 8, 8)))
+        return Analysis(request, self, binding, ProbeResult({"y": layout}, RowCost(1, 8, 8)))
 
     def plan_engine(self, analysis, columns, has_gpus):
         return EnginePlan(ScalingSpec((self.file.name,)), analysis.binding.encoders)

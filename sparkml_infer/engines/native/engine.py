@@ -61,20 +61,28 @@ class NativeEngine:
         float32_features: Sequence[int] = (),
         threads: int = 1,
     ) -> None:
-        self._model, self._own = model, model.predictor
-        self._folder, self._threads = folder, threads
+        self._model = model
+        self._own = model.predictor
+        self._folder = folder
+        self._threads = threads
         self._steps = Steps(model, folder, float32_features, threads)
         self._outputs = [variable for variable in model.tensors if variable.name in outputs]
         self._wanted = set(outputs)
         classes = model.classes or [0]
         self._classes = np.array(classes, STRING if isinstance(classes[0], str) else None)
-        self._texts = {at: model.fed.index(at) for at in model.text_features if at in model.fed}
+        self._texts = {
+            position: model.fed.index(position)
+            for position in model.text_features
+            if position in model.fed
+        }
         self._predict = self._open_predictor()
         if CONTRIBUTIONS in outputs:
             _ = self._booster  # A missing library fails now, and is not blamed on a row.
 
     def run(self, batch: DataBatch) -> dict[str, Array]:
-        texts = batch.data[1] if len(batch.data) > 1 else None
+        texts = None
+        if len(batch.data) > 1:
+            texts = batch.data[1]
         rows = self._steps(batch.data[0], texts)
         if texts is not None and self._texts:
             rows = rows.astype(object)
@@ -85,52 +93,69 @@ class NativeEngine:
         if CONTRIBUTIONS in self._wanted:
             results[CONTRIBUTIONS] = self._booster.predict(rows, "contributions")
         return {
-            each.name: results[each.name]
-            .astype(tensor_dtype(each), copy=False)
-            .reshape(len(rows), *(int(size or 0) for size in (each.shape or ())[1:]))
-            for each in self._outputs
+            variable.name: results[variable.name]
+            .astype(tensor_dtype(variable), copy=False)
+            .reshape(len(rows), *(int(size or 0) for size in (variable.shape or ())[1:]))
+            for variable in self._outputs
         }
 
     @functools.cached_property
     def _booster(self) -> Booster:
-        own, is_classifier = self._own, self._model.classes is not None
-        assert own.library and own.booster
-        return open_booster(own.library, self._folder / own.booster, self._threads, is_classifier)
+        predictor = self._own
+        is_classifier = self._model.classes is not None
+        assert predictor.library and predictor.booster
+        return open_booster(
+            predictor.library, self._folder / predictor.booster, self._threads, is_classifier
+        )
 
     def _open_predictor(self) -> Callable[[Array], Mapping[str, Array]]:
-        own = self._own
-        if own.graph:
+        predictor = self._own
+        if predictor.graph:
             return self._open_graphs()
-        if own.weights:
-            weights = np.array(own.weights)
+        if predictor.weights:
+            weights = np.array(predictor.weights)
             return lambda rows: self._finish(rows, rows @ weights[:-1] + weights[-1])
-        if own.forest and own.booster and (reason := lacks_kernel()):
-            logger.warning("The model is scored by %s, which is slower. %s", own.library, reason)
-        elif own.forest:
-            forest = CompiledForest(Forest.read(self._folder / own.forest), self._threads)
+        if predictor.forest and predictor.booster and (reason := lacks_kernel()):
+            logger.warning(
+                "The model is scored by %s, which is slower. %s", predictor.library, reason
+            )
+        elif predictor.forest:
+            forest = CompiledForest(Forest.read(self._folder / predictor.forest), self._threads)
             return lambda rows: self._finish(rows, forest(rows))
-        if not own.booster:
+        if not predictor.booster:
             return lambda rows: {PREDICTION: rows}
         booster = self._booster
         return lambda rows: self._finish(rows, booster.predict(rows, "margin"))
 
     def _finish(self, rows: Array, raw: Array) -> dict[str, Array]:
-        own, raw = self._own, raw.reshape(len(rows), -1)
-        if own.link == "library":
+        predictor = self._own
+        raw = raw.reshape(len(rows), -1)
+        if predictor.link == "library":
             scores = self._booster.predict(rows, "result").reshape(len(rows), -1)
         else:
-            scores = LINKS[own.link](raw if own.scale == 1 else raw * own.scale)
-            scores = scores - own.shift if own.shift else scores
+            scores = LINKS[predictor.link](raw if predictor.scale == 1 else raw * predictor.scale)
+            if predictor.shift:
+                scores = scores - predictor.shift
         if self._model.classes is None:
             return {PREDICTION: scores}
-        margin = raw if own.has_probabilities else scores
+        if predictor.has_probabilities:
+            margin = raw
+        else:
+            margin = scores
         results = {PREDICTION: scores, MARGIN: margin, PROBABILITIES: scores}
-        if own.rule == "pairs":
+        if predictor.rule == "pairs":
             present = scores[:, 1::2]
             return results | {PROBABILITIES: present, LABEL: present > scores[:, ::2]}
-        if own.rule == "flags":
-            return results | {LABEL: scores > (0.5 if own.has_probabilities else own.cut)}
-        deciding, cut = (margin, own.cut) if own.rule == "margin" else (scores, 0.5)
+        if predictor.rule == "flags":
+            return results | {
+                LABEL: scores > (0.5 if predictor.has_probabilities else predictor.cut)
+            }
+        if predictor.rule == "margin":
+            deciding = margin
+            cut = predictor.cut
+        else:
+            deciding = scores
+            cut = 0.5
         if deciding.shape[1] == 1:
             chosen = (deciding[:, 0].astype(np.float64, copy=False) > cut).view(np.int8)
         else:
@@ -140,12 +165,12 @@ class NativeEngine:
         return results | {LABEL: self._classes.take(chosen)}
 
     def _open_graphs(self) -> Callable[[Array], Mapping[str, Array]]:
-        own = self._own
-        assert own.graph
-        run = open_graph(own.graph, self._folder, self._threads)
+        predictor = self._own
+        assert predictor.graph
+        run = open_graph(predictor.graph, self._folder, self._threads)
         run_margins = None
-        if own.margin_graph and MARGIN in self._wanted:
-            run_margins = open_graph(own.margin_graph, self._folder, self._threads)
+        if predictor.margin_graph and MARGIN in self._wanted:
+            run_margins = open_graph(predictor.margin_graph, self._folder, self._threads)
 
         def predict(rows: Array) -> dict[str, Array]:
             first, *others = run(rows)
@@ -159,15 +184,15 @@ class NativeEngine:
                     len(rows), -1
                 )
                 # The margin of two classes is the second one's, which `scale` may turn round.
-                margins = margins[:, -own.outputs :] * own.scale
+                margins = margins[:, -predictor.outputs :] * predictor.scale
                 results |= {PROBABILITIES: others[0], MARGIN: margins}
             return results
 
         return predict
 
-    def _own_labels(self, given: Array) -> Array:
-        """A graph has only whole numbers and text for labels."""
-        matches = given.reshape(-1, 1) == self._classes.astype(given.dtype)
+    def _own_labels(self, graph_labels: Array) -> Array:
+        """Convert labels to the model's own type. A graph has only integers and text for them."""
+        matches = graph_labels.reshape(-1, 1) == self._classes.astype(graph_labels.dtype)
         if not matches.any(axis=1).all():
             raise ModelError("The converted model gave a label that is not among its classes.")
         labels: Array = self._classes[matches.argmax(axis=1)]

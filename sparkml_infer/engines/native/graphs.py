@@ -14,7 +14,7 @@ from sparkml_infer.model.variables import Variable, tensor_dtype
 
 
 def graph_entry(bundle: ModelBundle) -> dict[str, Any]:
-    """How a model's file describes a graph of one input."""
+    """Return the entry that describes a graph of one input in a model's file."""
     (features,) = bundle.inputs
     return {
         "file": bundle.graph_path.name,

@@ -19,10 +19,10 @@ def sigmoid(raw: Array) -> Array:
 
 
 def _shares(raw: Array) -> Array:
-    """Of one against all, which are made to sum to 1."""
-    each = sigmoid(raw)
-    totals = each.sum(axis=1, keepdims=True)
-    shares: Array = np.where(totals > 0, each / totals, 1 / raw.shape[1])
+    """Apply a sigmoid to each one-vs-rest score, then normalise each row."""
+    probabilities = sigmoid(raw)
+    totals = probabilities.sum(axis=1, keepdims=True)
+    shares: Array = np.where(totals > 0, probabilities / totals, 1 / raw.shape[1])
     return shares
 
 

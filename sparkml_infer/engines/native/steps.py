@@ -34,36 +34,41 @@ class Steps:
     def __init__(
         self, model: NativeModel, folder: Path, float32_features: Sequence[int], threads: int
     ) -> None:
-        self._count, self._fed = model.value_count, _picker(model.fed)
+        self._count = model.value_count
+        self._fed = _picker(model.fed)
         self._texts = model.text_features
         self._steps: list[tuple[Step, Any, bool, Function]] = []
         is_float32 = np.zeros(self._count, bool)
         is_float32[list(float32_features)] = True
-        made = len(model.features)
+        value_count = len(model.features)
         for step in model.steps:
             narrow = step.kind in _KEEP_FLOAT32 and bool(is_float32[list(step.inputs)].all())
-            is_float32[made : made + step.count] = narrow
-            made += step.count
+            is_float32[value_count : value_count + step.count] = narrow
+            value_count += step.count
             self._steps.append((step, _picker(step.inputs), narrow, prepare(step, folder, threads)))
 
     def __call__(self, features: Array, texts: Array | None) -> Array:
-        """The rows as the predictor takes them, apart from any that stay text."""
-        table, made = features.T, features.shape[1]
-        if self._count > made:
+        """Apply the steps, and return the predictor's rows apart from any that stay text."""
+        table = features.T
+        value_count = features.shape[1]
+        if self._count > value_count:
             table = np.empty((self._count, len(features)))
-            table[:made] = features.T
+            table[:value_count] = features.T
         with np.errstate(all="ignore"):
             for step, inputs, narrow, function in self._steps:
                 if texts is not None and step.kind == "words":
                     block = texts[:, self._texts.index(step.inputs[0])]
                 else:
-                    block = table[inputs].astype(np.float32) if narrow else table[inputs]
+                    if narrow:
+                        block = table[inputs].astype(np.float32)
+                    else:
+                        block = table[inputs]
                 results = function(block)
                 if step.count:
-                    table[made : made + step.count] = results
-                    made += step.count
-        fed: Array = table[self._fed].T
-        return fed
+                    table[value_count : value_count + step.count] = results
+                    value_count += step.count
+        predictor_rows: Array = table[self._fed].T
+        return predictor_rows
 
 
 def prepare(step: Step, folder: Path, threads: int) -> Function:
@@ -72,33 +77,44 @@ def prepare(step: Step, folder: Path, threads: int) -> Function:
         return lambda block: run(block.T)[0].reshape(block.shape[1], -1).T
     if step.kind == "words":
         return _words(step.settings)
-    settings = {k: np.array(v) if isinstance(v, list) else v for k, v in step.settings.items()}
+    settings = {
+        key: np.array(value) if isinstance(value, list) else value
+        for key, value in step.settings.items()
+    }
     return partial(_KINDS[step.kind], settings)
 
 
 def _picker(positions: Sequence[int]) -> Any:
-    """A slice where that will do, since it copies nothing."""
-    run = range(positions[0], positions[-1] + 1) if positions else range(0)
-    return slice(run.start, run.stop) if list(run) == list(positions) else np.array(positions)
+    """Return an index for the positions: a slice where that will do, since it copies nothing."""
+    if positions:
+        run = range(positions[0], positions[-1] + 1)
+    else:
+        run = range(0)
+    if list(run) == list(positions):
+        return slice(run.start, run.stop)
+    return np.array(positions)
 
 
 def _require(settings: Settings, block: Array) -> Array:
-    for test, what in ((np.isnan, "NaN"), (np.isinf, "an infinity")):
-        if what in settings["refused"]:
-            _refuse(test(block), settings, f"{what}, which {settings['by']} does not take")
+    for test, value_kind in ((np.isnan, "NaN"), (np.isinf, "an infinity")):
+        if value_kind in settings["refused"]:
+            _refuse(test(block), settings, f"{value_kind}, which {settings['by']} does not take")
     return block
 
 
-def _refuse(wrong: Mask, settings: Settings, what: str) -> None:
+def _refuse(wrong: Mask, settings: Settings, value_kind: str) -> None:
     if wrong.any():
         name = str(settings["names"][wrong.any(axis=1).argmax()])
-        raise InvalidRowError(f"The feature {name!r} holds {what}.")
+        raise InvalidRowError(f"The feature {name!r} holds {value_kind}.")
 
 
 def _arithmetic(settings: Settings, block: Array) -> Array:
     block = block.copy()
     for name, values in zip(settings["operations"], settings["values"], strict=True):
-        operand = values.astype(block.dtype) if settings["rounds_values"] else values
+        if settings["rounds_values"]:
+            operand = values.astype(block.dtype)
+        else:
+            operand = values
         _numpy_function(name, ARITHMETIC)(block, operand[:, np.newaxis], out=block)
     return block
 
@@ -127,8 +143,12 @@ def _blank(settings: Settings, block: Array) -> Array:
 
 
 def _look_up(settings: Settings, block: Array) -> Array:
-    """The table has a line for each sorted key, then one for others and one for a missing value."""
-    keys, values = np.append(settings["keys"], np.nan), block[0]
+    """Replace each key by its line of a table.
+
+    The table has a line for each sorted key, then one for others and one for a missing value.
+    """
+    keys = np.append(settings["keys"], np.nan)
+    values = block[0]
     lines = np.searchsorted(keys, values)
     lines[keys[lines] != values] = len(keys) - 1
     lines[np.isnan(values)] = len(keys)
@@ -149,7 +169,7 @@ def _bins(settings: Settings, block: Array) -> Array:
 
 
 def _products(settings: Settings, block: Array) -> Array:
-    """Each line of `powers` gives one. The last factors are multiplied first."""
+    """Compute a product for each line of `powers`, multiplying the last factors first."""
     products = np.ones((len(settings["powers"]), block.shape[1]), block.dtype)
     for product, powers in zip(products, settings["powers"], strict=True):
         for factor in np.arange(len(block)).repeat(powers)[::-1]:
@@ -158,8 +178,9 @@ def _products(settings: Settings, block: Array) -> Array:
 
 
 def _yeo_johnson(settings: Settings, block: Array) -> Array:
-    own = settings["powers"][:, np.newaxis]
-    powers, logarithms = np.where(block >= 0, own, 2 - own), np.log1p(abs(block))
+    exponents = settings["powers"][:, np.newaxis]
+    powers = np.where(block >= 0, exponents, 2 - exponents)
+    logarithms = np.log1p(abs(block))
     is_zero = abs(powers) < np.spacing(1.0)
     sizes = np.where(is_zero, logarithms, np.expm1(powers * logarithms) / powers)
     return np.asarray(np.sign(block) * sizes)
@@ -171,10 +192,13 @@ def _normalise(settings: Settings, block: Array) -> Array:
 
 
 def _kernel(settings: Settings, block: Array) -> Array:
-    name, vectors, gamma = settings["name"], settings["vectors"], settings["gamma"]
+    name = settings["name"]
+    vectors = settings["vectors"]
+    gamma = settings["gamma"]
     if name == "rbf":  # Around their centre, the squares lose the fewest digits.
         centre = vectors.mean(axis=0)
-        vectors, block = vectors - centre, block - centre[:, np.newaxis]
+        vectors = vectors - centre
+        block = block - centre[:, np.newaxis]
         squares = (vectors**2).sum(axis=1, keepdims=True) + (block**2).sum(axis=0)
         return np.asarray(np.exp(-gamma * (squares - 2 * vectors @ block)))
     products: Array = vectors @ block
@@ -186,9 +210,9 @@ def _kernel(settings: Settings, block: Array) -> Array:
 
 def _words(settings: Settings) -> Function:
     text = require("sklearn.feature_extraction.text", "export", "A text vectorizer")
-    given = {key: value for key, value in settings.items() if key in WORD_SETTINGS}
-    given["ngram_range"] = tuple(given["ngram_range"])
-    vectorizer = text.TfidfVectorizer(**given).fit([""])
+    word_settings = {key: value for key, value in settings.items() if key in WORD_SETTINGS}
+    word_settings["ngram_range"] = tuple(word_settings["ngram_range"])
+    vectorizer = text.TfidfVectorizer(**word_settings).fit([""])
     if vectorizer.use_idf:
         vectorizer.idf_ = np.array(settings["idf"])
     return lambda texts: vectorizer.transform(texts).toarray().T

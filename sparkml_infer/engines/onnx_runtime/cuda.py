@@ -11,7 +11,7 @@ from importlib import metadata
 import onnxruntime
 
 from sparkml_infer.engines import nvidia
-from sparkml_infer.errors import listing
+from sparkml_infer.errors import format_names
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 TENSORRT_PROVIDER = "TensorrtExecutionProvider"
@@ -25,8 +25,8 @@ _NEED_CUDNN = frozenset(
 )
 
 
-def obstacle(index: int) -> str | None:
-    """What stands in the way of GPU `index`, as far as is known without making a session."""
+def cuda_unavailable_reason(index: int) -> str | None:
+    """Return why GPU `index` cannot be used, as far as is known without making a session."""
     if CUDA_PROVIDER not in onnxruntime.get_available_providers():
         return wheel_conflict() or (
             "the installed ONNX Runtime is built without CUDA. "
@@ -43,7 +43,7 @@ def obstacle(index: int) -> str | None:
 
 
 def missing_libraries() -> str:
-    """The likely cause when there is a GPU and the runtime still made a CPU session."""
+    """Return the likely cause when there is a GPU and the runtime still made a CPU session."""
     return _with_conflict(
         f"ONNX Runtime {onnxruntime.__version__} could not load its CUDA libraries. Install them "
         f"with `pip install 'onnxruntime-gpu[cuda,cudnn]'`. {preload_libraries()}".strip()
@@ -51,17 +51,22 @@ def missing_libraries() -> str:
 
 
 def missing_cudnn(operators: frozenset[str]) -> str | None:
-    """Newer runtimes make a session without it, and fail only when such an operator runs."""
+    """Return a message if these operators need cuDNN and it is missing.
+
+    Newer runtimes make a session without it, and fail only when such an operator runs.
+    """
     if not (needing := operators & _NEED_CUDNN) or loads(library_name("cudnn", CUDNN_VERSION)):
         return None
     return _with_conflict(
-        f"the operators {listing(sorted(needing))} need cuDNN {CUDNN_VERSION}, which cannot be "
-        "loaded. Install it with `pip install 'onnxruntime-gpu[cuda,cudnn]'`."
+        f"the operators {format_names(sorted(needing))} need cuDNN {CUDNN_VERSION}, which cannot "
+        "be loaded. Install it with `pip install 'onnxruntime-gpu[cuda,cudnn]'`."
     )
 
 
 def library_name(name: str, version: int) -> str:
-    return f"{name}64_{version}.dll" if sys.platform == "win32" else f"lib{name}.so.{version}"
+    if sys.platform == "win32":
+        return f"{name}64_{version}.dll"
+    return f"lib{name}.so.{version}"
 
 
 def loads(library: str) -> bool:
@@ -82,7 +87,7 @@ def preload_libraries() -> str:
 
 
 def preload_tensorrt() -> None:
-    """Its pip package loads the libraries when imported. Without that, the system's are used."""
+    """Load TensorRT's libraries from its pip package. Without that, the system's are used."""
     with contextlib.suppress(ImportError):
         importlib.import_module("tensorrt_libs")
 
@@ -100,4 +105,6 @@ def wheel_conflict() -> str | None:
 
 def _with_conflict(cause: str) -> str:
     conflict = wheel_conflict()
-    return f"{cause} Also, {conflict}" if conflict else cause
+    if conflict:
+        return f"{cause} Also, {conflict}"
+    return cause

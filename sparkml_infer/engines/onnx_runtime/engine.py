@@ -28,7 +28,7 @@ from sparkml_infer.errors import (
     ModelError,
     OutOfMemoryError,
     ParamError,
-    listing,
+    format_names,
 )
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import (
@@ -56,7 +56,8 @@ class OnnxRuntimeSpec:
         return [path.name for path in self.bundle.paths]
 
     def open(self, folder: Path, placement: Placement) -> "LoadedModel":
-        bundle, device = replace(self.bundle, folder=folder), placement.assigned_gpu or self.device
+        bundle = replace(self.bundle, folder=folder)
+        device = placement.assigned_gpu or self.device
         options = replace(
             self.options,
             num_threads=placement.threads,
@@ -66,7 +67,7 @@ class OnnxRuntimeSpec:
 
         def open_engine() -> LoadedModel:
             # The runtime applies the limit to each session, and a session keeps what it has used.
-            if options.limits_gpu_memory and options.settle(device) != CPU:
+            if options.limits_gpu_memory and options.resolve_device(device) != CPU:
                 release(lambda engine: engine.device != CPU)
             return LoadedModel(bundle, device, options, lambda: release(lambda _: True))
 
@@ -151,7 +152,10 @@ class LoadedModel:
         [[-1.0, -2.0]]
         """
         inputs = self._inputs_fed_by(batch)
-        wanted = self.outputs if outputs is None else list(map(self._output, outputs))
+        if outputs is None:
+            wanted = self.outputs
+        else:
+            wanted = list(map(self._output, outputs))
         batch_dims = [
             variable.shape[axis]
             for variable, axis in zip(inputs, batch.batch_axes, strict=True)
@@ -160,7 +164,10 @@ class LoadedModel:
         fixed_size = max((size for size in batch_dims if isinstance(size, int)), default=0)
         if 0 < batch.size < fixed_size:
             batch = batch.padded(fixed_size)
-        feed = {v.name: _as_input(array, v) for v, array in zip(inputs, batch.data, strict=True)}
+        feed = {
+            variable.name: _as_input(array, variable)
+            for variable, array in zip(inputs, batch.data, strict=True)
+        }
         try:
             results = self._session.run([variable.name for variable in wanted], feed)
         except Exception as error:
@@ -174,17 +181,17 @@ class LoadedModel:
         inputs = self.inputs
         if batch.data_desc is None:
             names = [f"array {index}" for index in range(len(batch.data))]
-            fed = inputs
+            chosen_inputs = inputs
         else:
             names = [desc.name for desc in batch.data_desc]
-            found = (find_variable(name, inputs, ARGUMENT_PREFIX) for name in names)
-            fed = [variable for variable in found if variable is not None]
-        if not len(names) == len({variable.name for variable in fed}) == len(inputs):
+            matches = (find_variable(name, inputs, ARGUMENT_PREFIX) for name in names)
+            chosen_inputs = [variable for variable in matches if variable is not None]
+        if not len(names) == len({variable.name for variable in chosen_inputs}) == len(inputs):
             raise ParamError(
                 f"The model's inputs are {names_text(inputs)}, but the batch holds "
-                f"{listing(names)}. Give one array for each input."
+                f"{format_names(names)}. Give one array for each input."
             )
-        return fed
+        return chosen_inputs
 
     def _output(self, key: str) -> Variable:
         variable = find_variable(key, self.outputs, OUTPUT_PREFIX)
@@ -221,7 +228,10 @@ def _without_filler(
     real = batch.size - batch.pad
     if isinstance(result, list) and len(result) != batch.size:  # A sequence of batched tensors.
         return [_without_filler(item, variable, batch, batch_dims) for item in result]
-    shape = np.shape(result) if isinstance(result, np.ndarray) else (len(result),)
+    if isinstance(result, np.ndarray):
+        shape = np.shape(result)
+    else:
+        shape = (len(result),)
     axes = [axis for axis, size in enumerate(shape) if size == batch.size]
     if not axes:
         raise ModelError(
@@ -229,17 +239,26 @@ def _without_filler(
             "filler rows cannot be cut from it. Run it without padding, or leave it out."
         )
     declared = dict(enumerate(variable.shape or ()))
-    named = [a for a in axes if isinstance(declared.get(a), str) and declared[a] in batch_dims]
-    axis = (named or [a for a in axes if a in batch.batch_axes] or axes)[0]
-    return result[(slice(None),) * axis + (slice(real),)] if axis else result[:real]
+    named_axes = [
+        axis
+        for axis in axes
+        if isinstance(declared.get(axis), str) and declared[axis] in batch_dims
+    ]
+    axis = (named_axes or [axis for axis in axes if axis in batch.batch_axes] or axes)[0]
+    if axis:
+        return result[(slice(None),) * axis + (slice(real),)]
+    return result[:real]
 
 
 def _open_session(
     bundle: ModelBundle, device: Device, options: RuntimeOptions, make_room: Callable[[], bool]
 ) -> tuple[onnxruntime.InferenceSession, Device]:
-    """A new session, and the device that it is on. `make_room` says if it freed any memory."""
+    """Return a new session, and the device that it is on.
+
+    `make_room` says if it freed any memory.
+    """
     _refuse_faulty_runtime(bundle)
-    device = options.settle(device)
+    device = options.resolve_device(device)
     if device.kind == "cpu":
         return _create(bundle, CPU, options), CPU
     gpu = Device("cuda", options.default_gpu if device.index is None else device.index)
@@ -249,7 +268,10 @@ def _open_session(
         if device.kind == "cuda":
             raise
         # A GPU that sits idle is worth a warning. Having none is not.
-        level = logging.WARNING if nvidia.gpu_count() else logging.INFO
+        if nvidia.gpu_count():
+            level = logging.WARNING
+        else:
+            level = logging.INFO
         logger.log(level, "Device auto chose cpu. %s", error)
         if options.precision == "fp16":
             logger.warning("On a CPU, precision='fp16' loses accuracy and gains no speed.")
@@ -271,11 +293,11 @@ def _refuse_faulty_runtime(bundle: ModelBundle) -> None:
 def _create_on_gpu(
     bundle: ModelBundle, gpu: Device, options: RuntimeOptions, make_room: Callable[[], bool]
 ) -> onnxruntime.InferenceSession:
-    if obstacle := cuda.obstacle(gpu.index or 0):
-        raise DeviceError(f"Cannot use {gpu}: {obstacle}")
+    if cuda_unavailable_reason := cuda.cuda_unavailable_reason(gpu.index or 0):
+        raise DeviceError(f"Cannot use {gpu}: {cuda_unavailable_reason}")
     cuda.preload_libraries()
-    if obstacle := cuda.missing_cudnn(bundle.operators):
-        raise DeviceError(f"Cannot use {gpu}: {obstacle}")
+    if cuda_unavailable_reason := cuda.missing_cudnn(bundle.operators):
+        raise DeviceError(f"Cannot use {gpu}: {cuda_unavailable_reason}")
     if cuda.TENSORRT_PROVIDER in options.providers:
         cuda.preload_tensorrt()
     try:
@@ -295,7 +317,8 @@ def _create(
     available = onnxruntime.get_available_providers()
     if unknown := [name for name in providers if name not in available]:
         raise DeviceError(
-            f"This ONNX Runtime has no provider {listing(unknown)}. It has {listing(available)}."
+            f"This ONNX Runtime has no provider {format_names(unknown)}. It has "
+            f"{format_names(available)}."
         )
     settings = options.for_session()
     for library in options.custom_ops:
@@ -317,7 +340,7 @@ def _create(
     session.disable_fallback()
     # When a provider's libraries are missing, the runtime only warns and goes on without it.
     if absent := [name for name in providers if name not in session.get_providers()]:
-        cause = f"{listing(absent)} did not start. Check its libraries and providerOptions."
+        cause = f"{format_names(absent)} did not start. Check its libraries and providerOptions."
         if cuda.CUDA_PROVIDER in absent:
             cause = cuda.missing_libraries()
         raise DeviceError(f"Cannot use {device}: {cause}")
@@ -325,12 +348,12 @@ def _create(
 
 
 def _warn_of_work_left_on_cpu(session: onnxruntime.InferenceSession, gpu: Device) -> None:
-    """Tree ensembles and string operators have no CUDA kernels, and the runtime does not say."""
+    """Warn of operators that have no CUDA kernel, such as tree ensembles. The runtime does not."""
     assigned = assigned_nodes(session)
     on_cpu = [node for provider, node in assigned if provider not in GPU_PROVIDERS]
     # Shape arithmetic stays on the CPU by design, so other nodes count only if they are all.
     if len(on_cpu) < len(assigned):
         on_cpu = [node for node in on_cpu if node.domain == "ai.onnx.ml"]
     if on_cpu:
-        operators = listing(sorted({node.op_type for node in on_cpu}))
+        operators = format_names(sorted({node.op_type for node in on_cpu}))
         logger.warning("The operators %s cannot run on %s, so they run on the CPU.", operators, gpu)

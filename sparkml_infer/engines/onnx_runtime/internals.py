@@ -39,7 +39,7 @@ _FREE_UP = "Run fewer tasks on it at once, or use a smaller model or input."
 
 
 def reason(error: Exception) -> str:
-    """The runtime's message on one line."""
+    """Return the runtime's message on one line."""
     return " ".join(str(error).split())
 
 
@@ -52,7 +52,7 @@ def _is_device_fault(error: Exception) -> bool:
 
 
 def load_failure(error: Exception, device: object) -> SparkMLInferError:
-    """Our error for a session that could not be made."""
+    """Return our error for a session that could not be made."""
     text = reason(error)
     if "locale" in text:
         return ModelError(
@@ -73,7 +73,7 @@ def load_failure(error: Exception, device: object) -> SparkMLInferError:
 
 
 def run_failure(error: Exception, device: object) -> SparkMLInferError:
-    """Our error for a failed run. Only an InvalidRowError may be blamed on the rows."""
+    """Return our error for a failed run. Only an InvalidRowError may be blamed on the rows."""
     if _is_out_of_memory(error):
         return OutOfMemoryError(
             f"The device {device} ran out of memory. {_FREE_UP} ({reason(error)})"
@@ -88,25 +88,25 @@ def run_failure(error: Exception, device: object) -> SparkMLInferError:
 
 
 def assigned_nodes(session: onnxruntime.InferenceSession) -> list[tuple[str, Any]]:
-    """Each node, after the provider that runs it. Empty before 1.24, which does not tell."""
+    """Return (provider, node) for each node. The list is empty before version 1.24."""
     parts: list[Any] = getattr(session, "get_provider_graph_assignment_info", list)()
     return [(part.ep_name, node) for part in parts for node in part.get_nodes()]
 
 
 def built_for_cuda() -> int:
-    """The major version. The GPU wheels that do not say are all for CUDA 12."""
+    """Return the runtime's major CUDA version. The GPU wheels that do not say are for CUDA 12."""
     return int((getattr(onnxruntime, "cuda_version", None) or "12").partition(".")[0])
 
 
 def float16_model(graph: Path) -> Any:
-    """An onnx.ModelProto whose inputs and outputs keep their types."""
+    """Convert an onnx.ModelProto to float16. Its inputs and outputs keep their types."""
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     return convert_float_to_float16(str(graph), keep_io_types=True)
 
 
 def fused_model(model: Any) -> Any:
-    """An onnx.ModelProto in which the layers of a BERT-like encoder are single operators."""
+    """Fuse each layer of a BERT-like encoder in an onnx.ModelProto into single operators."""
     from onnxruntime.transformers.optimizer import optimize_by_fusion
 
     fused = optimize_by_fusion(model, "bert").model

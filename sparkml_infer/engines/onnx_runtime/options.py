@@ -11,7 +11,7 @@ import onnxruntime
 from sparkml_infer.engines import nvidia
 from sparkml_infer.engines.base import CPU, Device, Precision
 from sparkml_infer.engines.onnx_runtime.cuda import CUDA_PROVIDER, TENSORRT_PROVIDER
-from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.errors import ParamError, format_names
 
 CPU_PROVIDER = "CPUExecutionProvider"
 GPU_PROVIDERS = (CUDA_PROVIDER, TENSORRT_PROVIDER)
@@ -42,7 +42,9 @@ class RuntimeOptions:
         return self.gpu_share < 1 or "gpu_mem_limit" in self.provider_options.get(CUDA_PROVIDER, {})
 
     def cache_key(self) -> str:
-        per_provider = sorted((k, sorted(v.items())) for k, v in self.provider_options.items())
+        per_provider = sorted(
+            (key, sorted(value.items())) for key, value in self.provider_options.items()
+        )
         settings = sorted(self.session_options.items())
         others = (self.num_threads, self.providers, self.custom_ops, self.precision)
         return repr((settings, per_provider, others, self.default_gpu, self.gpu_share))
@@ -50,41 +52,51 @@ class RuntimeOptions:
     def check(self, device: Device) -> None:
         """Raise now what making a session would raise later, on a worker."""
         self.for_session()
-        self.settle(device)
+        self.resolve_device(device)
         used = self.providers or (CPU_PROVIDER, CUDA_PROVIDER)
         if unused := [name for name in self.provider_options if name not in used]:
             raise ParamError(
-                f"providerOptions is keyed by provider, and {listing(unused)} is not among "
-                f"{listing(used)}. Correct the name, or add it to providers."
+                f"providerOptions is keyed by provider, and {format_names(unused)} is not among "
+                f"{format_names(used)}. Correct the name, or add it to providers."
             )
 
-    def settle(self, device: Device) -> Device:
-        """The device, given that the providers or the precision may imply one."""
+    def resolve_device(self, device: Device) -> Device:
+        """Return the device, given that the providers or the precision may imply one."""
         device = self._given_providers(device)
         if device.kind == _UNFIT_DEVICE.get(self.precision):
             raise ParamError(
                 f"precision={self.precision!r} is not for the device '{device}'. 'int8' is for a "
                 "CPU, and 'tf32' and 'fp16' are for a GPU."
             )
-        return CPU if self.precision == "int8" else device
+        if self.precision == "int8":
+            return CPU
+        return device
 
     def _given_providers(self, device: Device) -> Device:
         if not self.providers:
             return device
-        implied = Device("cuda") if set(self.providers) & set(GPU_PROVIDERS) else CPU
+        if set(self.providers) & set(GPU_PROVIDERS):
+            implied = Device("cuda")
+        else:
+            implied = CPU
         if device.kind not in ("auto", implied.kind):
             raise ParamError(
-                f"device is '{device}', but providers {listing(self.providers)} run on "
+                f"device is '{device}', but providers {format_names(self.providers)} run on "
                 f"{implied}. Change one of the two."
             )
-        return implied if device.kind == "auto" else device
+        if device.kind == "auto":
+            return implied
+        return device
 
     def for_providers(self, device: Device, *, is_fp16: bool = False) -> dict[str, dict[str, Any]]:
-        """Each provider to use on `device`, in order, with its options."""
+        """Return each provider to use on `device`, in order, with its options."""
         names = self.providers or [CUDA_PROVIDER if device.kind == "cuda" else CPU_PROVIDER]
         chosen: dict[str, dict[str, Any]] = {}
         for name in names:
-            chosen[name] = {"device_id": device.index} if name in GPU_PROVIDERS else {}
+            if name in GPU_PROVIDERS:
+                chosen[name] = {"device_id": device.index}
+            else:
+                chosen[name] = {}
             if name == CUDA_PROVIDER:
                 # The runtime's default is to round float32 to 10 bits. Turning that off also takes
                 # the tensor cores from convolutions in fp16, which has no more bits to lose.
@@ -97,7 +109,9 @@ class RuntimeOptions:
         return chosen
 
     def _memory_limit(self, gpu: Device) -> int | None:
-        whole = nvidia.memory(gpu.index or 0) if self.gpu_share < 1 else None
+        whole = None
+        if self.gpu_share < 1:
+            whole = nvidia.memory(gpu.index or 0)
         share = int((whole or 0) * self.gpu_share)
         return max(share - _CONTEXT_BYTES, share // 2) or None
 
@@ -123,12 +137,15 @@ def _set_attribute(options: onnxruntime.SessionOptions, name: str, value: object
     if name not in settable:
         raise ParamError(
             f"sessionOptions has no option {name!r}. Use a config key such as "
-            f"'session.intra_op.allow_spinning', or one of {listing(settable)}."
+            f"'session.intra_op.allow_spinning', or one of {format_names(settable)}."
         )
     members = getattr(getattr(options, name), "__members__", {})
     by_name_or_number = {**members, **{int(member): member for member in members.values()}}
     try:
         setattr(options, name, by_name_or_number.get(value, value))
     except TypeError:
-        expected = listing(members) if members else type(getattr(options, name)).__name__
+        if members:
+            expected = format_names(members)
+        else:
+            expected = type(getattr(options, name)).__name__
         raise ParamError(f"sessionOptions[{name!r}] takes {expected}, not {value!r}.") from None

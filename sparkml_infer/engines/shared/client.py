@@ -59,10 +59,12 @@ class SharedSpec:
 
 
 class SharedEngine:
-    """It serves one task, and its connection ends with it."""
+    """An engine that sends its batches to the shared process. It serves one task."""
 
     def __init__(self, spec: SharedSpec, folder: Path, placement: Placement) -> None:
-        self._spec, self._folder, self._placement = spec, folder, placement
+        self._spec = spec
+        self._folder = folder
+        self._placement = placement
         self._channel: Channel | None = None
         self._own: Engine | None = None
         self.device = CPU
@@ -100,7 +102,8 @@ class SharedEngine:
                 self._channel = self._channel or self._connect()
                 return exchange(self._channel, attempt > 0)
             except OSError as error:
-                self._channel, failure = None, str(error)
+                self._channel = None
+                failure = str(error)
                 time.sleep(_PAUSE_SECONDS * attempt)
         _given_up[self._meeting] = (
             f"The shared process cannot be started, or keeps ending ({failure}). The executor's "
@@ -138,7 +141,10 @@ def _warn_of_own_copy(reason: Exception) -> None:
 
 
 def _run(batch: DataBatch, channel: Channel, is_retry: bool) -> Any:
-    """A batch that is sent again runs alone. If it ends the process, it is the one at fault."""
+    """Run a batch in the shared process.
+
+    A batch that is sent again runs alone. If it ends the process, it is the one at fault.
+    """
     channel.send({"data": batch.data, "alone": is_retry})
     if not is_retry:
         return _answer(channel)
@@ -161,7 +167,12 @@ def _answer(channel: Channel) -> Any:
 def _process_name(spec: SharedSpec, placement: Placement) -> str:
     device = placement.assigned_gpu or spec.device
     if device.index is None and device != CPU:
-        device = Device("cuda", placement.default_gpu) if nvidia.gpu_count() else CPU
-    numbering = [] if device == CPU else list(map(os.environ.get, nvidia.NUMBERING_VARIABLES))
+        if nvidia.gpu_count():
+            device = Device("cuda", placement.default_gpu)
+        else:
+            device = CPU
+    numbering = []
+    if device != CPU:
+        numbering = list(map(os.environ.get, nvidia.NUMBERING_VARIABLES))
     digest = hashlib.sha256(repr([spec.code, sys.executable, numbering]).encode()).hexdigest()
     return f"sparkml_infer-{device.kind}{device.index or ''}-{digest[:16]}"

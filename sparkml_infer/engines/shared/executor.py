@@ -17,7 +17,7 @@ SOCKET = "socket"
 
 @dataclass(frozen=True)
 class Process:
-    """Its start time tells it from a later one with the same number."""
+    """A process, which its start time tells from a later one with the same number."""
 
     pid: int
     started: int
@@ -81,7 +81,7 @@ def withdraw(folder: Path) -> None:
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[str]:
-    """Gives the socket's address, by a path that is short however deep the folder lies."""
+    """Lock the folder, and give the socket's address by a path that is short at any depth."""
     import fcntl
 
     folder.mkdir(mode=0o700, exist_ok=True)

@@ -29,10 +29,11 @@ _ALL_TURNS = max(_RUNS_AT_ONCE.values())
 
 
 class RunLock:
-    """Lets several runs go at once, or one alone. Those that wait are not overtaken."""
+    """A fair lock that lets several runs go at once, or one alone."""
 
     def __init__(self) -> None:
-        self._entrance, self._freed = threading.Lock(), threading.Condition()
+        self._entrance = threading.Lock()
+        self._freed = threading.Condition()
         self._free = _ALL_TURNS
 
     @contextlib.contextmanager
@@ -51,7 +52,9 @@ class RunLock:
 
 class Server:
     def __init__(self, listener: socket.socket, folder: Path, executor: Process) -> None:
-        self._listener, self._folder, self._executor = listener, folder, executor
+        self._listener = listener
+        self._folder = folder
+        self._executor = executor
         self._turns = RunLock()
 
     def serve(self, idle_seconds: float) -> NoReturn:
@@ -63,12 +66,13 @@ class Server:
                 connection = self._listener.accept()[0]
                 tasks.append(threading.Thread(target=self._attend, args=[connection], daemon=True))
                 tasks[-1].start()
-            last_used = time.monotonic() if tasks else last_used
+            if tasks:
+                last_used = time.monotonic()
             tasks = [task for task in tasks if task.is_alive()]
         self.end()
 
     def end(self, *_: object) -> NoReturn:
-        """At once, since a run may be stuck. Workers send their batches to the next process."""
+        """End the process at once, since a run may be stuck. Workers then start another."""
         withdraw(self._folder)
         os._exit(0)
 
@@ -117,7 +121,7 @@ def _run_making_room(engine: Engine, batch: DataBatch) -> Mapping[str, Any]:
 
 @contextlib.contextmanager
 def _sending_errors(channel: Channel) -> Iterator[None]:
-    """The worker raises this package's errors as they are, and meets any other one for itself."""
+    """Send this package's errors to the worker, which meets any other error for itself."""
     try:
         yield
     except SparkMLInferError as error:

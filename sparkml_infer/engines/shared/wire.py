@@ -36,13 +36,15 @@ class Channel:
     """One end of a connection. Its methods raise ConnectionError once the other end is gone."""
 
     def __init__(self, connection: socket.socket, outgoing: int, incoming: int) -> None:
-        self._connection, self._lines = connection, connection.makefile("rb")
-        self._outgoing, self._incoming = _Memory(outgoing), _Memory(incoming)
+        self._connection = connection
+        self._lines = connection.makefile("rb")
+        self._outgoing = _Memory(outgoing)
+        self._incoming = _Memory(incoming)
         weakref.finalize(self, _close, connection, self._lines, [outgoing, incoming])
 
     @classmethod
     def offered(cls, connection: socket.socket) -> "Channel":
-        """The worker's end. The memory has no name, and is freed when both ends are gone."""
+        """Open the worker's end. The memory has no name, and is freed when both ends are gone."""
         files = [os.memfd_create("sparkml_infer") for _ in range(2)]
         channel = cls(connection, *files)
         for file in files:
@@ -66,7 +68,10 @@ class Channel:
         self._connection.sendall(line)
 
     def receive(self, *, copies: bool) -> Any:
-        """Without `copies`, the tensors are views that the next message overwrites."""
+        """Receive a message.
+
+        Without `copies`, its tensors are views that the next one overwrites.
+        """
         line = self._lines.readline()
         if not line.endswith(b"\n"):
             raise ConnectionError("The connection was closed.")

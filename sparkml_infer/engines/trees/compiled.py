@@ -23,12 +23,15 @@ _FEWEST_ROWS_FOR_A_THREAD = 1024
 
 class CompiledForest:
     def __init__(self, forest: Forest, threads: int = 1) -> None:
-        self._add_up, self._layout = load_kernel(), lay_out(forest)
-        self._width, self._divisor, self._threads = forest.width, forest.divisor, threads
+        self._add_up = load_kernel()
+        self._layout = lay_out(forest)
+        self._width = forest.width
+        self._divisor = forest.divisor
+        self._threads = threads
         self._dtype = forest.leaves.dtype
 
     def __call__(self, rows: Array) -> Array:
-        """Each row's outputs, in the precision of the leaves."""
+        """Return each row's outputs, in the precision of the leaves."""
         assert rows.shape[1] >= self._width
         rows = rows.astype(np.float64, copy=False)
         sums = np.empty((len(rows), len(self._layout.base)))
@@ -43,12 +46,14 @@ class CompiledForest:
         else:
             add_up(rows, sums)
         sums = sums.astype(self._dtype, copy=False)
-        return sums if self._divisor == 1 else sums / self._dtype.type(self._divisor)
+        if self._divisor != 1:
+            sums = sums / self._dtype.type(self._divisor)
+        return sums
 
 
 @functools.cache
 def lacks_kernel() -> str | None:
-    """Why this machine cannot run the tree engine, if it cannot."""
+    """Return why this machine cannot run the tree engine, if it cannot."""
     try:
         load_kernel()
     except (ModelError, OSError) as error:  # The machine may have no folder to write to.
@@ -58,7 +63,7 @@ def lacks_kernel() -> str | None:
 
 @functools.cache
 def load_kernel() -> Callable[..., None]:
-    """Raises a ModelError on a machine without Numba.
+    """Return the compiled kernel, or raise a ModelError on a machine without Numba.
 
     Numba keeps compiled code beside its source, which on a worker lies in an archive that is new
     for each application. So the source is copied to a lasting folder, under its hash.

@@ -22,10 +22,11 @@ Doubles = NDArray[np.float64]
 def _rank(
     rows: Doubles, columns: Longs, missing: Doubles, edges: Doubles, values: Doubles, ranks: Ints
 ) -> None:
-    """A binary search for all rows at once, so that no row waits for another's loads."""
+    """Rank values by a binary search over all rows at once, so that no load waits for another."""
     for column in range(len(columns)):
         feature, start, size, missing_rank = columns[column, :4]
-        low, high = missing[feature, 0], missing[feature, 1]
+        low = missing[feature, 0]
+        high = missing[feature, 1]
         for row in range(len(rows)):
             values[row] = rows[row, uint64(feature)]
         for row in range(BLOCK):
@@ -41,7 +42,8 @@ def _rank(
         for row in range(BLOCK):
             value = values[row]
             is_missing = (value != value) | ((low < value) & (value <= high))
-            ranks[column, row] = missing_rank if is_missing else ranks[column, row]
+            if is_missing:
+                ranks[column, row] = missing_rank
 
 
 @njit(inline="always")
@@ -61,32 +63,39 @@ def _fill_planes(
             last = column
         for row in range(BLOCK):
             rank = coarse[row]
-            planes[plane, row] = missing if rank < 0 else min(max(rank - offset, 0), 255)
+            if rank < 0:
+                planes[plane, row] = missing
+            else:
+                planes[plane, row] = min(max(rank - offset, 0), 255)
 
 
 @njit(inline="always")
 def _moved(slot: np.uint8, value: np.uint8, test: tuple[np.uint8, ...]) -> np.uint8:
     source, mask, limit, target = test
-    return target if (slot == source) & (uint8(value & mask) > limit) else slot
+    if (slot == source) & (uint8(value & mask) > limit):
+        return target
+    return slot
 
 
 @njit(inline="always")
 def _bit(value: np.uint8, test: tuple[np.uint8, ...]) -> np.uint8:
     _, mask, limit, bit = test
-    return bit if uint8(value & mask) > limit else uint8(0)
+    if uint8(value & mask) > limit:
+        return bit
+    return uint8(0)
 
 
 @njit(inline="always")
 def _aligned(lines: int) -> Bytes:
-    """A load that straddles two cache lines costs twice."""
+    """Allocate aligned memory, since a load that straddles two cache lines costs twice."""
     memory = np.empty(lines * BLOCK + 64, np.uint8)
     start = -np.int64(memory.ctypes.data) % 64
     return memory[start : start + lines * BLOCK].reshape(lines, BLOCK)
 
 
 @njit(inline="always")
-def _test(tests: Bytes, at: int) -> tuple[np.uint8, ...]:
-    return tests[at, 0], tests[at, 1], tests[at, 2], tests[at, 3]
+def _test(tests: Bytes, test_index: int) -> tuple[np.uint8, ...]:
+    return tests[test_index, 0], tests[test_index, 1], tests[test_index, 2], tests[test_index, 3]
 
 
 @njit(inline="always")
@@ -101,11 +110,15 @@ def _cross_crown(
 ) -> None:
     for row in range(BLOCK):
         slots[row] = 0
-    for at in range(first, end, 4):
-        a, b = uint64(test_planes[at]), uint64(test_planes[at + 1])
-        c, d = uint64(test_planes[at + 2]), uint64(test_planes[at + 3])
-        test_a, test_b = _test(tests, at), _test(tests, at + 1)
-        test_c, test_d = _test(tests, at + 2), _test(tests, at + 3)
+    for test_index in range(first, end, 4):
+        a = uint64(test_planes[test_index])
+        b = uint64(test_planes[test_index + 1])
+        c = uint64(test_planes[test_index + 2])
+        d = uint64(test_planes[test_index + 3])
+        test_a = _test(tests, test_index)
+        test_b = _test(tests, test_index + 1)
+        test_c = _test(tests, test_index + 2)
+        test_d = _test(tests, test_index + 3)
         if is_symmetric:
             for row in range(BLOCK):
                 bits = _bit(planes[a, row], test_a) | _bit(planes[b, row], test_b)
@@ -126,19 +139,22 @@ def _walk(count: int, nodes: Ints, sets: Bytes, ranks: Ints, places: Ints, activ
         active[pending] = row
         pending += uint64(places[row] >= 0)
     while pending:
-        kept = uint64(0)
-        for at in range(pending):
-            own = uint32(active[at])
-            node = uint32(places[own])
-            rank, low, span = ranks[uint32(nodes[node, 0]), own], nodes[node, 1], nodes[node, 2]
+        still_active = uint64(0)
+        for position in range(pending):
+            walker = uint32(active[position])
+            node = uint32(places[walker])
+            rank = ranks[uint32(nodes[node, 0]), walker]
+            low = nodes[node, 1]
+            span = nodes[node, 2]
             if span >= 0:
                 goes_right = uint32(rank - low) < uint32(span)
             else:
                 goes_right = sets[uint32(low + rank)] & -span != 0
             child = nodes[node, uint64(3) + uint64(goes_right)]
-            places[own], active[kept] = child, own
-            kept += uint64(child >= 0)
-        pending = kept
+            places[walker] = child
+            active[still_active] = walker
+            still_active += uint64(child >= 0)
+        pending = still_active
 
 
 def _table(element: types.Type, rank: int, order: str = "C") -> types.Array:
@@ -177,10 +193,14 @@ def add_up(
     base: Doubles,
 ) -> None:
     """Write each row's sums into `results`. The other arguments are the fields of a Layout."""
-    values, sums = np.zeros(BLOCK), np.empty((len(base), BLOCK))
-    ranks, coarse = np.empty((len(columns), BLOCK), np.int32), np.empty(BLOCK, np.int32)
-    planes, slots = _aligned(len(sources)), _aligned(1)[0]
-    places, active = np.empty(BLOCK, np.int32), np.empty(BLOCK + 1, np.int32)
+    values = np.zeros(BLOCK)
+    sums = np.empty((len(base), BLOCK))
+    ranks = np.empty((len(columns), BLOCK), np.int32)
+    coarse = np.empty(BLOCK, np.int32)
+    planes = _aligned(len(sources))
+    slots = _aligned(1)[0]
+    places = np.empty(BLOCK, np.int32)
+    active = np.empty(BLOCK + 1, np.int32)
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
         _rank(rows[start : start + count], columns, missing, edges, values, ranks)
@@ -191,22 +211,23 @@ def add_up(
             _cross_crown(
                 trees[tree, 0], trees[tree, 1], trees[tree, 5], tests, test_planes, planes, slots
             )
-            first, is_deep = uint64(trees[tree, 2]), trees[tree, 3]
+            first = uint64(trees[tree, 2])
+            is_deep = trees[tree, 3]
             if is_deep:
                 for row in range(count):
                     places[row] = exits[first + slots[row]]
                 _walk(count, nodes, sets, ranks, places, active)
             for part in range(len(leaves)):
-                own = uint64(trees[tree, 4] + part)
+                leaf_column = uint64(trees[tree, 4] + part)
                 if is_deep:
                     for row in range(count):
-                        sums[own, row] += leaves[part, uint32(~places[row])]
+                        sums[leaf_column, row] += leaves[part, uint32(~places[row])]
                 else:
                     for row in range(count):
-                        sums[own, row] += leaves[part, first + slots[row]]
+                        sums[leaf_column, row] += leaves[part, first + slots[row]]
                 if in_float32:
                     for row in range(BLOCK):
-                        sums[own, row] = np.float32(sums[own, row])
+                        sums[leaf_column, row] = np.float32(sums[leaf_column, row])
         for output in range(len(base)):
             for row in range(count):
                 results[start + row, output] = sums[output, row]

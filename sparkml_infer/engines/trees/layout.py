@@ -56,7 +56,7 @@ class Layout(NamedTuple):
 
 
 class _Splits(NamedTuple):
-    """By node, for those that are no leaves."""
+    """The split of each inner node."""
 
     column: Indices
     #: The highest rank that goes left. For categories, the start of its table in `sets`.
@@ -72,33 +72,40 @@ def lay_out(forest: Forest) -> Layout:
     counts = np.bincount(tree_of[inner], minlength=len(forest.roots))
     number = np.full(len(tree_of), CROWN)
     number[inner] = spans(np.zeros_like(counts), counts)
-    crown, below = inner[number[inner] < CROWN], inner[number[inner] >= CROWN]
+    crown = inner[number[inner] < CROWN]
+    below = inner[number[inner] >= CROWN]
 
     columns, edges, splits, sets = _rank_splits(forest, inner)
     sources, crown_ranks, planes, limits = _planes(forest, crown, columns, splits)
 
     slot, path, depth = np.zeros((3, len(tree_of)), np.int64)
     for level in levels:
-        left, right = forest.lefts[level], forest.rights[level]
-        slot[left], slot[right] = slot[level], number[level] + 1
-        path[left], path[right] = 2 * path[level], 2 * path[level] + 1
+        left = forest.lefts[level]
+        right = forest.rights[level]
+        slot[left] = slot[level]
+        slot[right] = number[level] + 1
+        path[left] = 2 * path[level]
+        path[right] = 2 * path[level] + 1
         depth[left] = depth[right] = depth[level] + 1
-    sizes, is_deep, owners = np.minimum(counts, CROWN), counts > CROWN, tree_of[crown]
+    sizes = np.minimum(counts, CROWN)
+    is_deep = counts > CROWN
+    owners = tree_of[crown]
     masks = np.where(splits.bit, splits.bit, _BYTE)[crown]
-    asked = np.column_stack([planes, masks, limits])
-    is_symmetric = _are_symmetric(counts, owners, number[crown], depth[crown], asked)
+    test_keys = np.column_stack([planes, masks, limits])
+    is_symmetric = _are_symmetric(counts, owners, number[crown], depth[crown], test_keys)
     slot = np.where(is_symmetric[tree_of], path, slot)
     targets = np.where(
         is_symmetric[owners], (sizes[owners] + 1) >> depth[crown] + 1, number[crown] + 1
     )
 
-    made = ~is_symmetric[owners] | (path[crown] == 0)
-    test_counts = np.bincount(owners[made], minlength=len(counts))
+    needs_test = ~is_symmetric[owners] | (path[crown] == 0)
+    test_counts = np.bincount(owners[needs_test], minlength=len(counts))
     test_bounds = bounds_of(-(-test_counts // _TOGETHER) * _TOGETHER)
     tests = np.zeros((test_bounds[-1], 4), np.uint8)  # Filler has no mask, so it moves no row.
-    test_planes, at = np.zeros(len(tests), np.int32), spans(test_bounds[:-1], test_counts)
-    tests[at] = np.column_stack([slot[crown], masks, limits, targets])[made]
-    test_planes[at] = planes[made]
+    test_planes = np.zeros(len(tests), np.int32)
+    test_positions = spans(test_bounds[:-1], test_counts)
+    tests[test_positions] = np.column_stack([slot[crown], masks, limits, targets])[needs_test]
+    test_planes[test_positions] = planes[needs_test]
 
     exit_bounds = bounds_of(sizes + 1)
     reached = np.concatenate([forest.roots, forest.lefts[crown], forest.rights[crown]])
@@ -107,12 +114,14 @@ def lay_out(forest: Forest) -> Layout:
     exits[exit_bounds[tree_of[reached]] + slot[reached]] = reached
 
     # The leaves stand in the order of the exits, so that a slot finds its leaf without a lookup.
-    is_leaf, children = forest.features == LEAF, [forest.lefts[below], forest.rights[below]]
+    is_leaf = forest.features == LEAF
+    children = [forest.lefts[below], forest.rights[below]]
     deeper = np.concatenate(children)
-    listed = np.concatenate([exits, deeper[is_leaf[deeper]]])
+    leaf_nodes = np.concatenate([exits, deeper[is_leaf[deeper]]])
     place = np.empty(len(tree_of), np.int64)
-    place[listed], place[below] = ~np.arange(len(listed)), np.arange(len(below))
-    lines = np.where(is_leaf[listed], forest.lefts[listed], 0)
+    place[leaf_nodes] = ~np.arange(len(leaf_nodes))
+    place[below] = np.arange(len(below))
+    lines = np.where(is_leaf[leaf_nodes], forest.lefts[leaf_nodes], 0)
 
     trees = [
         test_bounds[:-1],
@@ -122,7 +131,7 @@ def lay_out(forest: Forest) -> Layout:
         forest.targets,
         is_symmetric,
     ]
-    walked = [*_walking_tests(forest, below, columns, splits), *(place[c] for c in children)]
+    walked = [*_walking_tests(forest, below, columns, splits), *(place[side] for side in children)]
     return Layout(
         columns,
         np.ascontiguousarray(forest.missing_ranges, np.float64),
@@ -141,9 +150,15 @@ def lay_out(forest: Forest) -> Layout:
 
 
 def _levels(forest: Forest) -> tuple[list[Indices], Indices]:
-    """The inner nodes at each depth, and each node's tree. The kernel checks no index itself."""
+    """Return the inner nodes at each depth, and each node's tree.
+
+    The kernel checks no index itself.
+    """
     tree_of = np.full(len(forest.features), -1)
-    nodes, trees, levels, visits = forest.roots, np.arange(len(forest.roots)), [], 0
+    nodes = forest.roots
+    trees = np.arange(len(forest.roots))
+    levels = []
+    visits = 0
     while len(nodes) and visits <= len(tree_of):
         visits += len(nodes)
         tree_of[nodes] = trees
@@ -164,7 +179,7 @@ def _levels(forest: Forest) -> tuple[list[Indices], Indices]:
 def _are_symmetric(
     counts: Indices, owners: Indices, number: Indices, depth: Indices, tests: Array
 ) -> Mask:
-    """Whether each tree is full, within its crown, and has the same test all along each level."""
+    """Return whether each tree is full, lies within its crown, and has one test for each level."""
     before = number + 1 - (1 << np.minimum(depth, 8))
     is_in_place = (before >= 0) & (before <= number // 2)
     first_of_level = np.arange(len(owners)) - np.where(is_in_place, before, 0)
@@ -175,31 +190,38 @@ def _are_symmetric(
 
 
 def _rank_splits(forest: Forest, inner: Indices) -> tuple[Array, Array, _Splits, Array]:
-    """The layout's columns, edges and sets. A feature with both kinds of split has two columns."""
+    """Return the layout's columns, edges and sets.
+
+    A feature with both kinds of split has two columns.
+    """
     splits = _Splits(*np.zeros((3, len(forest.features)), np.int64))
     keys = forest.features[inner] * 2 + np.isnan(forest.thresholds[inner])
     distinct, splits.column[inner] = np.unique(keys, return_inverse=True)
     members = np.flatnonzero(np.isin(forest.category_nodes, inner))
-    columns, edges, sets = [], [np.empty(0)], [np.empty(0, np.uint8)]
+    columns = []
+    edges = [np.empty(0)]
+    sets = [np.empty(0, np.uint8)]
     edges_before = sets_before = 0
-    for key, own, own_members in zip(
+    for key, nodes, own_members in zip(
         distinct.tolist(),
         _grouped(inner, splits.column[inner], len(distinct)),
         _grouped(members, splits.column[forest.category_nodes[members]], len(distinct)),
         strict=True,
     ):
         if key % 2:
-            found = np.unique(forest.category_ranges[own_members])
-            tables, which = _category_tables(forest, np.sort(own), own_members, found)
-            splits.rank[np.sort(own)] = sets_before + which // 8 * tables.shape[1]
-            splits.bit[np.sort(own)] = 1 << which % 8
+            column_edges = np.unique(forest.category_ranges[own_members])
+            tables, which = _category_tables(forest, np.sort(nodes), own_members, column_edges)
+            splits.rank[np.sort(nodes)] = sets_before + which // 8 * tables.shape[1]
+            splits.bit[np.sort(nodes)] = 1 << which % 8
             sets.append(tables.ravel())
             sets_before += tables.size
         else:
-            found, splits.rank[own] = np.unique(forest.thresholds[own], return_inverse=True)
-        size = 1 << len(found).bit_length()
-        columns.append((key // 2, edges_before, size, len(found) + 1))
-        edges.append(np.concatenate([found, np.full(size - len(found), np.inf)]))
+            column_edges, splits.rank[nodes] = np.unique(
+                forest.thresholds[nodes], return_inverse=True
+            )
+        size = 1 << len(column_edges).bit_length()
+        columns.append((key // 2, edges_before, size, len(column_edges) + 1))
+        edges.append(np.concatenate([column_edges, np.full(size - len(column_edges), np.inf)]))
         edges_before += size
     table = np.array(columns, np.int64).reshape(-1, 4)
     return table, np.concatenate(edges), splits, np.concatenate(sets)
@@ -213,17 +235,17 @@ def _grouped(items: Indices, groups: Indices, count: int) -> list[Indices]:
 def _category_tables(
     forest: Forest, nodes: Indices, members: Indices, edges: Array
 ) -> tuple[Array, Indices]:
-    """Tables of eight distinct splits each, by rank, and which split each of `nodes` makes."""
+    """Return tables of eight distinct splits each, by rank, and the split that each node makes."""
     first, last = np.searchsorted(edges, forest.category_ranges[members]).T
     owners = np.searchsorted(nodes, forest.category_nodes[members]).repeat(last - first)
     distinct: dict[tuple[bool, bytes], int] = {}
     which = np.empty(len(nodes), np.int64)
-    for at, ranks in enumerate(_grouped(spans(first + 1, last - first), owners, len(nodes))):
-        key = bool(forest.missing_left[nodes[at]]), ranks.tobytes()
-        which[at] = distinct.setdefault(key, len(distinct))
+    for position, ranks in enumerate(_grouped(spans(first + 1, last - first), owners, len(nodes))):
+        key = bool(forest.missing_left[nodes[position]]), ranks.tobytes()
+        which[position] = distinct.setdefault(key, len(distinct))
     tables = np.full((-(-len(distinct) // 8), len(edges) + 2), _BYTE, np.uint8)
-    for (missing_left, listed), split in distinct.items():
-        left = np.append(np.frombuffer(listed, np.int64), np.full(int(missing_left), -1))
+    for (missing_left, member_ranks), split in distinct.items():
+        left = np.append(np.frombuffer(member_ranks, np.int64), np.full(int(missing_left), -1))
         tables[split // 8, left] &= _BYTE ^ 1 << split % 8
     return tables, which
 
@@ -231,16 +253,18 @@ def _category_tables(
 def _planes(
     forest: Forest, crown: Indices, columns: Array, splits: _Splits
 ) -> tuple[Array, Array, Indices, Indices]:
-    """The layout's sources and crown ranks, and the plane and limit of each node in `crown`."""
-    column, rank, is_set = splits.column[crown], splits.rank[crown], splits.bit[crown] > 0
+    """Return the sources and crown ranks, and the plane and limit of each node in `crown`."""
+    column = splits.column[crown]
+    rank = splits.rank[crown]
+    is_set = splits.bit[crown] > 0
     bounds = bounds_of(columns[:, 3] + 1)
     is_used = np.zeros(bounds[-1], np.int64)
-    at = np.where(is_set, 0, bounds[column] + rank)
-    is_used[at[~is_set]] = 1
+    rank_positions = np.where(is_set, 0, bounds[column] + rank)
+    is_used[rank_positions[~is_set]] = 1
     used_before = bounds_of(is_used)
     crown_ranks = used_before[:-1] - used_before[bounds[:-1]].repeat(np.diff(bounds))
     crown_ranks[bounds[1:] - 1] = -1
-    window, limits = np.divmod(np.where(is_set, 0, crown_ranks[at]), _BYTE)
+    window, limits = np.divmod(np.where(is_set, 0, crown_ranks[rank_positions]), _BYTE)
     wanted = [
         column,
         np.where(is_set, rank, bounds[column]),
@@ -253,6 +277,8 @@ def _planes(
 
 
 def _walking_tests(forest: Forest, nodes: Indices, columns: Array, splits: _Splits) -> list[Array]:
-    column, rank, bit = splits.column[nodes], splits.rank[nodes], splits.bit[nodes]
+    column = splits.column[nodes]
+    rank = splits.rank[nodes]
+    bit = splits.bit[nodes]
     span = np.where(forest.missing_left[nodes], columns[column, 3] - rank - 1, _ANY_SPAN)
     return [column, np.where(bit, rank, rank + 1), np.where(bit, -bit, span)]

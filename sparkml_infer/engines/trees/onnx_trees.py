@@ -38,7 +38,8 @@ class OnnxTreesSpec:
         def open_engine() -> OnnxTrees:
             return OnnxTrees(Forest.read(path), self.rest.open(folder, Placement(1)), threads)
 
-        path, threads = folder / self.forest, placement.thread_count
+        path = folder / self.forest
+        threads = placement.thread_count
         key = self.forest, self.rest.bundle, threads
         return cached_engine(key, path.stat().st_size, open_engine)
 
@@ -47,7 +48,9 @@ class OnnxTrees:
     device = CPU
 
     def __init__(self, forest: Forest, rest: Engine, threads: int) -> None:
-        self._forest, self._width, self._rest = CompiledForest(forest, threads), forest.width, rest
+        self._forest = CompiledForest(forest, threads)
+        self._width = forest.width
+        self._rest = rest
 
     def run(self, batch: DataBatch) -> Mapping[str, Any]:
         (rows,) = batch.data

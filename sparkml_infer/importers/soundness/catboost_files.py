@@ -121,15 +121,15 @@ class _Table:
 
     def integer(self, field: int, default: int = -1) -> int:
         offset = self._offset(field)
-        return (
-            int(encode.Get(packer.int32, self._data, self._table.Pos + offset))
-            if offset
-            else default
-        )
+        if offset:
+            return int(encode.Get(packer.int32, self._data, self._table.Pos + offset))
+        return default
 
     def byte(self, field: int) -> int:
         offset = self._offset(field)
-        return self._data[self._table.Pos + offset] if offset else 0
+        if not offset:
+            return 0
+        return int(self._data[self._table.Pos + offset])
 
     def numbers(self, field: int, dtype: str) -> Array:
         start, count = self._vector(field)
@@ -145,7 +145,9 @@ class _Table:
 
     def _vector(self, field: int) -> tuple[int, int]:
         offset = self._offset(field)
-        return (self._table.Vector(offset), self._table.VectorLen(offset)) if offset else (0, 0)
+        if offset:
+            return (self._table.Vector(offset), self._table.VectorLen(offset))
+        return (0, 0)
 
     def _offset(self, field: int) -> int:
         return int(self._table.Offset(4 + 2 * field))

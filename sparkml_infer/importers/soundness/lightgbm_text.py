@@ -31,8 +31,8 @@ def check_lightgbm(text: str) -> None:
     require(0 < classes < MOST_FEATURES and len(trees) % classes == 0, "classes")
     require(int(header.get("num_tree_per_iteration", [classes])[0]) == classes, "trees per round")
     objective = " ".join(header.get("objective", ()))
-    if named := re.search(r"num_class:(\S*)", objective):
-        require(int(named[1]) == classes, "classes")
+    if match := re.search(r"num_class:(\S*)", objective):
+        require(int(match[1]) == classes, "classes")
     elif objective not in ("", "custom"):
         require(classes == 1, "classes")
     require(len(header.get("tree_sizes", trees)) == len(trees), "trees")

@@ -49,10 +49,14 @@ def _check_nodes(nodes: Array, width: int) -> None:
     names = nodes.dtype.names or ()
     if "left_child" in names:
         splits = nodes[nodes["left_child"] != -1]
-        lefts, rights, features = splits["left_child"], splits["right_child"], splits["feature"]
+        lefts = splits["left_child"]
+        rights = splits["right_child"]
+        features = splits["feature"]
     elif "is_leaf" in names:
         splits = nodes[nodes["is_leaf"] == 0]
-        lefts, rights, features = splits["left"], splits["right"], splits["feature_idx"]
+        lefts = splits["left"]
+        rights = splits["right"]
+        features = splits["feature_idx"]
     else:
         return
     require_tree(lefts, rights, len(nodes))

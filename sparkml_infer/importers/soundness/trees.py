@@ -4,20 +4,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 
-def require(condition: object, what: str) -> None:
+def require(condition: object, description: str) -> None:
     if not condition:
-        raise ValueError(f"its {what} do not fit the rest")
+        raise ValueError(f"its {description} do not fit the rest")
 
 
-def require_below(indices: ArrayLike, count: int, what: str) -> None:
+def require_below(indices: ArrayLike, count: int, description: str) -> None:
     values = np.asarray(indices, np.int64)
-    require(((values >= 0) & (values < count)).all(), what)
+    require(((values >= 0) & (values < count)).all(), description)
 
 
-def require_bounds(bounds: ArrayLike, total: int, what: str) -> None:
+def require_bounds(bounds: ArrayLike, total: int, description: str) -> None:
     """Check the starts of consecutive ranges, which run from 0 to `total`."""
     values = np.asarray(bounds, np.int64)
-    require(values[0] == 0 and values[-1] == total and (np.diff(values) >= 0).all(), what)
+    require(values[0] == 0 and values[-1] == total and (np.diff(values) >= 0).all(), description)
 
 
 def require_tree(lefts: ArrayLike, rights: ArrayLike, node_count: int) -> None:

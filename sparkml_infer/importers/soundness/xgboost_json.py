@@ -176,7 +176,9 @@ class _UbjsonReader:
     def _array(self) -> Any:
         marker = self._read(1)
         if marker == b"$":
-            element, _ = self._read(1), self._read(1)  # The sign of a count follows the type.
+            # The sign of a count follows the type.
+            element = self._read(1)
+            _ = self._read(1)
             return self._numbers(element, self._count(self._read(1)))
         if marker == b"#":
             return [self._value(self._read(1)) for _ in range(self._count(self._read(1)))]

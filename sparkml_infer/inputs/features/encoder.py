@@ -40,31 +40,36 @@ class FeatureEncoder(Encoder):
     ) -> dict[str, ShapedRows]:
         if self.columns is None:
             return {FEATURES: read_columns(batch, plans[FEATURES], faults)}
-        table, texts = np.empty((len(self.features), batch.num_rows)), []
+        table = np.empty((len(self.features), batch.num_rows))
+        texts = []
         bounds = np.arange(batch.num_rows + 1)
-        for at, (feature, column) in enumerate(zip(self.features, self.columns, strict=True)):
+        for position, (feature, column) in enumerate(zip(self.features, self.columns, strict=True)):
             if column is None:
-                table[at] = 0
+                table[position] = 0
                 continue
             array = batch.column(column.name)
             if feature.kind == "number":
-                table[at] = read_elements(array, bounds, column, plans[FEATURES], faults)
+                table[position] = read_elements(array, bounds, column, plans[FEATURES], faults)
             elif feature.kind == "category":
-                table[at] = self._numbers(at, array.cast(pa.string()), column, faults)
+                table[position] = self._numbers(position, array.cast(pa.string()), column, faults)
             else:
-                table[at] = 0
+                table[position] = 0
                 if pa.types.is_boolean(array.type):  # CatBoost takes them for 1 and 0.
                     array = array.cast(pa.int8())
                 array = array.cast(pa.string())
                 texts.append(read_elements(array, bounds, column, plans[TEXTS], faults))
-        made = {FEATURES: ColumnRows.shaped(table)}
-        return made | {TEXTS: ColumnRows.shaped(np.array(texts))} if texts else made
+        inputs = {FEATURES: ColumnRows.shaped(table)}
+        if texts:
+            return inputs | {TEXTS: ColumnRows.shaped(np.array(texts))}
+        return inputs
 
-    def _numbers(self, at: int, texts: pa.Array, column: ColumnPlan, faults: RowFaults) -> Array:
+    def _numbers(
+        self, position: int, texts: pa.Array, column: ColumnPlan, faults: RowFaults
+    ) -> Array:
         if isinstance(column.fill, str):
             texts = texts.fill_null(column.fill)
-        found = pc.index_in(texts, value_set=self._categories[at])
-        numbers: Array = found.fill_null(UNSEEN - 1).to_numpy() + 1.0
+        codes = pc.index_in(texts, value_set=self._categories[position])
+        numbers: Array = codes.fill_null(UNSEEN - 1).to_numpy() + 1.0
         if texts.null_count:
             numbers[null_mask(texts)] = np.nan
             if column.fill is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pyspark.sql import types as T
 
-from sparkml_infer.errors import SchemaError, listing
+from sparkml_infer.errors import SchemaError, format_names
 from sparkml_infer.inputs.arguments import NUMBER_ARGUMENT, STRING_ARGUMENT, Argument, ArgumentType
 from sparkml_infer.inputs.base import ColumnPlan, ColumnUse, InputPlan
 from sparkml_infer.inputs.binding import (
@@ -27,8 +27,8 @@ from sparkml_infer.inputs.matching import candidates, candidates_among, rival_co
 from sparkml_infer.inputs.tensors.checks import check_order
 from sparkml_infer.inputs.tensors.kind import TensorKind, TensorOptions
 from sparkml_infer.model import configs
-from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.native import BIAS, CONTRIBUTIONS, FEATURES, Feature, NativeModel
+from sparkml_infer.model.probe_result import ProbeResult
 from sparkml_infer.model.variables import DOUBLE, STRING, Variable, type_text
 
 _WANTED = {"number": "numbers", "category": "strings", "text": "strings, whole numbers or booleans"}
@@ -48,14 +48,14 @@ class FeatureBinding(Binding):
     #: Of the values that the predictor takes.
     fed_names: Sequence[str]
 
-    def refine(self, behaviour: Behaviour) -> Behaviour:
-        if CONTRIBUTIONS not in behaviour.outputs:
-            return behaviour
+    def refine(self, probe_result: ProbeResult) -> ProbeResult:
+        if CONTRIBUTIONS not in probe_result.outputs:
+            return probe_result
         keys = (*self.fed_names, BIAS)
         if len(set(keys)) < len(keys):
-            raise SchemaError(f"contributionsCol needs distinct names, not {listing(keys)}.")
-        layout = replace(behaviour.outputs[CONTRIBUTIONS], map_keys=keys)
-        return replace(behaviour, outputs={**behaviour.outputs, CONTRIBUTIONS: layout})
+            raise SchemaError(f"contributionsCol needs distinct names, not {format_names(keys)}.")
+        layout = replace(probe_result.outputs[CONTRIBUTIONS], map_keys=keys)
+        return replace(probe_result, outputs={**probe_result.outputs, CONTRIBUTIONS: layout})
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,43 +69,63 @@ class FeatureKind(InputKind):
     def claim(
         self, request: InputRequest, needed: Sequence[Variable], columns: Columns | None
     ) -> list[Claim]:
-        """One for each feature, or else one for the arrays or Vectors that hold them all."""
+        """Claim a column for each feature, or else the arrays or Vectors that hold them all."""
         model = self.model
-        given = request.input_columns
-        if FEATURES in request.inputs and all(each.name != FEATURES for each in model.features):
-            given = named_columns(request, needed[:1])[needed[0]]
-        elif given is None and not (model.has_names or request.inputs):
-            given = [FEATURES] if columns is None or FEATURES in columns else _refuse_unnamed(model)
-        if given is None:
+        column_names = request.input_columns
+        if FEATURES in request.inputs and all(
+            feature.name != FEATURES for feature in model.features
+        ):
+            column_names = named_columns(request, needed[:1])[needed[0]]
+        elif column_names is None and not (model.has_names or request.inputs):
+            if columns is None or FEATURES in columns:
+                column_names = [FEATURES]
+            else:
+                column_names = _refuse_unnamed(model)
+        if column_names is None:
             return _by_name(request, model, columns)
-        is_scalar = columns is None or all(_is_scalar(columns.get(name).dataType) for name in given)
-        used = [each for each in model.features if each.kind != "unused"]
-        if is_scalar and model.has_names and all(candidates_among(f.name, given) for f in used):
+        is_scalar = columns is None or all(
+            _is_scalar(columns.get(name).dataType) for name in column_names
+        )
+        used = [feature for feature in model.features if feature.kind != "unused"]
+        if (
+            is_scalar
+            and model.has_names
+            and all(candidates_among(feature.name, column_names) for feature in used)
+        ):
             return _claims(
-                model, [(candidates_among(f.name, given) or [""])[0] for f in model.features]
+                model,
+                [
+                    (candidates_among(feature.name, column_names) or [""])[0]
+                    for feature in model.features
+                ],
             )
         if columns is not None and model.has_names:
-            fields = [columns.get(name) for name in given]
-            check_order(fields, [each.name for each in model.features], "The model")
-        if is_scalar and len(given) == len(model.features):
-            return _claims(model, given)
-        return [Claim(given, needed[0], filled_as=needed[0])]
+            fields = [columns.get(name) for name in column_names]
+            check_order(fields, [feature.name for feature in model.features], "The model")
+        if is_scalar and len(column_names) == len(model.features):
+            return _claims(model, column_names)
+        return [Claim(column_names, needed[0], filled_as=needed[0])]
 
     def bind(self, context: BindContext, claims: Sequence[Claim]) -> Binding:
         model = self.model
         names = [feature.name for feature in model.features]
         if _is_joined(claims):
-            bound, columns = _bind_joined(context, model, claims[0]), None
+            bound = _bind_joined(context, model, claims[0])
+            columns = None
         else:
             if context.columns is not None:
                 _check_codes_are_named(context.request)
                 _check_texts_are_placed(model, claims, context.columns)
             pairs = zip(model.features, claims, strict=True)
-            columns = [_column(context, f, c.names[0]) if c.names else None for f, c in pairs]
+            columns = [
+                _column(context, feature, claimed.names[0]) if claimed.names else None
+                for feature, claimed in pairs
+            ]
             bound = _bind_each(context, model, columns)
             if not model.has_names:
                 names = [
-                    own.name if own else name for own, name in zip(columns, names, strict=True)
+                    column.name if column else name
+                    for column, name in zip(columns, names, strict=True)
                 ]
         return FeatureBinding(
             bound, [FeatureEncoder(model.features, columns)], model.fed_names or names
@@ -144,9 +164,10 @@ class FeatureKind(InputKind):
             return [InputRow(claims[0].lead, type_text(claims[0].lead), claims[0].names)]
         rows = []
         for feature, claim in zip(self.model.features, claims, strict=True):
-            declared = (
-                f"{len(feature.categories)} categories" if feature.categories else feature.kind
-            )
+            if feature.categories:
+                declared = f"{len(feature.categories)} categories"
+            else:
+                declared = feature.kind
             if feature.takes_missing and claim.names:
                 declared += ", or missing"
             rows.append(InputRow(claim.lead, declared, claim.names))
@@ -191,34 +212,41 @@ def _claims(model: NativeModel, names: Sequence[str]) -> list[Claim]:
 
 def _by_name(request: InputRequest, model: NativeModel, columns: Columns | None) -> list[Claim]:
     known = [feature.name for feature in model.features]
-    for key, own in request.inputs.items():
-        if key not in known or len(own) > 1:
+    for key, value in request.inputs.items():
+        if key not in known or len(value) > 1:
             raise SchemaError(
-                f"inputs is {{feature: column}}, and the model's features are {listing(known)}. "
-                f"Correct the entry {key!r}."
+                "inputs is {feature: column}, and the model's features are "
+                f"{format_names(known)}. Correct the entry {key!r}."
             )
-    names, lacking = [], []
+    names = []
+    lacking: list[str] = []
     for feature in model.features:
-        found = request.inputs.get(feature.name)
-        if found is None:
-            found = candidates(_variable(feature), columns) if columns else [feature.name]
-            if columns and len(found) == 1 and _renames_features(model):
+        matches = request.inputs.get(feature.name)
+        if matches is None:
+            if columns:
+                matches = candidates(_variable(feature), columns)
+            else:
+                matches = [feature.name]
+            if columns and len(matches) == 1 and _renames_features(model):
                 names_in_schema = (field.name for field in columns.fields)
-                rivals = rival_columns(found[0], names_in_schema, known)
-                found += [
-                    name for name in rivals if name.replace(" ", "_").lower() == found[0].lower()
+                rivals = rival_columns(matches[0], names_in_schema, known)
+                matches += [
+                    name for name in rivals if name.replace(" ", "_").lower() == matches[0].lower()
                 ]
-        if len(found) > 1 and feature.kind != "unused":
+        if len(matches) > 1 and feature.kind != "unused":
             raise SchemaError(
-                f"The feature {feature.name!r} fits the columns {listing(found)}. "
+                f"The feature {feature.name!r} fits the columns {format_names(matches)}. "
                 f"Rename all but one, or choose with inputs={{{feature.name!r}: column}}."
             )
-        names.append(found[0] if found else "")
-        lacking += [] if found or feature.kind == "unused" else [feature.name]
+        names.append(matches[0] if matches else "")
+        if matches or feature.kind == "unused":
+            lacking += []
+        else:
+            lacking += [feature.name]
     if lacking:
         raise SchemaError(
-            f"No column is named like the model's feature {listing(lacking)}. The DataFrame has "
-            f"{columns}. Rename them, or set inputs={{feature: column}}, inputCols or inputCol."
+            f"No column is named like the model's feature {format_names(lacking)}. The DataFrame "
+            f"has {columns}. Rename them, or set inputs={{feature: column}}, inputCols or inputCol."
         )
     return _claims(model, names)
 
@@ -236,9 +264,10 @@ def _check_codes_are_named(request: InputRequest) -> None:
     coded = configs.read_json(note, configs.CODED_FEATURES, list)
     if unnamed := [name for name in coded if name not in request.inputs]:
         raise SchemaError(
-            f"The model does not keep the categories of {listing(unnamed)}, so it takes the codes "
-            "that it was trained on, and not the values. Name the columns that hold those codes, "
-            f"as in inputs={{{unnamed[0]!r}: column}}, or train it with XGBoost 3.1 or later."
+            f"The model does not keep the categories of {format_names(unnamed)}, so it takes the "
+            "codes that it was trained on, and not the values. Name the columns that hold those "
+            f"codes, as in inputs={{{unnamed[0]!r}: column}}, or train it with XGBoost 3.1 or "
+            "later."
         )
 
 
@@ -248,29 +277,31 @@ def _is_joined(claims: Sequence[Claim]) -> bool:
 
 def _check_texts_are_placed(model: NativeModel, claims: Sequence[Claim], columns: Columns) -> None:
     """Refuse a LightGBM model whose levels were placed on other features than the strings."""
-    fed = [
-        (f, claim.names[0]) for f, claim in zip(model.features, claims, strict=True) if claim.names
+    fed_features = [
+        (feature, claim.names[0])
+        for feature, claim in zip(model.features, claims, strict=True)
+        if claim.names
     ]
-    assumed = {name for feature, name in fed if feature.kind == "category"}
-    texts = {name for _, name in fed if is_text(columns.get(name).dataType)}
+    assumed = {name for feature, name in fed_features if feature.kind == "category"}
+    texts = {name for _, name in fed_features if is_text(columns.get(name).dataType)}
     if _renames_features(model) and assumed - texts and texts - assumed:
         raise SchemaError(
             "LightGBM does not record which features its categories belong to. Its values suggest "
-            f"{listing(sorted(assumed - texts))}, but the strings are in "
-            f"{listing(sorted(texts - assumed))}. Correct the columns' types, or train it with "
-            "unordered categories and with no others in categorical_feature."
+            f"{format_names(sorted(assumed - texts))}, but the strings are in "
+            f"{format_names(sorted(texts - assumed))}. Correct the columns' types, or train it "
+            "with unordered categories and with no others in categorical_feature."
         )
 
 
 def _bind_joined(context: BindContext, model: NativeModel, claimed: Claim) -> list[BoundInput]:
     features = model.features
-    texts = [each.name for each in features if each.kind in ("category", "text")]
+    texts = [feature.name for feature in features if feature.kind in ("category", "text")]
     if texts and context.columns is not None:
         raise SchemaError(
-            f"The model's feature {listing(texts)} is text, so each of its {len(features)} "
-            f"features needs a column of its own, but it was given {listing(claimed.names)}."
+            f"The model's feature {format_names(texts)} is text, so each of its {len(features)} "
+            f"features needs a column of its own, but it was given {format_names(claimed.names)}."
         )
-    if any(each.takes_missing for each in features):
+    if any(feature.takes_missing for feature in features):
         fills = {(FEATURES, name): math.nan for name in _own_names(context, claimed.names)}
         context = replace(context, fills=fills | context.fills)
     return list(TensorKind().bind(context, [claimed]).inputs)
@@ -285,10 +316,15 @@ def _bind_each(
 ) -> list[BoundInput]:
     bound = []
     zero_as_missing = context.request.options_of(TensorOptions).zero_as_missing
-    texts = [columns[at] for at in model.text_features]
-    for variable, own in zip(model.inputs, (columns, texts), strict=False):
+    texts = [columns[position] for position in model.text_features]
+    for variable, column_plans in zip(model.inputs, (columns, texts), strict=False):
         blanks = zero_as_missing and variable.name == FEATURES
-        plan = InputPlan(variable, tuple(filter(None, own)), (len(own),), zero_as_missing=blanks)
+        plan = InputPlan(
+            variable,
+            tuple(filter(None, column_plans)),
+            (len(column_plans),),
+            zero_as_missing=blanks,
+        )
         bound.append(BoundInput(plan, plan.row_shape))
     return bound
 

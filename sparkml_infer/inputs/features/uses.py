@@ -10,12 +10,12 @@ from sparkml_infer.model.native import NativeModel
 
 
 def feature_uses(
-    model: NativeModel, folder: Path, fed: Sequence[ColumnPlan | None], columns: Columns
+    model: NativeModel, folder: Path, column_plans: Sequence[ColumnPlan | None], columns: Columns
 ) -> Iterator[tuple[str, ColumnUse]]:
     """Yield the use of each column. Numbered categories count as numbers and as categories."""
     texts = _free_text_features(model, folder)
     levels = _numbered_categories(model)
-    for position, (feature, column) in enumerate(zip(model.features, fed, strict=True)):
+    for position, (feature, column) in enumerate(zip(model.features, column_plans, strict=True)):
         if column is None:
             continue
         if feature.kind == "number" or holds_numbers(columns.get(column.name).dataType):
@@ -45,9 +45,9 @@ def _numbered_categories(model: NativeModel) -> dict[int, Sequence[float]]:
     first_made = len(model.features)
     for step in model.steps:
         if step.kind == "fill":
-            for made, read in enumerate(step.inputs, first_made):
+            for value_id, read in enumerate(step.inputs, first_made):
                 if read in features:
-                    features[made] = features[read]
+                    features[value_id] = features[read]
         elif step.kind == "look_up" and step.inputs[0] in features:
             levels[features[step.inputs[0]]] = step.settings["keys"]
         first_made += step.count

@@ -31,9 +31,10 @@ _TURNS = {
 
 @contextlib.contextmanager
 def strict_pillow(most_pixels: int) -> Iterator[None]:
-    """Both settings are global, and another UDF in this worker may have changed them."""
+    """Set Pillow's global limits, which another UDF in this worker may have changed."""
     before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = most_pixels, False
+    Image.MAX_IMAGE_PIXELS = most_pixels
+    ImageFile.LOAD_TRUNCATED_IMAGES = False
     Image.init()
     try:
         yield
@@ -55,8 +56,11 @@ def from_file(data: bytes, most_pixels: int) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=formats)
         check_pixels(image.width, image.height, most_pixels)
         image.load()
-        shown, turn = _flattened(_eight_bit(_without_inks(image))), _turn_upright(image)
-        return shown if turn is None else shown.transpose(turn)
+        shown = _flattened(_eight_bit(_without_inks(image)))
+        turn = _turn_upright(image)
+        if turn is None:
+            return shown
+        return shown.transpose(turn)
     except (InvalidRowError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -70,7 +74,9 @@ def from_file(data: bytes, most_pixels: int) -> Image.Image:
 
 
 def from_struct(fields: Mapping[str, Any], most_pixels: int) -> Image.Image:
-    width, height, data = fields["width"] or 0, fields["height"] or 0, fields["data"]
+    width = fields["width"] or 0
+    height = fields["height"] or 0
+    data = fields["data"]
     if width < 1 or height < 1:
         raise InvalidRowError("holds a file that Spark could not read as an image.")
     check_pixels(width, height, most_pixels)
@@ -89,7 +95,10 @@ def _past(most_pixels: int) -> str:
 
 
 def _turn_upright(image: Image.Image) -> Image.Transpose | None:
-    """Not ImageOps.exif_transpose, which writes the tags anew and fails on some cameras' own."""
+    """Return the transposition that a picture's EXIF orientation asks for.
+
+    ImageOps.exif_transpose writes the tags anew, and fails on some cameras' own.
+    """
     if image.format == "TIFF":  # Pillow turns these as it loads them.
         return None
     try:
@@ -99,12 +108,13 @@ def _turn_upright(image: Image.Image) -> Image.Transpose | None:
 
 
 def _without_inks(image: Image.Image) -> Image.Image:
-    """What a mix of inks looks like is known only from the file's colour profile."""
+    """Convert a CMYK picture through its colour profile, which alone tells how its inks look."""
     if image.mode != "CMYK" or not image.info.get("icc_profile"):
         return image
     from PIL import ImageCms
 
-    profile, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+    profile = io.BytesIO(image.info["icc_profile"])
+    screen = ImageCms.createProfile("sRGB")
     try:
         return ImageCms.profileToProfile(image, profile, screen, outputMode="RGB") or image
     except ImageCms.PyCMSError:  # A viewer, too, goes on without a profile that it cannot use.
@@ -112,7 +122,7 @@ def _without_inks(image: Image.Image) -> Image.Image:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip 16-bit grey, leaving it nearly all white."""
+    """Scale 16-bit grey to 8 bits. Pillow's own conversion would clip it to nearly all white."""
     if not (
         image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
     ):
@@ -130,20 +140,22 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 
 def _flattened(image: Image.Image) -> Image.Image:
-    """On white, since the colours under transparent pixels are arbitrary."""
+    """Put a picture on white, since the colours under transparent pixels are arbitrary."""
     if not ({"A", "a"} & set(image.getbands()) and image.mode != "LAB") and (
         image.info.get("transparency") is None
     ):
         return image
-    layer, white = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+    layer = image.convert("RGBA")
+    white = Image.new("RGB", image.size, "white")
     white.paste(layer, mask=layer)
     return white
 
 
 def to_pixels(image: Image.Image, recipe: Recipe, levels: Array | None, most_pixels: int) -> Array:
-    """Without `levels`, the bytes stay as they are."""
+    """Return a picture's pixels. Without `levels`, the bytes stay as they are."""
     mode = "RGB" if recipe.channels == 3 else "L"
-    image = image if image.mode == mode else image.convert(mode)
+    if image.mode != mode:
+        image = image.convert(mode)
     height, width = recipe.resized((image.height, image.width))
     check_pixels(width, height, most_pixels, "holds a picture that would be resized to one")
     image = image.resize((width, height), Image.Resampling(recipe.resample))

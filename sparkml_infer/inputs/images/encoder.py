@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -49,7 +49,7 @@ class ImageEncoder(Encoder):
     sends_bytes: bool = False
 
     def loads_ahead(self, device: Device) -> bool:
-        """Waiting for a remote store takes no CPU from the model."""
+        """Return whether to load ahead. Waiting for a remote store takes no CPU from the model."""
         uri = Uri.parse(self.path_root or "")
         return super().loads_ahead(device) or (uri is not None and uri.scheme != "file")
 
@@ -62,7 +62,10 @@ class ImageEncoder(Encoder):
             or (edge and (edge, recipe.longest_edge or edge * _WIDE))
         )
         pixel_bytes = recipe.channels * (1 if self.sends_bytes else _FLOAT_BYTES)
-        held = math.prod(size) * pixel_bytes if size else BUCKET_BYTES
+        if size:
+            held = math.prod(size) * pixel_bytes
+        else:
+            held = BUCKET_BYTES
         return np.full(batch.num_rows, held)
 
     def encode(
@@ -87,15 +90,24 @@ class ImageEncoder(Encoder):
         from sparkml_infer.inputs.images import decoding
         from sparkml_infer.inputs.images.decoding import to_pixels
 
-        most, (contents, paths) = self.limits[IMAGE_PIXELS], _contents_and_paths(array)
+        most = self.limits[IMAGE_PIXELS]
+        contents, paths = _contents_and_paths(array)
         is_struct = pa.types.is_struct(contents.type)
         absent = null_mask(contents.field("data") if is_struct else contents)
         nulls = null_mask(array) | (absent & null_mask(paths))
         faults.mark_missing(np.flatnonzero(nulls), f"Column {self.column!r} holds a null.")
         reads_files = (absent & ~nulls).any()
-        root = PathRoot(self.path_root, self.limits) if self.path_root and reads_files else None
-        read = decoding.from_struct if is_struct else decoding.from_file
-        levels = None if self.sends_bytes else self.recipe.levels(dtype)
+        root = None
+        if self.path_root and reads_files:
+            root = PathRoot(self.path_root, self.limits)
+        read: Callable[[Any, int], Any]
+        if is_struct:
+            read = decoding.from_struct
+        else:
+            read = decoding.from_file
+        levels = None
+        if not self.sends_bytes:
+            levels = self.recipe.levels(dtype)
         rows = [np.empty((0, 0, 0), np.uint8 if self.sends_bytes else dtype)] * len(array)
         sizes = faults.extras[PICTURE_SIZE] = np.zeros((len(array), 2), np.int64)
         cores = threading.Semaphore(resources.threads)
@@ -105,7 +117,8 @@ class ImageEncoder(Encoder):
                 content: Any = _read(root, paths[row]) if absent[row] else contents[row].as_py()
                 with cores:
                     image = read(content, most)
-                    sizes[row], rows[row] = image.size, to_pixels(image, self.recipe, levels, most)
+                    sizes[row] = image.size
+                    rows[row] = to_pixels(image, self.recipe, levels, most)
             except InvalidRowError as error:
                 faults.mark_unreadable(row, self.column, error)
 
@@ -115,13 +128,16 @@ class ImageEncoder(Encoder):
         return rows
 
     def _mask(self, pixels: Array, plan: InputPlan) -> Array:
-        own = pixels.shape[:2] if self.recipe.channels_last else pixels.shape[1:]
-        shape = [fixed or size for fixed, size in zip(plan.row_shape, own, strict=True)]
+        if self.recipe.channels_last:
+            image_size = pixels.shape[:2]
+        else:
+            image_size = pixels.shape[1:]
+        shape = [fixed or size for fixed, size in zip(plan.row_shape, image_size, strict=True)]
         return np.broadcast_to(np.ones((), plan.dtype), shape)
 
 
 def _contents_and_paths(array: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Where a column holds only one of the two, the other is null."""
+    """Return the contents and the paths. Where a column holds only one, the other is null."""
     nothing = pa.nulls(len(array))
     if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
         return nothing, array

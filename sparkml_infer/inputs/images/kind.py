@@ -10,7 +10,7 @@ from onnx import TensorProto
 from sparkml_infer.engines.base import Precision
 from sparkml_infer.errors import ParamError, SchemaError
 from sparkml_infer.graph.loading import bundle_graph
-from sparkml_infer.graph.nodes import ADDED, Nodes, read_graph
+from sparkml_infer.graph.nodes import ADDED, NodeBuilder, read_graph
 from sparkml_infer.inputs.arguments import ArgumentType
 from sparkml_infer.inputs.base import ColumnPlan, Encoder, InputPlan
 from sparkml_infer.inputs.binding import (
@@ -44,11 +44,14 @@ class ImageBinding(Binding):
     def for_gpu(
         self, bundle: ModelBundle, precision: Precision
     ) -> tuple[ModelBundle, Sequence[Encoder]]:
-        encoders, opset = [], dict(bundle.opsets).get("ai.onnx", _OLDEST_OPSET)
+        encoders = []
+        opset = dict(bundle.opsets).get("ai.onnx", _OLDEST_OPSET)
         for encoder in self.encoders:
-            (fed,) = (variable for variable in bundle.inputs if variable.name == encoder.input)
-            if moves := tensor_dtype(fed).kind == "f" and opset >= _OLDEST_OPSET:
-                bundle = _taking_bytes(bundle, fed, encoder.recipe)
+            (pixel_input,) = (
+                variable for variable in bundle.inputs if variable.name == encoder.input
+            )
+            if moves := tensor_dtype(pixel_input).kind == "f" and opset >= _OLDEST_OPSET:
+                bundle = _taking_bytes(bundle, pixel_input, encoder.recipe)
             encoders.append(replace(encoder, sends_bytes=moves))
         return bundle, encoders
 
@@ -73,17 +76,18 @@ class ImageKind(InputKind):
     def claim(
         self, request: InputRequest, needed: Sequence[Variable], columns: Columns | None
     ) -> list[Claim]:
-        tensors = (v for v in needed if not isinstance(v.dtype, str))
-        leads = [v for v in tensors if len(v.shape or "NCHW") == 4]
+        tensors = (variable for variable in needed if not isinstance(variable.dtype, str))
+        leads = [variable for variable in tensors if len(variable.shape or "NCHW") == 4]
         if request.input_columns and len(leads) > 1:
             return []
-        named, found = named_by_inputs(request, needed), []
-        masks = [v for v in needed if v.name == PIXEL_MASK and len(leads) == 1]
+        chosen_columns = named_by_inputs(request, needed)
+        claims = []
+        masks = [variable for variable in needed if variable.name == PIXEL_MASK and len(leads) == 1]
         for lead in leads:
-            names = names_for(lead, request, named, columns)
+            names = names_for(lead, request, chosen_columns, columns)
             if len(names) == 1 and _holds_images(names[0], lead, request, columns):
-                found.append(checked_claim(Claim(names, lead, masks), named, columns))
-        return found
+                claims.append(checked_claim(Claim(names, lead, masks), chosen_columns, columns))
+        return claims
 
     def bind(self, context: BindContext, claims: Sequence[Claim]) -> Binding:
         options = context.request.options_of(ImageOptions)
@@ -92,12 +96,12 @@ class ImageKind(InputKind):
                 "imageConfig is set, but no column of images feeds an input. Unset it."
             )
         if context.columns and options.path_root is not None:
-            kinds = [context.columns.get(each.names[0]).dataType for each in claims]
+            kinds = [context.columns.get(claimed.names[0]).dataType for claimed in claims]
             if not any(is_text(kind) or "path" in getattr(kind, "names", ()) for kind in kinds):
                 raise ParamError(
                     "pathRoot is set, but no column of paths feeds an image input. Unset it."
                 )
-        parts = [_bind_column(context.request, each) for each in claims]
+        parts = [_bind_column(context.request, claimed) for claimed in claims]
         bound = [BoundInput(plan, plan.row_shape) for _, plans in parts for plan in plans]
         return ImageBinding(bound, [encoder for encoder, _ in parts])
 
@@ -123,7 +127,7 @@ def _has_image_config(request: InputRequest) -> bool:
 def _holds_images(
     name: str, lead: Variable, request: InputRequest, columns: Columns | None
 ) -> bool:
-    """Without `columns`, a config for images is taken to mean so."""
+    """Return whether a column holds pictures. Without `columns`, a config for images means so."""
     if columns is None:
         return _has_image_config(request)
     path_root = request.options_of(ImageOptions).path_root
@@ -138,12 +142,13 @@ def _holds_images(
 
 
 def _bind_column(request: InputRequest, claimed: Claim) -> tuple[ImageEncoder, list[InputPlan]]:
-    recipe, columns = _recipe(request, claimed), (ColumnPlan(claimed.names[0]),)
+    recipe = _recipe(request, claimed)
+    columns = (ColumnPlan(claimed.names[0]),)
     sizes = zip(row_shape(claimed.lead) or recipe.row_shape, recipe.row_shape, strict=True)
-    plans = [InputPlan(claimed.lead, columns, tuple(fixed or own for fixed, own in sizes))]
+    plans = [InputPlan(claimed.lead, columns, tuple(fixed or size for fixed, size in sizes))]
     for mask in claimed.followers:
         sizes = zip(row_shape(mask) or (None, None), recipe.size, strict=True)
-        plans.append(InputPlan(mask, columns, tuple(fixed or own for fixed, own in sizes)))
+        plans.append(InputPlan(mask, columns, tuple(fixed or size for fixed, size in sizes)))
     encoder = ImageEncoder(
         claimed.names[0],
         claimed.lead.name,
@@ -175,15 +180,23 @@ def _recipe(request: InputRequest, claimed: Claim) -> Recipe:
 
 
 @store.cached(lambda bundle: bundle.paths)
-def _taking_bytes(bundle: ModelBundle, fed: Variable, recipe: Recipe) -> ModelBundle:
-    """The graph looks each byte up in the table that a worker would use, so no value changes."""
+def _taking_bytes(bundle: ModelBundle, pixel_input: Variable, recipe: Recipe) -> ModelBundle:
+    """Return a graph that takes pixels as bytes.
+
+    The graph looks each byte up in the table that a worker would use, so no value changes.
+    """
     model = read_graph(bundle)
-    (info,) = (info for info in model.graph.input if info.name == fed.name)
-    info.name, info.type.tensor_type.elem_type = f"{ADDED}{fed.name}_bytes", TensorProto.UINT8
-    levels, nodes = recipe.levels(tensor_dtype(fed)), Nodes(model, 0)
+    (info,) = (info for info in model.graph.input if info.name == pixel_input.name)
+    info.name = f"{ADDED}{pixel_input.name}_bytes"
+    info.type.tensor_type.elem_type = TensorProto.UINT8
+    levels = recipe.levels(tensor_dtype(pixel_input))
+    nodes = NodeBuilder(model, 0)
     starts = np.arange(recipe.channels) * levels.shape[1]
-    starts = starts if recipe.channels_last else starts.reshape(-1, 1, 1)
+    if not recipe.channels_last:
+        starts = starts.reshape(-1, 1, 1)
     widened = nodes.add("Cast", info.name, to=TensorProto.INT32)
     places = nodes.add("Add", widened, nodes.constant(starts, np.int32))
-    nodes.add("Gather", nodes.constant(levels.ravel(), levels.dtype.type), places, output=fed.name)
+    nodes.add(
+        "Gather", nodes.constant(levels.ravel(), levels.dtype.type), places, output=pixel_input.name
+    )
     return bundle_graph(model, model.SerializeToString())

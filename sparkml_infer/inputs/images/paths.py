@@ -22,10 +22,14 @@ _LONGEST_PATH = 1000
 
 
 class PathRoot:
-    """It raises InvalidRowError for a row's own fault, and DataError where the storage fails."""
+    """The folder or bucket from which pictures may be read.
+
+    It raises InvalidRowError for a row's own fault, and DataError where the storage fails.
+    """
 
     def __init__(self, root: str, limits: Limits) -> None:
-        self._uri, self._limits = _as_uri(root), limits
+        self._uri = _as_uri(root)
+        self._limits = limits
         try:
             self._files, self._root = self._locate(self._uri.path)
             is_folder = self._files.get_file_info(self._root).type == fs.FileType.Directory
@@ -34,22 +38,28 @@ class PathRoot:
         if not is_folder:
             raise self._failure("it is no folder here. Every worker must see it at that path")
 
-    def read(self, given: str) -> bytes:
-        if len(given) > _LONGEST_PATH or "\0" in given:
+    def read(self, row_path: str) -> bytes:
+        if len(row_path) > _LONGEST_PATH or "\0" in row_path:
             raise InvalidRowError("holds a text that is no path.")
-        uri = Uri.parse(quote(given, safe=":/@"))  # In a file's name, "?" and "#" mean nothing.
-        shown = given if uri is None else unquote(str(uri))
-        path = given if uri is None else unquote(uri.path)
+        uri = Uri.parse(quote(row_path, safe=":/@"))  # In a file's name, "?" and "#" mean nothing.
+        if uri is None:
+            shown = row_path
+        else:
+            shown = unquote(str(uri))
+        if uri is None:
+            path = row_path
+        else:
+            path = unquote(uri.path)
         outside = _bad_path(shown, "which is outside pathRoot")
         if uri is not None and _store_of(uri) != _store_of(self._uri):
             raise outside
         # Spark's binaryFile source gives URIs as they are, and its _metadata column with escapes.
         for spelling in dict.fromkeys([path, path if uri is None else unquote(path)]):
             try:
-                found = self._locate(posixpath.join(self._uri.path, spelling))[1]
-                if not f"{found}/".startswith(f"{self._root.rstrip('/')}/"):
+                resolved = self._locate(posixpath.join(self._uri.path, spelling))[1]
+                if not f"{resolved}/".startswith(f"{self._root.rstrip('/')}/"):
                     raise outside
-                if (content := self._content(found)) is not None:
+                if (content := self._content(resolved)) is not None:
                     return content
             except (OSError, ValueError, pa.ArrowException) as error:
                 code = getattr(error, "errno", None)
@@ -60,11 +70,16 @@ class PathRoot:
         raise _bad_path(shown, "where there is no file")
 
     def _locate(self, path: str) -> tuple[fs.FileSystem, str]:
-        """The path in pyarrow's terms, without any `..` or link."""
+        """Return the path in pyarrow's terms, without any `..` or link."""
         is_on_disk = self._uri.scheme == "file"
-        plain = path if is_on_disk else posixpath.normpath(f"/{path.lstrip('/')}")
-        files, found = locate(self._uri.with_secrets(quote(plain)))
-        return files, os.path.realpath(found) if isinstance(files, fs.LocalFileSystem) else found
+        if is_on_disk:
+            plain = path
+        else:
+            plain = posixpath.normpath(f"/{path.lstrip('/')}")
+        files, resolved = locate(self._uri.with_secrets(quote(plain)))
+        return files, os.path.realpath(resolved) if isinstance(
+            files, fs.LocalFileSystem
+        ) else resolved
 
     def _content(self, path: str) -> bytes | None:
         info = self._files.get_file_info(path)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.errors import ParamError, listing
+from sparkml_infer.errors import ParamError, format_names
 from sparkml_infer.model import configs
 from sparkml_infer.model.limits import Limit
 from sparkml_infer.model.variables import (
@@ -26,7 +26,8 @@ IMAGE_PIXELS = Limit("imagePixels", 120_000_000)
 #: Height and width.
 Size: TypeAlias = tuple[int, int]
 
-_BILINEAR, _BICUBIC = 2, 3
+_BILINEAR = 2
+_BICUBIC = 3
 _HALF = {"image_mean": 0.5, "image_std": 0.5}
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _OPENAI = {
@@ -93,17 +94,21 @@ class Recipe:
         return self.crop or self.exact_size or (None, None)
 
     def levels(self, dtype: DType) -> Array:
-        """For each channel in the model's order, what its 256 levels become."""
+        """Return what the 256 levels of each channel become, in the model's order of channels."""
         mean, std = (np.array(numbers)[:, np.newaxis] for numbers in (self.mean, self.std))
         values: Array = ((np.arange(256) * self.rescale - mean) / std).astype(dtype)
-        return values[::-1] if self.flips_channels else values
+        if self.flips_channels:
+            return values[::-1]
+        return values
 
     @property
     def row_shape(self) -> RowShape:
-        return (*self.size, self.channels) if self.channels_last else (self.channels, *self.size)
+        if self.channels_last:
+            return (*self.size, self.channels)
+        return (self.channels, *self.size)
 
     def resized(self, size: Size) -> Size:
-        """Rounded as transformers does, since one pixel more shifts all the others."""
+        """Return the size after resizing, rounded exactly as transformers rounds it."""
         if self.shortest_edge is None:
             return self.exact_size or size
         short, long = sorted(size)
@@ -113,10 +118,14 @@ class Recipe:
         if round(wanted) != short or (self.multiple > 1 and size[1] < size[0]):
             short, long = max(round(wanted), 1), int(wanted * long / short)
         short, long = (max(side - side % self.multiple, 1) for side in (short, long))
-        return (short, long) if size[0] <= size[1] else (long, short)
+        if size[0] <= size[1]:
+            return (short, long)
+        return (long, short)
 
     def crop_offset(self, spare: int) -> int:
-        return round(spare / 2) if self.rounds_crop else spare // 2
+        if self.rounds_crop:
+            return round(spare / 2)
+        return spare // 2
 
 
 def _square(size: int, resample: int, **more: Any) -> dict[str, Any]:
@@ -161,19 +170,22 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 def read_recipe(config: Mapping[str, Any], model_type: str | None, variable: Variable) -> Recipe:
-    """`model_type` names the processor of a config that names none, as it does in transformers."""
-    given = {key: value for key, value in config.items() if value is not None}
+    """Read the steps of a preprocessor config.
+
+    `model_type` names the processor of a config that names none, as it does in transformers.
+    """
+    settings = {key: value for key, value in config.items() if value is not None}
     declared = row_shape(variable) or (None, None, None)
     try:
-        if configs.TIMM_SETTINGS in given:
+        if configs.TIMM_SETTINGS in settings:
             recipe = replace(
-                _recipe(_of_timm(given[configs.TIMM_SETTINGS]), declared), rounds_crop=True
+                _recipe(_of_timm(settings[configs.TIMM_SETTINGS]), declared), rounds_crop=True
             )
         else:
-            recipe = _recipe(_with_defaults(given, model_type, variable), declared)
-            is_of_transformers = model_type or _named_processor(given) or "crop_pct" in given
+            recipe = _recipe(_with_defaults(settings, model_type, variable), declared)
+            is_of_transformers = model_type or _named_processor(settings) or "crop_pct" in settings
             recipe = replace(recipe, rounds_crop=not is_of_transformers)
-        if processor_family(given, model_type) == "yolos":
+        if processor_family(settings, model_type) == "yolos":
             recipe = replace(recipe, multiple=_YOLOS_MULTIPLE)
     except (KeyError, TypeError, ValueError) as error:
         raise ParamError(
@@ -182,7 +194,7 @@ def read_recipe(config: Mapping[str, Any], model_type: str | None, variable: Var
     # Without a resize, each picture must fit as it is.
     fits_itself = recipe.size == (None, None) and recipe.shortest_edge is None
     sizes = zip(declared, recipe.row_shape, strict=True)
-    if not fits_itself and any(size not in (None, made) for size, made in sizes):
+    if not fits_itself and any(size not in (None, recipe_size) for size, recipe_size in sizes):
         raise ParamError(
             f"The image config gives rows of shape {shape_text(recipe.row_shape)}, but the input "
             f"is {variable}. Set imageConfig with that size or crop_size."
@@ -197,8 +209,8 @@ def read_recipe(config: Mapping[str, Any], model_type: str | None, variable: Var
 
 
 def processor_family(config: Mapping[str, Any], model_type: str | None) -> str:
-    named = str(_named_processor(config) or model_type)
-    return re.sub(r"(imageprocessor|featureextractor).*|_", "", named.lower())
+    processor = str(_named_processor(config) or model_type)
+    return re.sub(r"(imageprocessor|featureextractor).*|_", "", processor.lower())
 
 
 def _named_processor(config: Mapping[str, Any]) -> str | None:
@@ -206,86 +218,104 @@ def _named_processor(config: Mapping[str, Any]) -> str | None:
 
 
 def _of_timm(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """timm's steps for evaluation, under the keys of transformers."""
-    given = {key: value for key, value in dict(settings).items() if value}
-    crop, mode = list(given.get("input_size", (3, 224, 224))[-2:]), given.get("crop_mode", "center")
-    size = [math.floor(side / _positive(given.get("crop_pct", 0.875))) for side in crop]
+    """Translate timm's steps for evaluation to the keys of transformers."""
+    stated = {key: value for key, value in dict(settings).items() if value}
+    crop = list(stated.get("input_size", (3, 224, 224))[-2:])
+    mode = stated.get("crop_mode", "center")
+    size = [math.floor(side / _positive(stated.get("crop_pct", 0.875))) for side in crop]
     if mode != "squash" and (mode != "center" or size[0] != size[1]):
         raise ValueError(f"timm's crop_mode {mode!r} for an input of {crop} is not supported")
     if any(side < cropped for side, cropped in zip(size, crop, strict=True)):
         raise ValueError("a crop_pct of timm above 1 is not supported")
     return {
         "size": size if mode == "squash" else {"shortest_edge": size[0]},
-        "resample": given.get("interpolation", "bicubic"),
+        "resample": stated.get("interpolation", "bicubic"),
         "crop_size": crop,
         "do_rescale": True,
-        "image_mean": given.get("mean", _IMAGENET["image_mean"]),
-        "image_std": given.get("std", _IMAGENET["image_std"]),
+        "image_mean": stated.get("mean", _IMAGENET["image_mean"]),
+        "image_std": stated.get("std", _IMAGENET["image_std"]),
     }
 
 
 def _with_defaults(
-    given: dict[str, Any], model_type: str | None, variable: Variable
+    settings: dict[str, Any], model_type: str | None, variable: Variable
 ) -> dict[str, Any]:
-    named, family = _named_processor(given), processor_family(given, model_type)
+    processor = _named_processor(settings)
+    family = processor_family(settings, model_type)
     if family in DEFAULTS:
         defaults = DEFAULTS[family]
         for key in IGNORED.get(family, ()):
-            given.pop(key, None)
+            settings.pop(key, None)
         for key in ("crop_pct", "do_flip_channel_order", "max_size"):
             if key not in defaults:  # Those that do not know the key ignore it.
-                given.pop(key, None)
-        if family == "clip" and given.get("use_square_size"):
-            given["size"] = [defaults["size"]] * 2  # transformers then ignores the config's size.
-        if isinstance(given.get("size"), Mapping):
+                settings.pop(key, None)
+        if family == "clip" and settings.get("use_square_size"):
+            settings["size"] = [
+                defaults["size"]
+            ] * 2  # transformers then ignores the config's size.
+        if isinstance(settings.get("size"), Mapping):
             defaults = {**defaults, "max_size": None}
-        return {"do_center_crop": False, "do_rescale": True, **defaults, **given}
-    if named is not None:
+        return {"do_center_crop": False, "do_rescale": True, **defaults, **settings}
+    if processor is not None:
         raise ValueError(
-            f"the steps of {named} are not supported, only those of {listing(DEFAULTS)}. If a "
-            f"resize, a crop and a normalisation will do, give them without a {_TYPE_KEYS[0]}"
+            f"the steps of {processor} are not supported, only those of {format_names(DEFAULTS)}. "
+            f"If a resize, a crop and a normalisation will do, give them without a {_TYPE_KEYS[0]}"
         )
-    if unknown := [key for key in given if key not in _KEYS]:
-        raise ValueError(f"there is no setting {listing(unknown)}, only {listing(_KEYS)}")
-    crops = "crop_size" in given and given.get("do_center_crop", True)
-    is_explained = not given.keys().isdisjoint(("crop_pct", "default_to_square"))
-    if isinstance(given.get("size"), int) and crops and not is_explained:
+    if unknown := [key for key in settings if key not in _KEYS]:
+        raise ValueError(f"there is no setting {format_names(unknown)}, only {format_names(_KEYS)}")
+    crops = "crop_size" in settings and settings.get("do_center_crop", True)
+    is_explained = not settings.keys().isdisjoint(("crop_pct", "default_to_square"))
+    if isinstance(settings.get("size"), int) and crops and not is_explained:
         raise ValueError(
             "a size of one number before a crop is ambiguous. Write {'shortest_edge': n} or "
             "{'height': n, 'width': n}"
         )
     return {
-        "default_to_square": "crop_pct" not in given,
-        "do_rescale": tensor_dtype(variable).kind == "f" or "rescale_factor" in given,
-        **given,
+        "default_to_square": "crop_pct" not in settings,
+        "do_rescale": tensor_dtype(variable).kind == "f" or "rescale_factor" in settings,
+        **settings,
     }
 
 
 def _recipe(config: Mapping[str, Any], declared: RowShape) -> Recipe:
     channels_last = _channels_last(config, declared)
-    channels, *fixed = (declared[2], *declared[:2]) if channels_last else declared
+    if channels_last:
+        channels, *fixed = (declared[2], *declared[:2])
+    else:
+        channels, *fixed = declared
     if channels not in (None, 1, 3):
         raise ValueError(f"the input has {channels} channels, and a picture gives 1 or 3")
     exact, shortest, longest = _resizing(config)
     crops = config.get("do_center_crop", "crop_size" in config)
-    crop = _size(config.get("crop_size"), "crop_size") if crops else None
+    crop = None
+    if crops:
+        crop = _size(config.get("crop_size"), "crop_size")
     if "crop_pct" in config and shortest is not None:
         if longest or (shortest < _CROP_PCT_BELOW and crop not in (None, (shortest, shortest))):
             raise ValueError("crop_pct cannot be combined with a crop_size or a longest edge")
         if shortest < _CROP_PCT_BELOW:
-            crop, shortest = (shortest, shortest), int(shortest / _positive(config["crop_pct"]))
+            crop = (shortest, shortest)
+            shortest = int(shortest / _positive(config["crop_pct"]))
         else:
-            exact, shortest = (shortest, shortest), None
+            exact = (shortest, shortest)
+            shortest = None
     if not ("size" in config or crop or None in fixed) and config.get("do_resize", True):
         exact = _size(fixed, "size")
-    padded = config.get("pad_size") if config.get("do_pad") else None
+    padded = None
+    if config.get("do_pad"):
+        padded = config.get("pad_size")
     if padded and _size(padded, "pad_size") != (crop or exact):
         raise ValueError("do_pad with a pad_size is not supported")
     rescales = config["do_rescale"]
     normalises = config.get("do_normalize", "image_mean" in config or "image_std" in config)
     if normalises and not {"image_mean", "image_std"} <= set(config):
         raise ValueError("normalising needs image_mean and image_std")
-    mean, std = (config["image_mean"], config["image_std"]) if normalises else (0, 1)
+    if normalises:
+        mean = config["image_mean"]
+        std = config["image_std"]
+    else:
+        mean = 0
+        std = 1
     return Recipe(
         exact_size=exact,
         shortest_edge=shortest,
@@ -301,16 +331,21 @@ def _recipe(config: Mapping[str, Any], declared: RowShape) -> Recipe:
 
 
 def _channels_last(config: Mapping[str, Any], declared: RowShape) -> bool:
-    """The input's shape decides where it can, since processors save a default data_format."""
+    """Return whether the channels are the last axis.
+
+    The input's shape decides where it can, since processors save a default data_format.
+    """
     first, last = (size in (1, 3) for size in (declared[0], declared[2]))
     stated = str(config.get("data_format", "channels_first")).lower()
     if stated not in _FORMATS:
-        raise ValueError(f"data_format must be one of {listing(_FORMATS)}")
-    return last if first != last else _FORMATS[stated]
+        raise ValueError(f"data_format must be one of {format_names(_FORMATS)}")
+    if first != last:
+        return last
+    return _FORMATS[stated]
 
 
 def _resizing(config: Mapping[str, Any]) -> tuple[Size | None, int | None, int | None]:
-    """An exact size, or the shortest edge and any longest one."""
+    """Return an exact size, or the shortest edge and any longest one."""
     size = config.get("size")
     if size is None or not config.get("do_resize", True):
         return None, None, None
@@ -325,7 +360,10 @@ def _resizing(config: Mapping[str, Any]) -> tuple[Size | None, int | None, int |
 def _size(size: Any, key: str) -> Size:
     if isinstance(size, Mapping):
         size = [size.get("height"), size.get("width")]
-    sides = size if isinstance(size, list) else [size, size]
+    if isinstance(size, list):
+        sides = size
+    else:
+        sides = [size, size]
     if len(sides) != 2 or None in sides:
         raise ValueError(f"{key} must be a number, or have a height and a width")
     return _whole(sides[0]), _whole(sides[1])
@@ -335,7 +373,7 @@ def _filter(resample: Any) -> int:
     if resample in range(len(_FILTERS)):
         return int(resample)
     if str(resample).lower() not in _FILTERS:
-        raise ValueError(f"resample must be one of {listing(_FILTERS)}, or its number")
+        raise ValueError(f"resample must be one of {format_names(_FILTERS)}, or its number")
     return _FILTERS.index(resample.lower())
 
 

@@ -35,7 +35,8 @@ from sparkml_infer.inputs.tensors.shapes import (
 from sparkml_infer.model.limits import Limit, Limits
 from sparkml_infer.model.variables import STRING, range_text
 
-_SPARSE, _DENSE = 0, 1
+_SPARSE = 0
+_DENSE = 1
 
 TEXT_CHARACTERS = Limit("textCharacters", 20_000_000)
 
@@ -68,7 +69,10 @@ def read_columns(batch: pa.RecordBatch, plan: InputPlan, faults: RowFaults) -> S
     else:
         # Scalars are joined once, here, or small batches would pay for every column each time.
         bounds = np.arange(batch.num_rows + 1)
-        table = np.array([read_elements(a, bounds, c, plan, faults) for a, c in pairs], plan.dtype)
+        table = np.array(
+            [read_elements(array, bounds, column, plan, faults) for array, column in pairs],
+            plan.dtype,
+        )
         rows = DenseRows.between(table.T.ravel(), bounds * len(pairs))
     return rows, rows.sizes[:, np.newaxis]
 
@@ -76,14 +80,17 @@ def read_columns(batch: pa.RecordBatch, plan: InputPlan, faults: RowFaults) -> S
 def _read_column(
     array: pa.Array, column: ColumnPlan, plan: InputPlan, faults: RowFaults
 ) -> ShapedRows:
-    read = read_vectors if pa.types.is_struct(array.type) else read_array
+    if pa.types.is_struct(array.type):
+        read = read_vectors
+    else:
+        read = read_array
     return read(array, column, plan, faults)
 
 
 def read_array(
     array: pa.Array, column: ColumnPlan, plan: InputPlan, faults: RowFaults
 ) -> tuple[DenseRows, Indices]:
-    """The column's values, and each row's shape: one size for each level of nesting."""
+    """Return the column's values, and each row's shape: one size for each level of nesting."""
     depth = list_depth(array.type)
     expected = column_shape(plan, depth)
     shapes = np.empty((len(array), depth), np.int64)
@@ -95,7 +102,8 @@ def read_array(
                 array = _null_lists_to_null_elements(array, sizes)
             else:
                 mark_nulls(null_mask(array), bounds, column, faults)
-        lengths, lists_per_row = list_lengths(array), np.diff(bounds)
+        lengths = list_lengths(array)
+        lists_per_row = np.diff(bounds)
         shapes[:, level] = np.where(lists_per_row, np.append(lengths, 0)[bounds[:-1]], UNSEEN)
         uneven = np.flatnonzero(lengths != np.repeat(shapes[:, level], lists_per_row))
         faults.mark_invalid(
@@ -103,12 +111,16 @@ def read_array(
             f"Column {column.name!r} holds inner arrays of unequal length, but the input "
             f"{plan.variable} takes a rectangular array.",
         )
-        bounds, array = bounds_of(lengths)[bounds], array.flatten()
+        bounds = bounds_of(lengths)[bounds]
+        array = array.flatten()
     return DenseRows.between(read_elements(array, bounds, column, plan, faults), bounds), shapes
 
 
 def _null_lists_to_null_elements(array: pa.Array, shape: list[int]) -> pa.Array:
-    """The fill cannot go in directly, since it need not fit the column's type: NaN in integers."""
+    """Replace each null list by a list of null elements.
+
+    The fill cannot go in directly, since it need not fit the column's type: NaN in integers.
+    """
     blank = pa.array([np.full(shape, None).tolist()], array.type)
     picks = np.where(null_mask(array), len(array), np.arange(len(array)))
     return pa.concat_arrays([array, blank]).take(picks)
@@ -117,7 +129,7 @@ def _null_lists_to_null_elements(array: pa.Array, shape: list[int]) -> pa.Array:
 def read_vectors(
     array: pa.StructArray, column: ColumnPlan, plan: InputPlan, faults: RowFaults
 ) -> tuple[Rows, Indices]:
-    """The column's values, and each row's shape."""
+    """Return the column's values, and each row's shape."""
     kind, declared_size, indices, values = array.flatten()
     bounds = bounds_of(list_lengths(values))
     stored = DenseRows.between(
@@ -130,7 +142,8 @@ def read_vectors(
     nulls = null_mask(kind)
     (expected_size,) = column_shape(plan, depth=1)
     if column.fill is not None and expected_size is not None:
-        sizes[nulls], background[nulls] = expected_size, column.fill
+        sizes[nulls] = expected_size
+        background[nulls] = column.fill
     else:
         mark_nulls(nulls, np.arange(len(array) + 1), column, faults)
     if not (sparse.any() or nulls.any()):
@@ -153,9 +166,14 @@ def read_vectors(
 def read_elements(
     array: pa.Array, bounds: Indices, column: ColumnPlan, plan: InputPlan, faults: RowFaults
 ) -> Array:
-    """`array` in the input's dtype. Row i owns the values from `bounds[i]` to `bounds[i + 1]`."""
+    """Convert the elements to the input's dtype.
 
-    verb = "has a tokenizer that gives" if plan.holds_tokens else "holds"
+    Row i owns the values from `bounds[i]` to `bounds[i + 1]`.
+    """
+
+    verb = "holds"
+    if plan.holds_tokens:
+        verb = "has a tokenizer that gives"
 
     def refuse(unfit: Mask, expectation: str) -> None:
         positions = np.flatnonzero(unfit)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pyspark.sql.types import StructField
 
-from sparkml_infer.errors import SchemaError, listing
+from sparkml_infer.errors import SchemaError, format_names
 from sparkml_infer.graph.vocabulary import string_use
 from sparkml_infer.inputs.base import ColumnPlan, ColumnUse, InputPlan
 from sparkml_infer.inputs.binding import (
@@ -70,9 +70,11 @@ class TensorKind(InputKind):
         return [Claim(names.get(variable, []), variable, filled_as=variable) for variable in needed]
 
     def bind(self, context: BindContext, claims: Sequence[Claim]) -> Binding:
-        names = {each.lead: each.names for each in claims}
+        names = {claimed.lead: claimed.names for claimed in claims}
         if context.columns is None:
-            bound = [_as_declared(variable, own) for variable, own in names.items()]
+            bound = [
+                _as_declared(variable, column_names) for variable, column_names in names.items()
+            ]
         else:
             bound = _bind_columns(context.request, names, context.fills, context.columns)
         return Binding(
@@ -93,7 +95,9 @@ class TensorKind(InputKind):
 
 
 def _string_use(graph: ModelBundle | None, variable: Variable) -> ColumnUse:
-    use = string_use(graph, variable.name) if graph else None
+    use = None
+    if graph:
+        use = string_use(graph, variable.name)
     if use and use.is_text:
         return ColumnUse("text")
     return ColumnUse("categories", known=use.categories if use else None)
@@ -132,7 +136,10 @@ def _bind_columns(
     for variable in fields:
         plan = InputPlan(
             variable,
-            tuple(ColumnPlan(f.name, fills.get((variable.name, f.name))) for f in fields[variable]),
+            tuple(
+                ColumnPlan(field.name, fills.get((variable.name, field.name)))
+                for field in fields[variable]
+            ),
             shapes[variable],
             pads.get(variable),
             zero_as_missing and variable in floating,
@@ -143,17 +150,20 @@ def _bind_columns(
 
 def _row_shape(variable: Variable, form: ColumnForm) -> RowShape:
     declared = row_shape(variable)
-    return (None,) * form.depth if declared is None else declared
+    if declared is None:
+        return (None,) * form.depth
+    return declared
 
 
 def _match_columns(
     request: InputRequest, needed: Sequence[Variable], columns: Columns
 ) -> dict[Variable, list[StructField]]:
-    """The columns of the inputs that the chosen outputs need, in the model's order."""
-    named = named_columns(request, needed)
+    """Return the columns of the inputs that the chosen outputs need, in the model's order."""
+    chosen_columns = named_columns(request, needed)
     matched = {
         variable: [
-            columns.get(name) for name in named.get(variable) or [_alike(variable, needed, columns)]
+            columns.get(name)
+            for name in chosen_columns.get(variable) or [_alike(variable, needed, columns)]
         ]
         for variable in needed
     }
@@ -163,15 +173,15 @@ def _match_columns(
 
 
 def _alike(variable: Variable, needed: Sequence[Variable], columns: Columns) -> str:
-    found = candidates(variable, columns)
-    if len(found) == 1:
+    matches = candidates(variable, columns)
+    if len(matches) == 1:
         names = (field.name for field in columns.fields)
-        found += rival_columns(found[0], names, {other.name for other in needed})
-    if len(found) == 1:
-        return found[0]
-    if found:
+        matches += rival_columns(matches[0], names, {other.name for other in needed})
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
         raise SchemaError(
-            f"The input {variable} fits the columns {listing(found)}. "
+            f"The input {variable} fits the columns {format_names(matches)}. "
             f"Rename all but one, or choose with inputs={{{variable.name!r}: column}}."
         )
     raise SchemaError(
@@ -185,16 +195,22 @@ def _choose_pads(
     shapes: Mapping[Variable, RowShape],
     forms: Mapping[Variable, ColumnForm],
 ) -> dict[Variable, Scalar]:
-    pad_value, inputs = request.options_of(TensorOptions).pad_value, request.model.inputs
+    pad_value = request.options_of(TensorOptions).pad_value
+    inputs = request.model.inputs
     if pad_value is None:
         return {}
     if not isinstance(pad_value, Mapping):
         # A value meant for the tokens must not complete a short row of features beside them.
         dynamic = [variable for variable, shape in shapes.items() if None in shape]
         meant = dynamic or [variable for variable in shapes if forms[variable].size is None]
-        able = able_to_hold("padValue", pad_value, meant) if meant else []
+        able = []
+        if meant:
+            able = able_to_hold("padValue", pad_value, meant)
         # Nor must a padding id of 1 switch the mask on.
-        return {v: 0 if roles.role_of(v) in (roles.MASK, roles.TYPES) else pad_value for v in able}
+        return {
+            variable: 0 if roles.role_of(variable) in (roles.MASK, roles.TYPES) else pad_value
+            for variable in able
+        }
     pads: dict[Variable, Scalar] = {}
     for key, value in pad_value.items():
         variable = find_variable(key, inputs, ARGUMENT_PREFIX)
@@ -203,5 +219,5 @@ def _choose_pads(
                 f"padValue names {key!r}, but the model's inputs are {names_text(inputs)}."
             )
         able_to_hold(f"padValue[{key!r}]", value, [variable])
-        pads |= {fed: value for fed in shapes if fed.name == variable.name}
+        pads |= {other: value for other in shapes if other.name == variable.name}
     return pads

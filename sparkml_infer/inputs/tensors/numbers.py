@@ -28,12 +28,14 @@ def all_numbers(array: pa.Array) -> Numbers:
         zeros = int(np.maximum(left_out, 0).sum())
         return Numbers(_plain(values.flatten()), kind.null_count, zeros=zeros)
     elements, _ = flattened(array)
-    inside = elements.null_count if pa.types.is_nested(array.type) else 0
+    inside = 0
+    if pa.types.is_nested(array.type):
+        inside = elements.null_count
     return Numbers(_plain(elements), array.null_count, inside)
 
 
 def numbers_by_position(array: pa.Array, width: int) -> list[Numbers]:
-    """A row of another width has no value at any position."""
+    """Return the numbers at each position. A row of another width has no value at any."""
     if pa.types.is_struct(array.type):
         return [Numbers(line, len(array) - len(line)) for line in _dense(array, width).T]
     elements, bounds = flattened(array)
@@ -53,17 +55,23 @@ def flattened(array: pa.Array) -> tuple[pa.Array, Indices]:
     while list_depth(array.type) or pa.types.is_map(array.type):
         if pa.types.is_map(array.type):
             array = pa.ListArray.from_arrays(array.offsets, array.items)
-        bounds, array = bounds_of(list_lengths(array))[bounds], array.flatten()
+        bounds = bounds_of(list_lengths(array))[bounds]
+        array = array.flatten()
     return array, bounds
 
 
 def _plain(elements: pa.Array) -> Array:
-    dtype = np.dtype(np.float32) if pa.types.is_float32(elements.type) else DOUBLE  # No copy.
+    # No copy.
+    if pa.types.is_float32(elements.type):
+        dtype = np.dtype(np.float32)
+    else:
+        dtype = DOUBLE
     return convert_elements(elements.drop_null(), dtype)[0]
 
 
 def _dense(vectors: pa.StructArray, width: int) -> Array:
-    column, faults = ColumnPlan(""), RowFaults(len(vectors))
+    column = ColumnPlan("")
+    faults = RowFaults(len(vectors))
     plan = InputPlan(Variable("", DOUBLE, (None, width)), (column,), (width,))
     rows, shapes = read_vectors(vectors, column, plan, faults)
     whole = np.flatnonzero(faults.usable & (shapes[:, 0] == width))

@@ -26,7 +26,7 @@ UNSEEN = -1
 
 
 def matched_axes(shape: RowShape, depth: int) -> list[int] | None:
-    """The axis that each level of an array stands for, or None if they do not line up."""
+    """Return the axis that each level of an array stands for, or None if they do not line up."""
     spare = len(shape) - depth
     ones = [axis for axis, size in enumerate(shape) if size == 1]
     if not 0 <= spare <= len(ones):
@@ -35,14 +35,14 @@ def matched_axes(shape: RowShape, depth: int) -> list[int] | None:
 
 
 def can_fit(shape: RowShape, depth: int) -> bool:
-    """Whether an array of this depth tells the size of every dynamic axis."""
+    """Return whether an array of this depth tells the size of every dynamic axis."""
     if depth == 0 or matched_axes(shape, depth) is not None:
         return True
     return depth == 1 and shape.count(None) <= 1
 
 
 def column_shape(plan: InputPlan, depth: int) -> RowShape:
-    """The sizes that the levels of one of the plan's columns must have, where that is known."""
+    """Return the sizes that the levels of one of the plan's columns must have, if known."""
     if len(plan.columns) > 1:
         return (None,) * depth
     axes = matched_axes(plan.row_shape, depth)
@@ -51,33 +51,37 @@ def column_shape(plan: InputPlan, depth: int) -> RowShape:
     return (None if None in plan.row_shape else _fixed_count(plan.row_shape),) * depth
 
 
-def fit_shapes(found: Indices, plan: InputPlan) -> tuple[Indices, Mask]:
-    """Each row's shape in the input's axes, and which rows do not fit."""
+def fit_shapes(column_shapes: Indices, plan: InputPlan) -> tuple[Indices, Mask]:
+    """Return each row's shape in the input's axes, and which rows do not fit."""
     declared = np.array([size or 0 for size in plan.row_shape], np.int64)
     dynamic = np.array([size is None for size in plan.row_shape], bool)
-    shapes = np.tile(declared, (len(found), 1))
-    axes = matched_axes(plan.row_shape, found.shape[1])
+    shapes = np.tile(declared, (len(column_shapes), 1))
+    axes = matched_axes(plan.row_shape, column_shapes.shape[1])
     if axes is None:
-        counts = found.prod(axis=1)
+        counts = column_shapes.prod(axis=1)
         shapes[:, dynamic] = counts[:, np.newaxis] // max(_fixed_count(plan.row_shape), 1)
         return shapes, shapes.prod(axis=1) != counts
-    shapes[:, axes] = np.where(found == UNSEEN, declared[axes], found)
-    unfit = shapes != declared if plan.pad_value is None else shapes > declared
+    shapes[:, axes] = np.where(column_shapes == UNSEEN, declared[axes], column_shapes)
+    if plan.pad_value is None:
+        unfit = shapes != declared
+    else:
+        unfit = shapes > declared
     return shapes, unfit[:, ~dynamic].sum(axis=1) > 0
 
 
-def misfit_text(found: Indices, plan: InputPlan) -> str:
-    """Why a row of the shape `found` does not fit."""
-    if len(found) > 1:
-        came, expected = f"shape {shape_text(np.maximum(found, 0).tolist())}", plan.row_shape
+def misfit_text(column_shapes: Indices, plan: InputPlan) -> str:
+    """Return why a row of the shape `column_shapes` does not fit."""
+    if len(column_shapes) > 1:
+        came = f"shape {shape_text(np.maximum(column_shapes, 0).tolist())}"
+        expected = plan.row_shape
         return (
             f"{plan.source_text} has {came}, but the input {plan.variable} takes "
             f"{shape_text(expected)} a row."
         )
     multiple = "a multiple of " if None in plan.row_shape else ""
     return (
-        f"{plan.source_text} has {found.prod()} value(s), but the input {plan.variable} takes "
-        f"{multiple}{_fixed_count(plan.row_shape)} a row."
+        f"{plan.source_text} has {column_shapes.prod()} value(s), but the input {plan.variable} "
+        f"takes {multiple}{_fixed_count(plan.row_shape)} a row."
     )
 
 
@@ -94,15 +98,15 @@ class InputRows:
 
     def __init__(self, values: ShapedRows, plan: InputPlan, faults: RowFaults) -> None:
         self.plan = plan
-        self._rows, found = values
-        self.shapes, unfit = fit_shapes(found, plan)
+        self._rows, column_shapes = values
+        self.shapes, unfit = fit_shapes(column_shapes, plan)
         #: The least that each row is padded to.
         self.run_shapes = self.shapes
         if unfit.any():
             faults.mark_invalid(
                 np.flatnonzero(unfit),
                 f"{plan.source_text} has a shape that the input {plan.variable} does not take.",
-                lambda row: misfit_text(found[row], plan),
+                lambda row: misfit_text(column_shapes[row], plan),
             )
         counts = self._rows.sizes
         too_large = np.flatnonzero(counts > plan.limits[ROW_ELEMENTS])
@@ -114,8 +118,12 @@ class InputRows:
             )
 
     def tensor(self, rows: Indices) -> Array:
-        """Rows of unequal shape are padded, so they may be asked for only with a pad value."""
-        values, shapes = self._rows.flat(rows), self.shapes[rows]
+        """Return a tensor of some rows.
+
+        Rows of unequal shape are padded, and so need a pad value.
+        """
+        values = self._rows.flat(rows)
+        shapes = self.shapes[rows]
         if self.plan.zero_as_missing:
             values = np.where(values == 0, values.dtype.type(np.nan), values)
         if self.plan.pad_value is None:

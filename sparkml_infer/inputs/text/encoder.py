@@ -100,7 +100,9 @@ class TextEncoder(Encoder):
         return self._inputs(parts, plans, faults)
 
     def _characters_held(self) -> int:
-        return self.limits[TEXT_CHARACTERS] if self.keeps_end else characters_read(self.max_length)
+        if self.keeps_end:
+            return self.limits[TEXT_CHARACTERS]
+        return characters_read(self.max_length)
 
     def _tokenizer(self, resources: Resources) -> Tokenizer:
         tokenizer = load_tokenizer(resources.folder / self.tokenizer_file)
@@ -124,7 +126,8 @@ class TextEncoder(Encoder):
             POOLED: (positions >= self.prompt_tokens).astype(np.int64),
         }
         # As arrays, they get the same checks as ids that a user made.
-        offsets, source = pa.array(bounds_of(lengths)), ColumnPlan(self.columns[0].name)
+        offsets = pa.array(bounds_of(lengths))
+        source = ColumnPlan(self.columns[0].name)
         return {
             name: read_array(
                 pa.LargeListArray.from_arrays(offsets, values[role]), source, plans[name], faults
@@ -164,7 +167,7 @@ def characters_read(room: int) -> int:
 def tokenize(
     tokenizer: Tokenizer, columns: Sequence[list[str]], room: int, keeps_end: bool
 ) -> tuple[list[Runs], Mask]:
-    """The ids of each column, `room` to a row at most, and the rows that were cut."""
+    """Return the ids of each column, `room` to a row at most, and the rows that were cut."""
     encoded = [
         as_runs(tokenizer.encode(texts) if keeps_end else encode_starts(tokenizer, texts, room))
         for texts in columns
@@ -174,8 +177,8 @@ def tokenize(
         for row in np.flatnonzero(lengths.min(axis=0) > room):
             lengths[:, row] = list(map(len, tokenizer.encode([texts[row] for texts in columns])))
     cut = [
-        Runs(runs.ids, runs.starts + (runs.lengths - kept) * keeps_end, kept)
-        for runs, kept in zip(encoded, _shares(lengths, room), strict=True)
+        Runs(runs.ids, runs.starts + (runs.lengths - kept_lengths) * keeps_end, kept_lengths)
+        for runs, kept_lengths in zip(encoded, _shares(lengths, room), strict=True)
     ]
     return cut, lengths.sum(axis=0) > room
 
@@ -188,7 +191,7 @@ def as_runs(rows: list[list[int]]) -> Runs:
 
 
 def encode_starts(tokenizer: Tokenizer, texts: list[str], room: int) -> list[list[int]]:
-    """The ids of each text, or of a start that has well over `room` of them."""
+    """Return the ids of each text, or of a start that has well over `room` of them."""
     first_read = characters_read(room)
     encoded = tokenizer.encode([text[:first_read] for text in texts])
     for row, text in enumerate(texts):
@@ -198,26 +201,28 @@ def encode_starts(tokenizer: Tokenizer, texts: list[str], room: int) -> list[lis
 
 
 def _sparse_start(tokenizer: Tokenizer, text: str, read: int, wanted: int) -> list[int]:
-    """For a text with few tokens to its length, such as one endless unknown word.
+    """Tokenise the start of a text with few tokens to its length, such as one endless word.
 
     A stretch is left out if the text before it, followed by a letter, has the same tokens with it
     and without it. So the tokenizer never holds more than the stretches that matter.
     """
-    kept, goal = text[:read], read * 2
+    start_text = text[:read]
+    goal = read * 2
     for start in range(read, len(text), _STRETCH):
-        before, stretch = kept[-_STRETCH // 2 :], text[start : start + _STRETCH]
+        before = start_text[-_STRETCH // 2 :]
+        stretch = text[start : start + _STRETCH]
         without, within = tokenizer.encode([f"{before}a", f"{before}{stretch}a"])
         if without != within or start + _STRETCH >= len(text):
-            kept += stretch
-        if len(kept) >= goal:
+            start_text += stretch
+        if len(start_text) >= goal:
             goal *= 2
-            if len(ids := tokenizer.encode([kept])[0]) >= wanted:
+            if len(ids := tokenizer.encode([start_text])[0]) >= wanted:
                 return ids
-    return tokenizer.encode([kept])[0]
+    return tokenizer.encode([start_text])[0]
 
 
 def _shares(lengths: Indices, room: int) -> Indices:
-    """Of two texts, the longer is cut first."""
+    """Share `room` between two texts, of which the longer is cut first."""
     if len(lengths) == 1:
         return np.minimum(lengths, room)
     shorter = np.minimum(lengths.min(axis=0), room // 2)

@@ -18,7 +18,13 @@ from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.engines.base import Precision
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
 from sparkml_infer.engines.onnx_runtime.options import GPU_PRECISIONS
-from sparkml_infer.errors import ModelError, ParamError, SchemaError, SparkMLInferError, listing
+from sparkml_infer.errors import (
+    ModelError,
+    ParamError,
+    SchemaError,
+    SparkMLInferError,
+    format_names,
+)
 from sparkml_infer.graph.precision import fuse_attention
 from sparkml_infer.graph.trials import LENGTHS, close, load_for_trials, sample_shape
 from sparkml_infer.inputs.arguments import STRING_ARGUMENT, ArgumentType
@@ -40,8 +46,8 @@ from sparkml_infer.inputs.text.overrides import effective_tokenizer
 from sparkml_infer.inputs.text.settings import TextSettings, read_settings
 from sparkml_infer.inputs.text.tokenizer import load_tokenizer
 from sparkml_infer.model import configs, roles
-from sparkml_infer.model.behaviour import FIXED_TOKENS, Behaviour, OutputLayout, made_up
 from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.probe_result import FIXED_TOKENS, OutputLayout, ProbeResult, synthetic_rows
 from sparkml_infer.model.roles import IDS, MASK, POOLED, POSITIONS, TYPES
 from sparkml_infer.model.variables import (
     STRING,
@@ -65,7 +71,10 @@ _FUSION_TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class TextTrial:
-    """Each question is answered once for a model, and warily if the driver cannot run it."""
+    """Trial runs of a text model, made once.
+
+    The answers are cautious if the driver cannot run it.
+    """
 
     bundle: ModelBundle
     custom_ops: tuple[str, ...]
@@ -84,7 +93,7 @@ class TextTrial:
     def run(
         self, model: LoadedModel | None, ids: list[int], real: int, *, is_pair: bool = False
     ) -> dict[str, Any] | None:
-        """The first `real` of `ids` are text, and the others padding.
+        """Run one row. The first `real` of `ids` are text, and the others padding.
 
         With `is_pair`, the second half of the text has the second type.
         """
@@ -98,14 +107,18 @@ class TextTrial:
             POSITIONS: places * is_real,
             POOLED: is_real,
         }
-        data = [
-            np.full((self.rows, len(ids)), tokens[fed], tensor_dtype(variable))
-            if isinstance(fed, str)
-            else made_up((self.rows, *sample_shape(fed, LENGTHS[0])), tensor_dtype(variable), False)
-            for variable, fed in zip(self.bundle.inputs, self.fed, strict=True)
-        ]
+        data = []
+        for variable, role_or_shape in zip(self.bundle.inputs, self.fed, strict=True):
+            dtype = tensor_dtype(variable)
+            if isinstance(role_or_shape, str):
+                data.append(np.full((self.rows, len(ids)), tokens[role_or_shape], dtype))
+            else:
+                shape = (self.rows, *sample_shape(role_or_shape, LENGTHS[0]))
+                data.append(synthetic_rows(shape, dtype, varied=False))
         try:
-            return model.run(DataBatch(data)) if model else None
+            if not model:
+                return None
+            return model.run(DataBatch(data))
         except SparkMLInferError:
             return None
 
@@ -128,13 +141,13 @@ class TextBinding(Binding):
         logger.info("Padding might change this model's results, so rows are grouped by length.")
         return False
 
-    def refine(self, behaviour: Behaviour) -> Behaviour:
+    def refine(self, probe_result: ProbeResult) -> ProbeResult:
         """Add what the probe cannot know: that some of the values are tokens."""
-        cost = behaviour.cost
+        cost = probe_result.cost
         by_tokens = cost.elements // len(self.inputs) * WORKING_BYTES_PER_TOKEN
         return replace(
-            behaviour,
-            outputs={name: self._cut_back(layout) for name, layout in behaviour.outputs.items()},
+            probe_result,
+            outputs={name: self._cut_back(layout) for name, layout in probe_result.outputs.items()},
             cost=replace(cost, widest_tensor=max(cost.widest_tensor, by_tokens)),
             reads_pairs=len(self.encoder.columns) > 1,
         )
@@ -142,8 +155,12 @@ class TextBinding(Binding):
     def for_gpu(
         self, bundle: ModelBundle, precision: Precision
     ) -> tuple[ModelBundle, Sequence[Encoder]]:
-        """Fused kernels round in their own way, and on a GPU leave any values in the padding."""
-        encoder, trial = self.encoder, replace(self.trial, bundle=bundle)
+        """Return a graph with fused attention, and its encoders.
+
+        Fused kernels round in their own way, and on a GPU leave any values in the padding.
+        """
+        encoder = self.encoder
+        trial = replace(self.trial, bundle=bundle)
         if (
             precision in GPU_PRECISIONS
             and "Softmax" in bundle.operators
@@ -155,7 +172,8 @@ class TextBinding(Binding):
         return bundle, self.encoders
 
     def _cut_back(self, layout: OutputLayout) -> OutputLayout:
-        length, shape = self.fixed_length, layout.usual_shape
+        length = self.fixed_length
+        shape = layout.usual_shape
         if length is None or not shape or shape[0] != length or layout.stated or layout.mixes_rows:
             return layout
         if len(shape) == 1 and layout.name not in _one_value_a_token(self.trial, length):
@@ -191,30 +209,32 @@ class TextKind(InputKind):
         lead = roles.ids_input(needed)
         if lead is None:
             return []
-        named = named_by_inputs(request, needed)
-        names = names_for(lead, request, named, columns)
+        chosen_columns = named_by_inputs(request, needed)
+        names = names_for(lead, request, chosen_columns, columns)
         if columns is None:
-            found = bool(names) and configs.TOKENIZER in request.configs
+            is_text_column = bool(names) and configs.TOKENIZER in request.configs
         else:
             types = [columns.get(name).dataType for name in names]
             may_be_null = (
                 configs.TOKENIZER in request.configs
             )  # A column of nulls has no other type.
-            found = bool(names) and all(
+            is_text_column = bool(names) and all(
                 is_text(kind) or (may_be_null and isinstance(kind, NullType)) for kind in types
             )
-        if not found:
+        if not is_text_column:
             return []
         if len(names) > 2:
             raise SchemaError(
-                f"The input {lead} takes one text or a pair, not the columns {listing(names)}. "
-                "Join them with concat_ws."
+                f"The input {lead} takes one text or a pair, not the columns "
+                f"{format_names(names)}. Join them with concat_ws."
             )
-        followers = [v for v in needed if roles.role_of(v) not in (None, roles.IDS)]
+        followers = [
+            variable for variable in needed if roles.role_of(variable) not in (None, roles.IDS)
+        ]
         # A fill for a text column is a string, though the input takes numbers.
         return [
             checked_claim(
-                Claim(names, lead, followers, replace(lead, dtype=STRING)), named, columns
+                Claim(names, lead, followers, replace(lead, dtype=STRING)), chosen_columns, columns
             )
         ]
 
@@ -236,7 +256,9 @@ class TextKind(InputKind):
         self, request: InputRequest, needed: Sequence[Variable]
     ) -> dict[Variable, ArgumentType]:
         ids = roles.ids_input(needed)
-        return {ids: STRING_ARGUMENT} if ids and configs.TOKENIZER in request.configs else {}
+        if ids and configs.TOKENIZER in request.configs:
+            return {ids: STRING_ARGUMENT}
+        return {}
 
     def column_uses(
         self, context: BindContext, binding: Binding
@@ -250,11 +272,13 @@ def _bind_text(context: BindContext, claimed: Claim) -> TextBinding:
     options = request.options_of(TextOptions)
     bundle = context.graph
     assert bundle is not None
-    columns = tuple(ColumnPlan(n, context.fills.get((claimed.lead.name, n))) for n in claimed.names)
-    other_shapes = {each.plan.variable: each.known_shape for each in context.others}
+    columns = tuple(
+        ColumnPlan(name, context.fills.get((claimed.lead.name, name))) for name in claimed.names
+    )
+    other_shapes = {other.plan.variable: other.known_shape for other in context.others}
     if configs.TOKENIZER not in request.configs:
         raise SchemaError(
-            f"Column {listing(claimed.names)} is string, but the input {claimed.lead} takes "
+            f"Column {format_names(claimed.names)} is string, but the input {claimed.lead} takes "
             f"numbers, and no {configs.TOKENIZER} lies beside the model. Set tokenizer, or cast "
             "the column."
         )
@@ -262,11 +286,11 @@ def _bind_text(context: BindContext, claimed: Claim) -> TextBinding:
     tokenizer = load_tokenizer(path)
     settings = read_settings(request.configs, tokenizer, options.reads_past_positions)
     template = tokenizer.template(len(columns))
-    role_of = {v: roles.role_of(v) or roles.IDS for v in claimed.variables}
+    role_of = {variable: roles.role_of(variable) or roles.IDS for variable in claimed.variables}
     trial = TextTrial(
         bundle,
         request.options.custom_ops,
-        tuple(role_of.get(v) or other_shapes[v] for v in bundle.inputs),
+        tuple(role_of.get(variable) or other_shapes[variable] for variable in bundle.inputs),
         fixed_batch_size(bundle.inputs) or 1,
         tuple(tokenizer.sample()),
         settings.pad_id,
@@ -278,7 +302,10 @@ def _bind_text(context: BindContext, claimed: Claim) -> TextBinding:
             f"maxLength={max_length} leaves no room for text beside the tokenizer's "
             f"{template.added} special tokens. Raise it."
         )
-    prompt = settings.prompt if options.prompt is None else options.prompt
+    if options.prompt is None:
+        prompt = settings.prompt
+    else:
+        prompt = options.prompt
     (prompt_ids,) = tokenizer.encode([prompt])
     if options.prompt and len(prompt_ids) + template.added >= max_length:
         raise ParamError(
@@ -307,13 +334,13 @@ def _bind_text(context: BindContext, claimed: Claim) -> TextBinding:
         encoder = splitter
     plans = [
         InputPlan(
-            v,
+            variable,
             columns,
             (fixed,),
-            settings.pad_id if v == claimed.lead else 0,
+            settings.pad_id if variable == claimed.lead else 0,
             most_tokens=max_length,
         )
-        for v in claimed.variables
+        for variable in claimed.variables
     ]
     bound = [BoundInput(plan, plan.row_shape) for plan in plans]
     return TextBinding(bound, [encoder], encoder, fixed, trial)
@@ -335,16 +362,18 @@ def _fixed_length(claimed: Claim, settings: TextSettings) -> int | None:
 
 
 def _max_length(
-    asked: int | None, settings: TextSettings, fixed: int | None, trial: TextTrial
+    requested: int | None, settings: TextSettings, fixed: int | None, trial: TextTrial
 ) -> int:
     most = min(filter(None, (fixed, settings.positions)), default=None)
-    wanted = asked or settings.usual_length or most or _USUAL_LENGTH
+    wanted = requested or settings.usual_length or most or _USUAL_LENGTH
     if most is None:
         tried = min(wanted, _LONGEST_TRIED)
         longest = _longest_that_runs(trial, tried)
         most = longest if longest < tried else wanted
-    if asked and asked > most:
-        logger.warning("maxLength=%d is lowered to %d, the most that the model takes.", asked, most)
+    if requested and requested > most:
+        logger.warning(
+            "maxLength=%d is lowered to %d, the most that the model takes.", requested, most
+        )
     if min(wanted, most) > (settings.longest_exact or most):
         raise ModelError(
             f"The model's export equals its library only up to {settings.longest_exact} tokens, "
@@ -356,8 +385,12 @@ def _max_length(
 
 @functools.lru_cache(maxsize=128)
 def _ignores_padding(trial: TextTrial) -> bool:
-    """A mask is no proof: the graph may pool over all positions, or read the last."""
-    model, ids = trial.load(), list(trial.sample)
+    """Return whether padding leaves the results unchanged.
+
+    A mask is no proof: the graph may pool over all positions, or read the last.
+    """
+    model = trial.load()
+    ids = list(trial.sample)
     alone = trial.run(model, ids, len(ids))
     padded = trial.run(model, ids + [trial.pad_id] * _ADDED_PADDING, len(ids))
     if alone is None or padded is None:
@@ -367,7 +400,7 @@ def _ignores_padding(trial: TextTrial) -> bool:
 
 @store.cached(lambda bundle: bundle.paths)
 def _fused(trial: TextTrial, longest: int, is_pair: bool) -> ModelBundle:
-    """The model with its attention fused, if that gives the same results, and else as it is."""
+    """Fuse the model's attention, unless that changes its results."""
     fused = fuse_attention(trial.bundle)
     if fused is None:
         return trial.bundle
@@ -398,7 +431,10 @@ def _starts_alike(short: Array | list[Array], long: Array | list[Array]) -> bool
 
 @functools.lru_cache(maxsize=128)
 def _longest_that_runs(trial: TextTrial, most: int) -> int:
-    """For a model that states no limit. `most` if none runs, since length is not the cause."""
+    """Return the longest length that runs, for a model that states no limit.
+
+    It is `most` if none runs, since the length is then not the cause.
+    """
     model = trial.load()
 
     def fails(length: int) -> bool:
@@ -413,12 +449,13 @@ def _longest_that_runs(trial: TextTrial, most: int) -> int:
 
 @functools.lru_cache(maxsize=128)
 def _one_value_a_token(trial: TextTrial, length: int) -> frozenset[str]:
-    """The outputs of a fixed-length model that hold a number for each token.
+    """Return the outputs of a fixed-length model that hold a number for each token.
 
     An embedding may have as many values by chance. But only in a list by token does a change to
     the last padding token change the last value and no other.
     """
-    model, real = trial.load(), min(len(trial.sample), length - 1)
+    model = trial.load()
+    real = min(len(trial.sample), length - 1)
     ids = [*trial.sample[:real], *[trial.pad_id] * (length - real)]
     other = next((token for token in trial.sample if token != trial.pad_id), trial.pad_id)
     before, after = (trial.run(model, row, real) for row in (ids, [*ids[:-1], other]))

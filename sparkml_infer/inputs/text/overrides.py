@@ -35,36 +35,41 @@ _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 def effective_tokenizer(files: Configs) -> Path:
-    """The tokenizer as the model's library would use it."""
-    given = files.tokenizer_settings() if files.describes_tokenizer else {}
+    """Return the tokenizer as the model's library would use it."""
+    tokenizer_config = {}
+    if files.describes_tokenizer:
+        tokenizer_config = files.tokenizer_settings()
     if files.is_own_tokenizer and (
         other := files.read(configs.SENTENCE_TEXT).get("tokenizer_name_or_path")
     ):
         raise ModelError(
             f"{configs.SENTENCE_TEXT} names the tokenizer {other!r}. Give that as tokenizer."
         )
-    named = given.get("tokenizer_class")
+    class_name = tokenizer_config.get("tokenizer_class")
     if configs.TOKENIZER_SETTINGS not in files:
-        named = "unknown"  # A part of a model's folder, so the class's defaults prove nothing.
-    elif named is None:
+        class_name = "unknown"  # A part of a model's folder, so the class's defaults prove nothing.
+    elif class_name is None:
         model = files.read(configs.MODEL)
-        named = model.get("tokenizer_class") or model.get("model_type")
-    family = re.sub(r"tokenizer|fast$|[-_]", "", str(named or "").lower())
+        class_name = model.get("tokenizer_class") or model.get("model_type")
+    family = re.sub(r"tokenizer|fast$|[-_]", "", str(class_name or "").lower())
     lowercases = bool(files.read(configs.SENTENCE_TEXT).get("do_lower_case"))
     # As text, so that the work is done once.
-    return _rewritten(files.files[configs.TOKENIZER], json.dumps(given), family, lowercases)
+    return _rewritten(
+        files.files[configs.TOKENIZER], json.dumps(tokenizer_config), family, lowercases
+    )
 
 
 @store.cached(lambda path: [path])
 def _rewritten(path: Path, settings: str, family: str, lowercases: bool) -> Path:
-    stored, given = configs.read_json(path, configs.TOKENIZER, dict), json.loads(settings)
+    stored = configs.read_json(path, configs.TOKENIZER, dict)
+    tokenizer_config = json.loads(settings)
     parts = ("normalizer", "pre_tokenizer", "added_tokens")
     before = json.dumps([stored.get(part) for part in parts], sort_keys=True)
     try:
-        _refuse_what_needs_code(given)
-        if given:
-            _follow_flags(stored, given, family)
-        _add_tokens(stored, given)
+        _refuse_what_needs_code(tokenizer_config)
+        if tokenizer_config:
+            _follow_flags(stored, tokenizer_config, family)
+        _add_tokens(stored, tokenizer_config)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelError(
             f"{configs.TOKENIZER} and {configs.TOKENIZER_SETTINGS} cannot be read together "
@@ -79,55 +84,64 @@ def _rewritten(path: Path, settings: str, family: str, lowercases: bool) -> Path
 
 
 def _refuse(
-    key: str, given: Json, problem: str = f"disagrees with {configs.TOKENIZER}"
+    key: str, tokenizer_config: Json, problem: str = f"disagrees with {configs.TOKENIZER}"
 ) -> NoReturn:
     raise ModelError(
-        f"The setting {key}={given[key]!r} in {configs.TOKENIZER_SETTINGS} {problem}. If it does "
-        "not matter for your texts, remove it. Otherwise load the tokenizer with transformers and "
-        "give that as tokenizer, or tokenise the texts yourself and give the ids as arrays."
+        f"The setting {key}={tokenizer_config[key]!r} in {configs.TOKENIZER_SETTINGS} {problem}. "
+        "If it does not matter for your texts, remove it. Otherwise load the tokenizer with "
+        "transformers and give that as tokenizer, or tokenise the texts yourself and give the ids "
+        "as arrays."
     )
 
 
-def _refuse_what_needs_code(given: Json) -> None:
+def _refuse_what_needs_code(tokenizer_config: Json) -> None:
     for key in ("split_special_tokens", "fix_mistral_regex"):
-        if given.get(key):
-            _refuse(key, given, "is not supported")
-    classes = given.get("auto_map")
+        if tokenizer_config.get(key):
+            _refuse(key, tokenizer_config, "is not supported")
+    classes = tokenizer_config.get("auto_map")
     if isinstance(classes, list) or "AutoTokenizer" in (classes or {}):
-        _refuse("auto_map", given, "names code of the model's own, which is never run")
+        _refuse("auto_map", tokenizer_config, "names code of the model's own, which is never run")
 
 
-def _follow_flags(stored: Json, given: Json, family: str) -> None:
-    """transformers builds these steps from the flags of the tokenizer's class, not the file."""
+def _follow_flags(stored: Json, tokenizer_config: Json, family: str) -> None:
+    """Apply the flags of the tokenizer's class, from which transformers builds these steps."""
     steps = [*_steps(stored.get("normalizer")), *_steps(stored.get("pre_tokenizer"))]
     by_type = {step["type"]: step for step in steps}
-    prefix = given.get("add_prefix_space")
+    prefix = tokenizer_config.get("add_prefix_space")
     is_word_piece = (
         "continuing_subword_prefix" in stored["model"] and "merges" not in stored["model"]
     )
     if is_word_piece and (family in _LIKE_BERT or family.startswith("dpr")):
         stored["normalizer"] = {
             "type": "BertNormalizer",
-            "clean_text": given.get("clean_text", True) if family == "funnel" else True,
-            "handle_chinese_chars": given.get("tokenize_chinese_chars", True),
-            "strip_accents": given.get("strip_accents"),
-            "lowercase": given.get("do_lower_case", family in _LIKE_BERT),
+            "clean_text": tokenizer_config.get("clean_text", True) if family == "funnel" else True,
+            "handle_chinese_chars": tokenizer_config.get("tokenize_chinese_chars", True),
+            "strip_accents": tokenizer_config.get("strip_accents"),
+            "lowercase": tokenizer_config.get("do_lower_case", family in _LIKE_BERT),
         }
     elif family in _LIKE_GPT2 and "ByteLevel" in by_type:
-        by_type["ByteLevel"]["add_prefix_space"] = _LIKE_GPT2[family] if prefix is None else prefix
+        if prefix is None:
+            by_type["ByteLevel"]["add_prefix_space"] = _LIKE_GPT2[family]
+        else:
+            by_type["ByteLevel"]["add_prefix_space"] = prefix
     else:
-        _check_flags(by_type, given, family)
+        _check_flags(by_type, tokenizer_config, family)
 
     has_own_template = family in _LIKE_BERT | _WITH_CASE_FLAG | {"roberta", "xlmroberta"}
     template = json.dumps(stored.get("post_processor"))
-    language = ("src_lang",) if family.startswith(("mbart", "nllb")) else ()
+    language: tuple[str, ...] = ()
+    if family.startswith(("mbart", "nllb")):
+        language = ("src_lang",)
     for key in ("cls_token", "sep_token") if has_own_template else language:
-        if given.get(key) and json.dumps(_text_of(given[key])) not in template:
-            _refuse(key, given)
+        if (
+            tokenizer_config.get(key)
+            and json.dumps(_text_of(tokenizer_config[key])) not in template
+        ):
+            _refuse(key, tokenizer_config)
 
 
-def _check_flags(steps: dict[str, Json], given: Json, family: str) -> None:
-    """Where no class is named, any flag may be meant."""
+def _check_flags(steps: dict[str, Json], tokenizer_config: Json, family: str) -> None:
+    """Refuse flags that differ from the steps. Where no class is named, any flag may be meant."""
     bert = steps.get("BertNormalizer", {})
     in_file = {}
     if family in _WITH_CASE_FLAG or not family:
@@ -146,8 +160,8 @@ def _check_flags(steps: dict[str, Json], given: Json, family: str) -> None:
         adds = (step or {}).get("add_prefix_space", True)
         in_file["add_prefix_space"] = adds and (step or {}).get("prepend_scheme") != without
     for key, value in in_file.items():
-        if given.get(key) not in (None, value):
-            _refuse(key, given)
+        if tokenizer_config.get(key) not in (None, value):
+            _refuse(key, tokenizer_config)
 
 
 def _steps(step: Json | None) -> Iterator[Json]:
@@ -161,26 +175,32 @@ def _text_of(token: Any) -> str:
     return str(token["content"] if isinstance(token, dict) else token)
 
 
-def _add_tokens(stored: Json, given: Json) -> None:
-    """Tokens that the config lists are matched whole in a text, though the file lacks them."""
+def _add_tokens(stored: Json, tokenizer_config: Json) -> None:
+    """Add the tokens that only the config lists, which are matched whole in a text."""
     added = {token["content"]: token for token in stored.get("added_tokens") or ()}
-    listed = sorted(
-        (int(key), token) for key, token in given.get("added_tokens_decoder", {}).items()
+    added_tokens = sorted(
+        (int(key), token) for key, token in tokenizer_config.get("added_tokens_decoder", {}).items()
     )
-    for number, token in listed:
+    for number, token in added_tokens:
         usual = dict.fromkeys(_TOKEN_FLAGS, False) | {"normalized": not token.get("special")}
         flags = {flag: token.get(flag, usual[flag]) for flag in _TOKEN_FLAGS}
         added.setdefault(token["content"], {"id": number, "content": token["content"]}).update(
             flags
         )
 
-    for text, number in sorted(given.get("added_tokens", {}).items(), key=lambda item: item[1]):
+    for text, number in sorted(
+        tokenizer_config.get("added_tokens", {}).items(), key=lambda item: item[1]
+    ):
         flags = dict.fromkeys(_TOKEN_FLAGS, False) | {"normalized": True}
         added.setdefault(text, {"id": number, "content": text, **flags})
 
-    more = given.get("extra_special_tokens") or given.get("additional_special_tokens") or []
-    named = [value for key, value in given.items() if key.endswith("_token")]
-    specials = [*named, *(more.values() if isinstance(more, dict) else more)]
+    more = (
+        tokenizer_config.get("extra_special_tokens")
+        or tokenizer_config.get("additional_special_tokens")
+        or []
+    )
+    special_tokens = [value for key, value in tokenizer_config.items() if key.endswith("_token")]
+    specials = [*special_tokens, *(more.values() if isinstance(more, dict) else more)]
     texts = [_text_of(token) for token in specials if isinstance(token, str | dict)]
     if missing := [text for text in texts if text not in added]:
         vocabulary = stored["model"].get("vocab") or {}

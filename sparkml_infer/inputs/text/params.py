@@ -51,7 +51,9 @@ class TextParams(InputParams):
         """Return the text before each text, or None for the model's default prompt."""
         self._require_at_most_one("prompt", "promptName")
         name = self.getPromptName()
-        return self.getPrompt() if name is None else configs.named_prompt(name)
+        if name is None:
+            return self.getPrompt()
+        return configs.named_prompt(name)
 
     def _reads_past_positions(self) -> bool:
         """Return whether this kind of stage reads a text as transformers does. See TextOptions."""

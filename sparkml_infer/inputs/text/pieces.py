@@ -63,44 +63,51 @@ class TextSplitter(TextEncoder, Splitter):
         faults: RowFaults,
         resources: Resources,
     ) -> Iterator[Pieces]:
-        (column,), tokenizer = self.columns, self._tokenizer(resources)
+        (column,) = self.columns
+        tokenizer = self._tokenizer(resources)
         tokenizer.require_offsets()
         texts = self._read(batch.column(column.name), column, faults)
         rows = np.flatnonzero(faults.usable).tolist()
-        pieces = ((row, *each) for row in rows for each in self._pieces(tokenizer, texts[row]))
+        pieces = ((row, *piece) for row in rows for piece in self._pieces(tokenizer, texts[row]))
         while some := list(itertools.islice(pieces, max(_TOKENS_AT_ONCE // self.max_length, 1))):
             owners, ids, described = zip(*some, strict=True)
-            own = RowFaults(len(some))
-            own.truncated |= [len(row) > self.room for row in ids]
-            own.extras[PIECE] = np.fromiter(described, object)
-            values = self._inputs([as_runs([row[: self.room] for row in ids])], plans, own)
-            yield Pieces(np.array(owners), values, own)
+            piece_faults = RowFaults(len(some))
+            piece_faults.truncated |= [len(row) > self.room for row in ids]
+            piece_faults.extras[PIECE] = np.fromiter(described, object)
+            values = self._inputs([as_runs([row[: self.room] for row in ids])], plans, piece_faults)
+            yield Pieces(np.array(owners), values, piece_faults)
 
     def _characters_held(self) -> int:
         return self.limits[TEXT_CHARACTERS]
 
     @abstractmethod
     def _pieces(self, tokenizer: Tokenizer, text: str) -> Iterator[tuple[list[int], object]]:
-        """The ids of each piece, and what its head is told about it."""
+        """Yield the ids of each piece, and what its head is told about it."""
 
 
 @dataclass(frozen=True)
 class ChunkSplitter(TextSplitter):
-    """Each chunk is tokenised again by itself, so the model sees it as it would see a row."""
+    """Cuts a text into chunks. Each is tokenised again, so the model sees it as it would a row."""
 
     #: The tokens that the prompt leaves to a chunk.
     length: int
 
     def _pieces(self, tokenizer: Tokenizer, text: str) -> Iterator[tuple[list[int], Chunk]]:
-        tokens, first, start = tokenizer.with_offsets(text), 0, 0
+        tokens = tokenizer.with_offsets(text)
+        first = 0
+        start = 0
         wanted = self.length
         while True:
             stop = self._cut(text, tokens, first, first + wanted)
             if is_last := stop == len(tokens):
-                following, end = stop, len(text)
+                following = stop
+                end = len(text)
             else:
                 earlier = max(stop - self.overlap, first + 1)
-                following = self._cut(text, tokens, first, earlier) if self.overlap else stop
+                if self.overlap:
+                    following = self._cut(text, tokens, first, earlier)
+                else:
+                    following = stop
                 # Chunks that share no token also hold what lies between theirs.
                 ends = tokens.starts[following], min(tokens.ends[stop - 1], tokens.starts[stop])
                 end = int(max(ends))
@@ -111,10 +118,12 @@ class ChunkSplitter(TextSplitter):
             yield ids, Chunk(start, end, text[start:end])
             if is_last:
                 return
-            first, start, wanted = following, int(tokens.starts[following]), self.length
+            first = following
+            start = int(tokens.starts[following])
+            wanted = self.length
 
     def _cut(self, text: str, tokens: Tokens, first: int, wanted: int) -> int:
-        """A token after `first` to cut before: near `wanted`, and after a space if one is near."""
+        """Return a token after `first` to cut before: near `wanted`, and best after a space."""
         if wanted >= len(tokens):
             return len(tokens)
         starts = tokens.starts
@@ -124,38 +133,48 @@ class ChunkSplitter(TextSplitter):
                 return token
         # Several tokens may stand for one character, which cannot be cut.
         token = int(np.searchsorted(starts, starts[wanted]))
-        return token if token > first else int(np.searchsorted(starts, starts[first], "right"))
+        if token > first:
+            return token
+        return int(np.searchsorted(starts, starts[first], "right"))
 
 
 @dataclass(frozen=True)
 class WindowSplitter(TextSplitter):
-    """The windows are those of transformers' pipeline. A prompt is part of the template."""
+    """Cuts a text into the windows of transformers' pipeline. A prompt is part of the template."""
 
     def _pieces(self, tokenizer: Tokenizer, text: str) -> Iterator[tuple[list[int], Window]]:
-        tokens, position = tokenizer.with_offsets(text), len(self.template.specials[0])
+        tokens = tokenizer.with_offsets(text)
+        position = len(self.template.specials[0])
         for first in range(0, max(len(tokens) - self.overlap, 1), self.room - self.overlap):
-            own = tokens[first : first + self.room]
+            piece_tokens = tokens[first : first + self.room]
             yield (
-                own.ids.tolist(),
-                Window(text, own, _continue_words(tokenizer, text, own), position),
+                piece_tokens.ids.tolist(),
+                Window(
+                    text, piece_tokens, _continue_words(tokenizer, text, piece_tokens), position
+                ),
             )
 
 
 def _continue_words(tokenizer: Tokenizer, text: str, tokens: Tokens) -> Mask:
-    """By the pipeline's own rules, which are no more than a guess without a subword prefix."""
+    """Return which tokens continue a word.
+
+    The rules are the pipeline's own, which only guess without a subword prefix.
+    """
     continues: Mask
     if tokenizer.marks_subwords:
         continues = tokens.spellings != tokens.ends - tokens.starts
     else:
         starts = tokens.starts.tolist()
-        continues = np.array([at > 0 and " " not in text[at - 1 : at + 1] for at in starts], bool)
+        continues = np.array(
+            [start > 0 and " " not in text[start - 1 : start + 1] for start in starts], bool
+        )
     continues[tokens.ids == tokenizer.unknown_id] = False
     return continues
 
 
 @dataclass(frozen=True)
 class TextSplitting(Splitting):
-    """A text of any length is read in pieces that share `overlap` tokens."""
+    """A request to read a text of any length in pieces that share `overlap` tokens."""
 
     overlap: int
     #: Whether the user left `overlap` at its default, which is lowered where it does not fit.
@@ -183,7 +202,7 @@ class TextSplitting(Splitting):
 
 
 class IntoChunks(TextSplitting):
-    """Each piece is a text of its own."""
+    """A splitting in which each piece is a text of its own."""
 
     asker = "chunksCol"
 
@@ -192,7 +211,7 @@ class IntoChunks(TextSplitting):
 
 
 class IntoWindows(TextSplitting):
-    """Each piece is a stretch of the whole text's tokens."""
+    """A splitting in which each piece is a stretch of the whole text's tokens."""
 
     asker = "OnnxEntityExtractor"
 

@@ -34,11 +34,14 @@ class TextSettings:
 
 
 def read_settings(files: Configs, tokenizer: Tokenizer, reads_past_positions: bool) -> TextSettings:
-    """Read the configs. `reads_past_positions` is explained in `InputRequest`."""
+    """Read the configs. `reads_past_positions` is explained in `TextOptions`."""
     whole = files.read(configs.MODEL)
     model = {**whole, **(whole.get("text_config") or {})}
-    own, call = files.tokenizer_settings(), _call_settings(files)
-    usual_length = configs.first_length(call.get("max_length"), own.get("model_max_length"))
+    tokenizer_config = files.tokenizer_settings()
+    call = _call_settings(files)
+    usual_length = configs.first_length(
+        call.get("max_length"), tokenizer_config.get("model_max_length")
+    )
     positions = configs.position_count(model)
     if model.get("position_biased_input") is False:  # DeBERTa's relative positions have no end.
         is_named = files.read(configs.SENTENCE_TEXT).get("max_seq_length") or call.get("max_length")
@@ -50,17 +53,19 @@ def read_settings(files: Configs, tokenizer: Tokenizer, reads_past_positions: bo
         usual_length=usual_length,
         positions=positions,
         longest_exact=(whole.get(configs.EXPORT_NOTES) or {}).get("longest_exact"),
-        pad_id=_pad_id(own, model, tokenizer),
+        pad_id=_pad_id(tokenizer_config, model, tokenizer),
         needs_full_length=str(model.get("model_type")).startswith("siglip"),
-        pads_start=own.get("padding_side", tokenizer.stored_sides["padding"]) == "left",
-        keeps_end=own.get("truncation_side", tokenizer.stored_sides["truncation"]) == "left",
+        pads_start=tokenizer_config.get("padding_side", tokenizer.stored_sides["padding"])
+        == "left",
+        keeps_end=tokenizer_config.get("truncation_side", tokenizer.stored_sides["truncation"])
+        == "left",
         prompt=default_prompt(files),
-        has_types="token_type_ids" in own.get("model_input_names", ["token_type_ids"]),
+        has_types="token_type_ids" in tokenizer_config.get("model_input_names", ["token_type_ids"]),
     )
 
 
 def _call_settings(files: Configs) -> dict[str, Any]:
-    """What sentence-transformers passes to the tokenizer with every text."""
+    """Return what sentence-transformers passes to the tokenizer with every text."""
     sentence = files.read(configs.SENTENCE_TEXT)
     if "message" in (sentence.get("modality_config") or {}):
         raise chat_template_error()
@@ -83,13 +88,16 @@ def chat_template_error() -> ModelError:
 
 
 def has_unstated_chat_template(files: Configs) -> bool:
-    """sentence-transformers applies the template of a model that it did not save itself."""
+    """Return whether sentence-transformers would apply a chat template that it has not saved.
+
+    It does so for a model that it did not save itself.
+    """
     has_template = configs.CHAT_TEMPLATE in files or files.tokenizer_settings().get("chat_template")
     return bool(has_template) and configs.SENTENCE_MODULES not in files
 
 
 def default_prompt(files: Configs) -> str:
-    """What sentence-transformers puts before every text."""
+    """Return what sentence-transformers puts before every text."""
     settings = files.read(configs.SENTENCE_SETTINGS)
     return str((settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or "")
 
@@ -98,9 +106,10 @@ def pools_prompt(files: Configs) -> bool:
     return files.read(configs.SENTENCE_POOLING).get("include_prompt") is not False
 
 
-def _pad_id(own: dict[str, Any], model: dict[str, Any], tokenizer: Tokenizer) -> int:
-    token = own.get("pad_token")
-    token = token.get("content") if isinstance(token, dict) else token
+def _pad_id(tokenizer_config: dict[str, Any], model: dict[str, Any], tokenizer: Tokenizer) -> int:
+    token = tokenizer_config.get("pad_token")
+    if isinstance(token, dict):
+        token = token.get("content")
     known = [
         tokenizer.id_of(token) if isinstance(token, str) else None,
         model.get("pad_token_id"),

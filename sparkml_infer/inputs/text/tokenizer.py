@@ -17,12 +17,13 @@ from sparkml_infer.model import configs
 _SAMPLES = ("a b c", "d e")
 # The library takes about 100 bytes for each character, so a long text is read in stretches. The
 # margins give the tokens near a stretch's ends the context that they have in the whole text.
-_STRETCH, _MARGIN = 100_000, 1000
+_STRETCH = 100_000
+_MARGIN = 1000
 
 
 @dataclass(frozen=True)
 class Runs:
-    """For each row, a stretch of `ids`."""
+    """A stretch of `ids` for each row."""
 
     ids: Indices
     starts: Indices
@@ -62,9 +63,10 @@ class Template:
         return sum(map(len, self.specials))
 
     def join(self, texts: Sequence[Runs]) -> tuple[Indices, Indices, Indices]:
-        """The ids and the type ids of all rows, end to end, and the length of each row."""
+        """Return the ids and the type ids of all rows, end to end, and the length of each row."""
         zeros = np.zeros_like(texts[0].lengths)
-        parts, types = [], []
+        parts = []
+        types = []
         for position, special in enumerate(self.specials):
             parts.append(Runs(np.array(special, np.int64), zeros, zeros + len(special)))
             types.append(np.array(self.special_types[position], np.int64))
@@ -103,25 +105,27 @@ class Tokenizer:
             ) from None
 
     def use_threads(self, count: int) -> None:
-        """Left alone, the library would take every core in every task."""
+        """Limit the library's threads. Left alone, it would take every core in every task."""
         if hasattr(self._library, "set_max_threads"):
             self._library.set_max_threads(count)
         else:
             os.environ.setdefault("RAYON_NUM_THREADS", str(count))
 
     def id_of(self, token: str) -> int | None:
-        found: int | None = self._inner.token_to_id(token)
-        return found
+        token_id: int | None = self._inner.token_to_id(token)
+        return token_id
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        """The ids of each text, without special tokens."""
+        """Return the ids of each text, without special tokens."""
         # The fast form of later 0.x releases skips the offsets, which 1.x never works out.
         encode = getattr(self._inner, "encode_batch_fast", self._inner.encode_batch)
         return [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
 
     @property
     def unknown_id(self) -> int | None:
-        return self.id_of(self._unknown) if isinstance(self._unknown, str) else self._unknown
+        if isinstance(self._unknown, str):
+            return self.id_of(self._unknown)
+        return self._unknown
 
     def require_offsets(self) -> None:
         if not hasattr(self._inner.encode(_SAMPLES[0]), "offsets"):
@@ -132,13 +136,14 @@ class Tokenizer:
             )
 
     def with_offsets(self, text: str) -> Tokens:
-        """All of a text's tokens, without special ones."""
+        """Return all of a text's tokens with their offsets, without special tokens."""
         parts: list[Array] = [np.empty((4, 0), np.int32)]
         for start in range(0, len(text), _STRETCH):
-            stop, first = start + _STRETCH, max(start - _MARGIN, 0)
-            found = self._inner.encode(text[first : stop + _MARGIN], add_special_tokens=False)
-            starts, ends = np.array(found.offsets, np.int32).reshape(-1, 2).T + first
-            part = np.array([found.ids, starts, ends, list(map(len, found.tokens))], np.int32)
+            stop = start + _STRETCH
+            first = max(start - _MARGIN, 0)
+            encoding = self._inner.encode(text[first : stop + _MARGIN], add_special_tokens=False)
+            starts, ends = np.array(encoding.offsets, np.int32).reshape(-1, 2).T + first
+            part = np.array([encoding.ids, starts, ends, list(map(len, encoding.tokens))], np.int32)
             if parts[-1].size:  # An unknown word may be longer than the margin.
                 parts[-1][2, -1] = ends[starts < start].max(initial=parts[-1][2, -1])
             if (is_own := (starts >= start) & ((starts < stop) | (stop >= len(text)))).any():
@@ -150,26 +155,35 @@ class Tokenizer:
         return ids
 
     def template(self, count: int) -> Template:
-        """Learnt from a sample, so that rows can be cut before they are joined.
+        """Learn the template from a sample, so that rows can be cut before they are joined.
 
         The library's own truncation will not do: 0.x builds every pairing of the two texts'
         leftovers, which takes gigabytes for long ones, and 1.x does not say when it has cut.
         """
         samples = _SAMPLES[:count]
-        pair = (samples,) if hasattr(self._library, "CompiledTokenizer") and count > 1 else samples
+        pair: Sequence[Any]
+        if hasattr(self._library, "CompiledTokenizer") and count > 1:
+            pair = (samples,)
+        else:
+            pair = samples
         whole = self._inner.encode(*pair)
-        ids, types = whole.ids, whole.type_ids
+        ids = whole.ids
+        types = whole.type_ids
         edges = [0]
         for sample in samples:
-            own = self._inner.encode(sample, add_special_tokens=False).ids
-            places = (at for at in range(edges[-1], len(ids)) if ids[at : at + len(own)] == own)
+            sample_ids = self._inner.encode(sample, add_special_tokens=False).ids
+            places = (
+                position
+                for position in range(edges[-1], len(ids))
+                if ids[position : position + len(sample_ids)] == sample_ids
+            )
             start = next(places, None)
-            if start is None or not own:
+            if start is None or not sample_ids:
                 raise ModelError(
                     f"The tokenizer does not keep {count} text(s) whole and in order. Tokenise "
                     "them yourself, and give the ids as arrays."
                 )
-            edges += [start, start + len(own)]
+            edges += [start, start + len(sample_ids)]
         gaps = list(map(slice, edges[::2], [*edges[1::2], len(ids)]))
         return Template(
             tuple(ids[gap] for gap in gaps),

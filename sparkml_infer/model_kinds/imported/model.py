@@ -11,16 +11,16 @@ from pathlib import Path
 from pyspark.sql.types import StructType
 
 from sparkml_infer.engines.native.engine import NativeSpec
-from sparkml_infer.errors import DeviceError, ModelError, ParamError, listing
+from sparkml_infer.errors import DeviceError, ModelError, ParamError, format_names
 from sparkml_infer.importers.files import NATIVE_SUFFIXES, load_native
 from sparkml_infer.importers.importing import import_model, library_of
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.features.kind import FeatureKind
 from sparkml_infer.inputs.registry import bind_inputs
 from sparkml_infer.model import configs
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout, RowCost
 from sparkml_infer.model.limits import Limits
 from sparkml_infer.model.native import PREDICTION, NativeModel
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult, RowCost
 from sparkml_infer.model.variables import DOUBLE, Variable, row_shape, tensor_dtype
 from sparkml_infer.model_kinds.imported.column_types import with_float32_features
 from sparkml_infer.scoring.model import (
@@ -94,7 +94,9 @@ class ImportedModel(Model):
 
     @property
     def outputs(self) -> tuple[Variable, ...]:
-        return self.native.outputs if self.selected is None else self.selected
+        if self.selected is None:
+            return self.native.outputs
+        return self.selected
 
     @property
     def input_kinds(self) -> list[FeatureKind]:
@@ -122,7 +124,7 @@ class ImportedModel(Model):
             unfit += [name for name in kind_options.set_params if name != "zeroAsMissing"]
         if unfit:
             raise ParamError(
-                f"{listing(unfit)} is for ONNX files, and this model is none. Unset it."
+                f"{format_names(unfit)} is for ONNX files, and this model is none. Unset it."
             )
         if request.device.kind == "cuda":
             raise DeviceError(
@@ -141,7 +143,7 @@ class ImportedModel(Model):
         binding = bind_inputs(request, model, columns, checks=checks)
         return Analysis(request, model, binding, binding.refine(model._behaviour()))
 
-    def _behaviour(self) -> Behaviour:
+    def _behaviour(self) -> ProbeResult:
         layouts = {}
         result_bytes = 0
         for variable in self.outputs:
@@ -152,7 +154,7 @@ class ImportedModel(Model):
             result_bytes += math.prod(shape) * DOUBLE.itemsize
         widest = max(self.native.value_count * DOUBLE.itemsize, result_bytes)
         elements = len(self.native.features) + len(self.native.text_features)
-        return Behaviour(layouts, RowCost(elements, widest, result_bytes))
+        return ProbeResult(layouts, RowCost(elements, widest, result_bytes))
 
     def plan_engine(self, analysis: Analysis, columns: Columns, has_gpus: bool) -> EnginePlan:
         spec = NativeSpec(
@@ -169,7 +171,7 @@ class ImportedModel(Model):
     def describe(self, request: ScoringRequest, analysis: Analysis | None) -> dict[str, str]:
         facts = {"Kind": self.native.title, "Engine": self.native.note, "Device": "cpu"}
         if self.native.classes:
-            facts["Labels"] = listing(self.native.classes)
+            facts["Labels"] = format_names(self.native.classes)
         return facts
 
     def classifier_task(

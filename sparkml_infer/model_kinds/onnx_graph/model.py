@@ -82,13 +82,15 @@ class OnnxModel(Model):
         selection = replace(selection, bundle=transposed.bundle)
         model = OnnxModel(selection.bundle)
         binding = registry.bind_inputs(request, model, columns, checks=checks, graph=model.bundle)
-        behaviour = planning.probe_selection(request, selection, binding)
+        probe_result = planning.probe_selection(request, selection, binding)
         first, *others = request.tasks
         if not isinstance(first, RewritingTask):
-            facts = {"Batch": transposed.explanation} if transposed.explanation else {}
-            return Analysis(request, model, binding, binding.refine(behaviour), facts)
+            facts = {}
+            if transposed.explanation:
+                facts = {"Batch": transposed.explanation}
+            return Analysis(request, model, binding, binding.refine(probe_result), facts)
 
-        rewrite = first.rewrite([bound.plan for bound in binding.inputs], behaviour)
+        rewrite = first.rewrite([bound.plan for bound in binding.inputs], probe_result)
         request = replace(
             request,
             model=OnnxModel(rewrite.bundle),

@@ -10,12 +10,12 @@ from sparkml_infer.engines.onnx_runtime.engine import plan_runtime
 from sparkml_infer.engines.onnx_runtime.options import CPU_PROVIDER, GPU_PRECISIONS, RuntimeOptions
 from sparkml_infer.engines.trees.onnx_trees import OnnxTreesSpec
 from sparkml_infer.graph.precision import convert
-from sparkml_infer.graph.probe import Loading, probe
+from sparkml_infer.graph.probe import LoadOptions, probe
 from sparkml_infer.graph.selection import Selection
 from sparkml_infer.graph.trees import plan_trees
 from sparkml_infer.inputs.binding import Binding
-from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.bundle import ModelBundle
+from sparkml_infer.model.probe_result import ProbeResult
 from sparkml_infer.model.variables import tensor_dtype
 from sparkml_infer.scoring.model import Analysis, EnginePlan, ScoringRequest
 from sparkml_infer.tasks.base import RewritingTask
@@ -31,20 +31,20 @@ _SMALL_BATCH = 64
 _DYNAMIC_QUANTISERS = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul")
 
 
-def load_options(request: ScoringRequest) -> Loading:
+def load_options(request: ScoringRequest) -> LoadOptions:
     """Return how the driver can load the graph for trial runs."""
     options = request.options
     libraries = tuple(path for path in options.custom_ops if Path(path).is_file())
     has_other_providers = bool(set(options.providers) - {CPU_PROVIDER})
-    return Loading(
+    return LoadOptions(
         libraries,
         lacks_libraries=libraries != options.custom_ops or has_other_providers,
-        on_gpu=options.settle(request.device).kind == "cuda",
+        on_gpu=options.resolve_device(request.device).kind == "cuda",
     )
 
 
-def probe_selection(request: ScoringRequest, selection: Selection, binding: Binding) -> Behaviour:
-    behaviour = probe(
+def probe_selection(request: ScoringRequest, selection: Selection, binding: Binding) -> ProbeResult:
+    probe_result = probe(
         selection.bundle,
         tuple(bound.known_shape for bound in binding.inputs),
         tuple(sorted(request.output_shapes.items())),
@@ -56,10 +56,10 @@ def probe_selection(request: ScoringRequest, selection: Selection, binding: Bind
     )
     layouts = {
         name: replace(layout, map_keys=selection.map_keys.get(name))
-        for name, layout in behaviour.outputs.items()
+        for name, layout in probe_result.outputs.items()
     }
     is_quantised = not selection.bundle.operators.isdisjoint(_DYNAMIC_QUANTISERS)
-    return replace(behaviour, outputs=layouts, is_dynamically_quantised=is_quantised)
+    return replace(probe_result, outputs=layouts, is_dynamically_quantised=is_quantised)
 
 
 def plan_engine(bundle: ModelBundle, analysis: Analysis, has_gpus: bool) -> EnginePlan:
@@ -70,7 +70,7 @@ def plan_engine(bundle: ModelBundle, analysis: Analysis, has_gpus: bool) -> Engi
         bundle, encoders = analysis.binding.for_gpu(bundle, precision)
     if precision in CONVERTED:
         bundle = convert(bundle, precision)
-    good_batch = analysis.behaviour.good_batch
+    good_batch = analysis.probe_result.good_batch
     if good_batch:  # The graph that is run may take its images as bytes.
         good_batch = replace(good_batch, dtypes=tuple(map(tensor_dtype, bundle.inputs)))
     return EnginePlan(
@@ -87,17 +87,19 @@ def uses_tree_engine(request: ScoringRequest, bundle: ModelBundle) -> bool:
 
 
 def device_text(request: ScoringRequest) -> str:
-    device = request.options.settle(request.device)
+    device = request.options.resolve_device(request.device)
     if device.kind != "auto":
         return str(device)
-    return f"auto ({'cpu' if cuda.obstacle(0) else 'a GPU is visible'} on this machine)"
+    if cuda.cuda_unavailable_reason(0):
+        return "auto (cpu on this machine)"
+    return "auto (a GPU is visible on this machine)"
 
 
 def _choose_engine(request: ScoringRequest, bundle: ModelBundle) -> EngineSpec:
     engines = ENGINES
     if request.engine != "auto" or (request.batch_size or _SMALL_BATCH) < _SMALL_BATCH:
         engines = [plan_runtime]
-    device = request.options.settle(request.device)
+    device = request.options.resolve_device(request.device)
     specs = (plan(bundle, device, request.options) for plan in engines)
     return next(spec for spec in specs if spec is not None)
 
@@ -105,7 +107,7 @@ def _choose_engine(request: ScoringRequest, bundle: ModelBundle) -> EngineSpec:
 def _is_tuned_for_cuda(request: ScoringRequest, has_gpus: bool) -> bool:
     """Return whether a GPU is expected. The driver cannot see the workers' cards."""
     options = request.options
-    kind = options.settle(request.device).kind
+    kind = options.resolve_device(request.device).kind
     is_expected = kind == "cuda" or has_gpus or options.precision in GPU_PRECISIONS
     # TensorRT takes only the standard operators.
     return is_expected and kind != "cpu" and cuda.TENSORRT_PROVIDER not in options.providers

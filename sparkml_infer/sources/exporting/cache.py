@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.errors import ModelError, format_names
 from sparkml_infer.model import configs
 from sparkml_infer.model.limits import Limits
 from sparkml_infer.sources.hub import HubFiles
@@ -31,7 +31,8 @@ _LIBRARIES = (
 _SAFE_FILE = re.compile(
     r"model(-\d+-of-\d+)?\.safetensors|(?!adapter_|pytorch_|\.)[^/]*\.(json|txt|model|jinja|codes)"
 )
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_WEIGHTS = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
 _ADAPTER = "adapter_config.json"
 _GENERATES = re.compile(r"(CausalLM|LMHeadModel|ConditionalGeneration|EncoderDecoderModel)$")
 _HEARS = re.compile(r"CTC|Audio|Speech|XVector|Wav2Vec2|Whisper|Hubert")
@@ -45,12 +46,14 @@ def can_be_exported(names: list[str]) -> bool:
 
 
 def exported_folder(files: Files, folder: PurePath, origin: str, limits: Limits) -> Path:
-    """A local folder with `model.onnx` and the configs of the model in `folder`."""
+    """Return a local folder with `model.onnx` and the configs of the model in `folder`."""
     names = list(_safe_names(files, folder))
     _check_is_supported(files, folder, names, origin)
     if not importlib.util.find_spec("huggingface_hub"):
         raise _lacks_libraries(origin)
-    fetched = {} if isinstance(files, HubFiles) else _fetch(files, folder, names, origin, limits)
+    fetched = {}
+    if not isinstance(files, HubFiles):
+        fetched = _fetch(files, folder, names, origin, limits)
     # A hub's address holds the commit. Any other folder may change, so its content counts.
     source = {name: store.content_hash(path) for name, path in fetched.items()} or origin
     key = hashlib.sha256(json.dumps([_EXPORT_VERSION, source]).encode()).hexdigest()
@@ -75,7 +78,10 @@ def _cache() -> Path:
 
 
 def _export_once(fetched: Mapping[str, Path], target: Path, origin: str) -> None:
-    """A second process waits for the first. The folder gets its name only when it is whole."""
+    """Export a model unless another process has.
+
+    A second process waits for the first. The folder gets its name only when it is whole.
+    """
     from filelock import FileLock
 
     from sparkml_infer.sources.exporting.conversion import export
@@ -89,7 +95,8 @@ def _export_once(fetched: Mapping[str, Path], target: Path, origin: str) -> None
         with tempfile.TemporaryDirectory(
             prefix=f"{target.name}.partial", dir=target.parent
         ) as work:
-            source, result = Path(work, "source"), Path(work, "result")
+            source = Path(work, "source")
+            result = Path(work, "result")
             for name, path in fetched.items():
                 (source / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, source / name)
@@ -98,7 +105,7 @@ def _export_once(fetched: Mapping[str, Path], target: Path, origin: str) -> None
 
 
 def _safe_names(files: Files, folder: PurePath) -> Iterator[str]:
-    """Those in the folder itself, and in those of a sentence-transformers model's modules."""
+    """Yield the files that may be read: in the folder, and in sentence-transformers' modules."""
     modules = _configs(files, folder).sentence_modules()
     for inner in dict.fromkeys(["", *(path for _, path in modules)]):
         if (
@@ -120,9 +127,9 @@ def _configs(files: Files, folder: PurePath) -> configs.Configs:
 
 
 def _check_is_supported(files: Files, folder: PurePath, names: list[str], origin: str) -> None:
-    """As far as the configs tell, before any weights are downloaded."""
-    own = _configs(files, folder)
-    modules = own.sentence_modules()
+    """Refuse a model that its configs show to be unsupported, before any weights are downloaded."""
+    model_configs = _configs(files, folder)
+    modules = model_configs.sentence_modules()
     inner = modules[0][1] if modules else ""
     config = _configs(files, folder / inner).read(configs.MODEL)
     kind = str((config.get("architectures") or [config.get("model_type")])[0])
@@ -131,7 +138,7 @@ def _check_is_supported(files: Files, folder: PurePath, names: list[str], origin
             "has an adapter, such as LoRA, which cannot be exported apart from its base model. "
             "Load it with peft, call merge_and_unload(), and save the result to a new folder."
         )
-    elif _HEARS.search(kind) or "sampling_rate" in own.read(configs.PREPROCESSOR):
+    elif _HEARS.search(kind) or "sampling_rate" in model_configs.read(configs.PREPROCESSOR):
         problem = f"is an audio model ({kind}). Audio models are not supported."
     elif _GENERATES.search(kind) and not modules:
         problem = f"generates text ({kind}). Generation models are not supported."
@@ -140,9 +147,9 @@ def _check_is_supported(files: Files, folder: PurePath, names: list[str], origin
     elif config.get("quantization_config") or config.get("transformers_weights"):
         problem = "has quantised or renamed weights, which cannot be exported. Use the plain ones."
     elif not {str(PurePosixPath(inner, name)) for name in (_WEIGHTS, _INDEX)} & set(names):
-        found = listing(files.names(folder / inner) or ())
+        contents = format_names(files.names(folder / inner) or ())
         problem = (
-            f"has no ONNX file and no {_WEIGHTS}, only {found}. "
+            f"has no ONNX file and no {_WEIGHTS}, only {contents}. "
             "Other weights are pickles, which are never loaded. If you trust them, load the "
             "model yourself and save it again, which writes safetensors."
         )
@@ -156,10 +163,12 @@ def _check_is_supported(files: Files, folder: PurePath, names: list[str], origin
 def _fetch(
     files: Files, folder: PurePath, names: list[str], origin: str, limits: Limits
 ) -> dict[str, Path]:
-    fetched, size = {}, 0
+    fetched = {}
+    size = 0
     for name in names:
         if (path := files.fetch(folder / name)) is not None:
-            fetched[name], size = path, size + path.stat().st_size
+            fetched[name] = path
+            size = size + path.stat().st_size
             limits.check_model(size, origin)
     for name in (name for name in fetched if name.endswith(_INDEX)):
         index: dict[str, Any] = configs.read_json(fetched[name], _INDEX, dict)
@@ -177,5 +186,5 @@ def _lacks_libraries(origin: str) -> ModelError:
     missing = [name for name in _LIBRARIES if not importlib.util.find_spec(name)]
     return ModelError(
         f"The model {origin} has no ONNX file. It can be exported here, but that needs "
-        f"{listing(missing)}. Run `pip install 'sparkml_infer[export]'` on the driver."
+        f"{format_names(missing)}. Run `pip install 'sparkml_infer[export]'` on the driver."
     )

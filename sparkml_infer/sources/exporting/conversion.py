@@ -23,7 +23,7 @@ from sparkml_infer.sources.exporting.originals import (
     PIXELS,
     ExportRefused,
     Tensors,
-    TorchOriginal,
+    TorchModel,
     load_original,
     save_configs,
 )
@@ -70,18 +70,22 @@ def export(source: Path, target: Path, origin: str) -> None:
 
 
 class _Traced(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, original: TorchOriginal, names: list[str]) -> None:
+    def __init__(self, original: TorchModel, names: list[str]) -> None:
         super().__init__()
-        self.model, self._run, self._names = original.module, original.run, names
+        self.model = original.module
+        self._run = original.run
+        self._names = names
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(self._run(dict(zip(self._names, tensors, strict=True))).values())
 
 
-def _convert(original: TorchOriginal, example: Tensors, path: Path) -> None:
+def _convert(original: TorchModel, example: Tensors, path: Path) -> None:
     open_axes: dict[str, dict[int, Any]] = {name: {0: "rows", 1: "tokens"} for name in example}
     if PIXELS in example:
-        sides = {2: "height", 3: "width"} if len(original.picture_shapes) > 1 else {}
+        sides = {}
+        if len(original.picture_shapes) > 1:
+            sides = {2: "height", 3: "width"}
         open_axes[PIXELS] = {0: "pictures" if IDS in example else "rows", **sides}
     program = torch.onnx.export(
         _Traced(original, list(example)).eval(),
@@ -99,12 +103,14 @@ def _convert(original: TorchOriginal, example: Tensors, path: Path) -> None:
     program.save(path, external_data=True)
 
 
-def _text_config(original: TorchOriginal) -> Any:
-    config = next(m.config for m in original.module.modules() if hasattr(m, "config"))
+def _text_config(original: TorchModel) -> Any:
+    config = next(
+        module.config for module in original.module.modules() if hasattr(module, "config")
+    )
     return config.get_text_config()
 
 
-def _most_tokens(original: TorchOriginal) -> int:
+def _most_tokens(original: TorchModel) -> int:
     """Return the most tokens that a stage could give the model, as far as they are tried."""
     config = _text_config(original)
     stated = original.tokenizer.model_max_length
@@ -117,28 +123,30 @@ def _most_tokens(original: TorchOriginal) -> int:
     return min(positions, affordable)
 
 
-def _short_batches(original: TorchOriginal) -> Iterator[Tensors]:
+def _short_batches(original: TorchModel) -> Iterator[Tensors]:
     for number, (rows, length) in enumerate(_BATCHES):
         if original.tokenizer:  # Some models keep two positions for themselves.
             length = min(length, max(_most_tokens(original) - 2, 3))
-        yield _made_up(original, number, rows, length)
+        yield _synthetic_batch(original, number, rows, length)
 
 
-def _long_batches(original: TorchOriginal) -> Iterator[tuple[Tensors, Tensors]]:
+def _long_batches(original: TorchModel) -> Iterator[tuple[Tensors, Tensors]]:
     """Yield single texts with the library's results, from the longest on, each half of the last."""
-    length = _most_tokens(original) if original.tokenizer else 0
+    length = 0
+    if original.tokenizer:
+        length = _most_tokens(original)
     while length > _BATCHES[-1][1]:
-        batch = _made_up(original, length, 1, length)
+        batch = _synthetic_batch(original, length, 1, length)
         with contextlib.suppress(IndexError, RuntimeError, ValueError):  # Too long for the library.
             yield batch, _reference(original, batch)
         length //= 2
 
 
-def _reference(original: TorchOriginal, batch: Tensors) -> Tensors:
+def _reference(original: TorchModel, batch: Tensors) -> Tensors:
     return (original.reference or original.run)(batch)
 
 
-def _made_up(original: TorchOriginal, number: int, rows: int, length: int) -> Tensors:
+def _synthetic_batch(original: TorchModel, number: int, rows: int, length: int) -> Tensors:
     """Return a batch whose rows after the first are shorter, and padded."""
     rng = np.random.default_rng(number)
     arrays: dict[str, Any] = {}
@@ -147,10 +155,11 @@ def _made_up(original: TorchOriginal, number: int, rows: int, length: int) -> Te
         plain = np.setdiff1d(np.arange(tokenizer.vocab_size), tokenizer.all_special_ids)
         places = np.tile(np.arange(length), (rows, 1))
         lengths = np.maximum(length // np.arange(1, rows + 1), 3)[:, np.newaxis]
-        ids, is_real = rng.choice(plain, places.shape), places < lengths
+        ids = rng.choice(plain, places.shape)
+        is_real = places < lengths
         if (last := tokenizer("a")[IDS][-1]) in tokenizer.all_special_ids:  # Some models read it.
             ids[places == lengths - 1] = last
-        made = {
+        batch = {
             IDS: np.where(is_real, ids, tokenizer.pad_token_id or 0),
             MASK: is_real,
             "token_type_ids": is_real
@@ -158,7 +167,7 @@ def _made_up(original: TorchOriginal, number: int, rows: int, length: int) -> Te
             & (getattr(config, "type_vocab_size", 0) > 1),
             configs.POOLING_MASK: is_real & (places >= _PROMPT_TOKENS),
         }
-        arrays = {name: made[name].astype(np.int64) for name in original.text_inputs}
+        arrays = {name: batch[name].astype(np.int64) for name in original.text_inputs}
     if shapes := original.picture_shapes:
         count = rows + 2 if tokenizer else rows  # The exporter must not take the two for one.
         arrays[PIXELS] = rng.standard_normal((count, *shapes[number % len(shapes)]), np.float32)
@@ -166,7 +175,7 @@ def _made_up(original: TorchOriginal, number: int, rows: int, length: int) -> Te
 
 
 def _check(
-    original: TorchOriginal,
+    original: TorchModel,
     batches: list[tuple[Tensors, Tensors]],
     long_batches: list[tuple[Tensors, Tensors]],
     path: Path,
@@ -188,18 +197,23 @@ def _check(
 
 def _difference(session: Any, batch: Tensors, results: Tensors) -> str | None:
     """Return how the export's outputs differ from the library's `results`, if they do."""
-    feed = {each.name: batch[each.name].numpy() for each in session.get_inputs()}
+    feed = {
+        graph_input.name: batch[graph_input.name].numpy() for graph_input in session.get_inputs()
+    }
     shape = list(next(iter(feed.values())).shape)
     try:
         outputs = session.run(list(results), feed)
     except Exception as error:  # The runtime's errors share no base class.
         return f"the export fails for an input of shape {shape} ({reason(error)})"
-    for (name, tensor), got in zip(results.items(), outputs, strict=True):
+    for (name, tensor), actual in zip(results.items(), outputs, strict=True):
         expected = tensor.numpy()
-        is_by_token = MASK in batch and got.shape[:2] == batch[MASK].shape and got.ndim > 2
-        if got.shape == expected.shape and is_by_token:
-            got, expected = (each[batch[MASK].numpy() > 0] for each in (got, expected))
-        gap = np.abs(got - expected).max() if got.shape == expected.shape else np.inf
+        is_by_token = MASK in batch and actual.shape[:2] == batch[MASK].shape and actual.ndim > 2
+        if actual.shape == expected.shape and is_by_token:
+            actual, expected = (values[batch[MASK].numpy() > 0] for values in (actual, expected))
+        if actual.shape == expected.shape:
+            gap = np.abs(actual - expected).max()
+        else:
+            gap = np.inf
         if not gap <= _TOLERANCE * np.abs(expected).max():
             return (
                 f"the export's {name!r} differs from the original's by {gap:.3g} for an input of "
@@ -210,7 +224,7 @@ def _difference(session: Any, batch: Tensors, results: Tensors) -> str | None:
 
 @contextlib.contextmanager
 def _without_logs() -> Iterator[None]:
-    """The libraries report on their own insides, which a user can do nothing about."""
+    """Silence the libraries' logs about their insides, which a user can do nothing about."""
     loggers = {logger: logger.level for logger in map(logging.getLogger, (*_NOISY, "torch.onnx"))}
     had_bars = transformers.utils.logging.is_progress_bar_enabled()
     try:

@@ -13,12 +13,14 @@ import torch
 import transformers
 from PIL import Image
 
-from sparkml_infer.errors import listing
+from sparkml_infer.errors import format_names
 from sparkml_infer.model import configs
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
 
-PIXELS, IDS, MASK = "pixel_values", "input_ids", "attention_mask"
+PIXELS = "pixel_values"
+IDS = "input_ids"
+MASK = "attention_mask"
 
 #: {the end of an architecture's name: the outputs that are exported}
 _HEADS = {
@@ -47,11 +49,11 @@ _USUAL_SIDE = 224
 
 
 class ExportRefused(Exception):
-    """Why a model is not exported."""
+    """A model is not exported. The message says why."""
 
 
 @dataclass
-class TorchOriginal:
+class TorchModel:
     #: It holds the weights.
     module: torch.nn.Module
     #: The outputs that are exported, from the inputs.
@@ -69,9 +71,12 @@ class TorchOriginal:
     inner: str = ""
 
 
-def load_original(folder: Path) -> TorchOriginal:
-    files = configs.Configs({n: folder / n for n in configs.NAMES if (folder / n).exists()})
-    config, modules = files.read(configs.MODEL), files.sentence_modules()
+def load_original(folder: Path) -> TorchModel:
+    files = configs.Configs(
+        {name: folder / name for name in configs.NAMES if (folder / name).exists()}
+    )
+    config = files.read(configs.MODEL)
+    modules = files.sentence_modules()
     kind = files.read(configs.SENTENCE_SETTINGS).get("model_type", "SentenceTransformer")
     if modules and not (kind == "CrossEncoder" and len(modules) == 1):
         return _of_sentence_transformers(folder, kind, modules)
@@ -80,8 +85,11 @@ def load_original(folder: Path) -> TorchOriginal:
     return _of_transformers(folder, config, has_processor=files.image_settings() is not None)
 
 
-def save_configs(original: TorchOriginal, source: Path, target: Path) -> None:
-    """The tokenizer is written by its library, since many repositories lack a tokenizer.json."""
+def save_configs(original: TorchModel, source: Path, target: Path) -> None:
+    """Write a model's configs beside its export.
+
+    The tokenizer is written by its library, since many repositories lack a tokenizer.json.
+    """
     unwanted = shutil.ignore_patterns("*.safetensors", "*.index.json")
     for folder in dict.fromkeys([source, source / original.inner]):
         shutil.copytree(folder, target, ignore=unwanted, dirs_exist_ok=True)
@@ -91,12 +99,12 @@ def save_configs(original: TorchOriginal, source: Path, target: Path) -> None:
     (target / configs.MODEL).write_text(json.dumps(config | original.notes))
 
 
-def _of_transformers(
-    folder: Path, config: Mapping[str, Any], *, has_processor: bool
-) -> TorchOriginal:
+def _of_transformers(folder: Path, config: Mapping[str, Any], *, has_processor: bool) -> TorchModel:
     architecture = str((config.get("architectures") or [""])[0])
     is_known = hasattr(transformers, architecture)
-    outputs = _outputs_of(architecture) if is_known else None
+    outputs = None
+    if is_known:
+        outputs = _outputs_of(architecture)
     is_own_class = outputs or (is_known and architecture.endswith("EncoderModel"))
     model, has_pooler, unused = _load(
         getattr(transformers, architecture if is_own_class else "AutoModel"), folder
@@ -105,14 +113,21 @@ def _of_transformers(
         model = _with_head(folder, architecture, unused)
         outputs = _outputs_of(type(model).__name__)
     elif unused and not _PRETRAINING.search(architecture):
-        raise ExportRefused(f"its weights {listing(unused[:5])} would be left unused")
+        raise ExportRefused(f"its weights {format_names(unused[:5])} would be left unused")
     takes = inspect.signature(model.forward).parameters
     if outputs is None:
         if "decoder_input_ids" in takes:
             raise ExportRefused("it generates text, and generation models are not supported")
         is_dual = IDS in takes and PIXELS in takes
-        features = ("last_hidden_state", _POOLED) if has_pooler else ("last_hidden_state",)
-        outputs = ("text_embeds", "image_embeds") if is_dual else features
+        features: tuple[str, ...]
+        if has_pooler:
+            features = ("last_hidden_state", _POOLED)
+        else:
+            features = ("last_hidden_state",)
+        if is_dual:
+            outputs = ("text_embeds", "image_embeds")
+        else:
+            outputs = features
     if IDS not in takes and PIXELS not in takes:
         raise ExportRefused(
             f"it takes {model.main_input_name}, and only texts and images are supported"
@@ -120,10 +135,13 @@ def _of_transformers(
 
     def run(inputs: Tensors) -> Tensors:
         results = model(**inputs, return_dict=True)
-        given = {name: results[name] for name in outputs if results.get(name) is not None}
-        return {name: t.flatten(1) if name == _POOLED else t for name, t in given.items()}
+        present = {name: results[name] for name in outputs if results.get(name) is not None}
+        return {
+            name: tensor.flatten(1) if name == _POOLED else tensor
+            for name, tensor in present.items()
+        }
 
-    original = TorchOriginal(model, run)
+    original = TorchModel(model, run)
     if IDS in takes:
         original.tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, trust_remote_code=False
@@ -159,11 +177,11 @@ def _with_head(folder: Path, architecture: str, unused: list[str]) -> Any:
         return fitting[0]
     if fitting:
         raise ExportRefused(
-            f"its weights fit {listing(type(model).__name__ for model in fitting)}. Put the right "
-            f"one in place of {architecture!r} under architectures in its {configs.MODEL}"
+            f"its weights fit {format_names(type(model).__name__ for model in fitting)}. Put the "
+            f"right one in place of {architecture!r} under architectures in its {configs.MODEL}"
         )
     raise ExportRefused(
-        f"no class of transformers uses its weights {listing(unused[:5])}. Export it yourself"
+        f"no class of transformers uses its weights {format_names(unused[:5])}. Export it yourself"
     )
 
 
@@ -175,10 +193,13 @@ def _load(kind: Any, folder: Path) -> tuple[Any, bool, list[str]]:
     model, report = kind.from_pretrained(
         folder, output_loading_info=True, trust_remote_code=False, **_LOADING
     )
-    missing = sorted(n for n in report["missing_keys"] if not n.endswith("mask_token"))
-    optional = ("pooler.",) if model.base_model is model else ()  # A head may read the pooler.
+    missing = sorted(name for name in report["missing_keys"] if not name.endswith("mask_token"))
+    # A head may read the pooler.
+    optional: tuple[str, ...] = ()
+    if model.base_model is model:
+        optional = ("pooler.",)
     if needed := [name for name in missing if not name.startswith(optional)]:
-        raise ExportRefused(f"its files lack the weights {listing(needed[:5])}")
+        raise ExportRefused(f"its files lack the weights {format_names(needed[:5])}")
     model.config.use_cache = False
     unused = sorted(name for name in report["unexpected_keys"] if not _LEFTOVER.search(name))
     return model.eval(), not missing, unused
@@ -190,19 +211,25 @@ def _text_inputs(tokenizer: Any, model: Any) -> tuple[str, ...]:
     if not set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens):
         raise ExportRefused("no tokenizer lies beside it. Save that into the same folder")
     takes = inspect.signature(model.forward).parameters
-    given = (IDS, *(n for n in (MASK, "token_type_ids") if n in tokenizer.model_input_names))
-    return tuple(name for name in given if name in takes)
+    input_names = (
+        IDS,
+        *(name for name in (MASK, "token_type_ids") if name in tokenizer.model_input_names),
+    )
+    return tuple(name for name in input_names if name in takes)
 
 
 def _picture_shapes(folder: Path, config: Any, has_processor: bool) -> tuple[tuple[int, ...], ...]:
     if not has_processor:
-        own = getattr(config, "vision_config", config)
-        size = getattr(own, "image_size", _USUAL_SIDE)
-        sides = (size, size) if isinstance(size, int) else tuple(size)
-        return ((getattr(own, "num_channels", 3), *sides),)
+        vision_config = getattr(config, "vision_config", config)
+        size = getattr(vision_config, "image_size", _USUAL_SIDE)
+        if isinstance(size, int):
+            sides = (size, size)
+        else:
+            sides = tuple(size)
+        return ((getattr(vision_config, "num_channels", 3), *sides),)
     processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    made = (processor(Image.new("RGB", size), return_tensors="pt")[PIXELS] for size in _PICTURES)
-    shapes = tuple(dict.fromkeys(tuple(pixels.shape[1:]) for pixels in made))
+    samples = (processor(Image.new("RGB", size), return_tensors="pt")[PIXELS] for size in _PICTURES)
+    shapes = tuple(dict.fromkeys(tuple(pixels.shape[1:]) for pixels in samples))
     # Without a resize, pictures must fit the model as they are.
     if len(shapes) > 1 and not getattr(processor, "do_resize", True):
         return _picture_shapes(folder, config, has_processor=False)
@@ -211,15 +238,15 @@ def _picture_shapes(folder: Path, config: Any, has_processor: bool) -> tuple[tup
 
 def _of_sentence_transformers(
     folder: Path, kind: str, modules: list[tuple[str, str]]
-) -> TorchOriginal:
+) -> TorchModel:
     import sentence_transformers
 
     if kind not in ("SentenceTransformer", "CrossEncoder"):
         raise ExportRefused(f"it is a {kind} of sentence-transformers, which is not supported")
     if modules[0][0] != "Transformer" or "Router" in dict(modules) or "Asym" in dict(modules):
         raise ExportRefused(
-            f"its modules are {listing(name for name, _ in modules)}, and only a Transformer with "
-            "steps after it is supported"
+            f"its modules are {format_names(name for name, _ in modules)}, and only a Transformer "
+            "with steps after it is supported"
         )
     _refuse_own_code(folder)
     model = getattr(sentence_transformers, kind)(
@@ -234,8 +261,8 @@ def _of_sentence_transformers(
     if kind == "SentenceTransformer":
         outputs = {name: name for name in ("sentence_embedding", "token_embeddings")}
 
-    def run(given: Tensors) -> Tensors:
-        features = dict(given)
+    def run(inputs: Tensors) -> Tensors:
+        features = dict(inputs)
         pooled = features.pop(configs.POOLING_MASK, None)
         for module in model:
             if not getattr(module, "include_prompt", True):
@@ -243,31 +270,29 @@ def _of_sentence_transformers(
             features = module(features)
         return {name: features[key] for name, key in outputs.items()}
 
-    def reference(given: Tensors) -> Tensors:
-        features: dict[str, Any] = dict(given)
+    def reference(inputs: Tensors) -> Tensors:
+        features: dict[str, Any] = dict(inputs)
         if (pooled := features.pop(configs.POOLING_MASK, None)) is not None:
             features["prompt_length"] = int(pooled[0].argmax())
         features = model(features)
         return {name: features[key] for name, key in outputs.items()}
 
-    return TorchOriginal(
-        model, run, model.tokenizer, inputs, reference=reference, inner=modules[0][1]
-    )
+    return TorchModel(model, run, model.tokenizer, inputs, reference=reference, inner=modules[0][1])
 
 
 def _refuse_own_code(folder: Path) -> None:
-    """For an activation that it does not trust, the library would silently take another."""
+    """Refuse an activation that the library does not trust, and would silently replace."""
     steps = configs.read_json(folder / configs.SENTENCE_MODULES, configs.SENTENCE_MODULES, list)
     for step in steps:
-        named = step["type"]
-        if named.endswith(".Dense"):
+        activation = step["type"]
+        if activation.endswith(".Dense"):
             config = configs.read_json(folder / step["path"] / configs.MODEL, configs.MODEL, dict)
-            named = config.get("activation_function", named)
-        if not named.startswith(("sentence_transformers.", "torch.nn.")):
-            raise ExportRefused(f"it names the code {named!r}, which is never run")
+            activation = config.get("activation_function", activation)
+        if not activation.startswith(("sentence_transformers.", "torch.nn.")):
+            raise ExportRefused(f"it names the code {activation!r}, which is never run")
 
 
-def _of_timm(folder: Path, config: Mapping[str, Any]) -> TorchOriginal:
+def _of_timm(folder: Path, config: Mapping[str, Any]) -> TorchModel:
     import timm
     from safetensors.torch import load_file
 
@@ -278,13 +303,17 @@ def _of_timm(folder: Path, config: Mapping[str, Any]) -> TorchOriginal:
     # Not its pretrained weights, which timm would take from wherever the config says.
     model = timm.create_model(f"local-dir:{folder}", pretrained=False, exportable=True)
     weights = load_file(folder / "model.safetensors")
-    model.load_state_dict({key.removeprefix("timm_model."): t for key, t in weights.items()})
+    model.load_state_dict(
+        {key.removeprefix("timm_model."): tensor for key, tensor in weights.items()}
+    )
     model.eval()
 
     def run(inputs: Tensors) -> Tensors:
         features = model.forward_features(inputs[PIXELS])
         pooled = {_POOLED: model.forward_head(features, pre_logits=True)}
-        return {"logits": model.forward_head(features), **pooled} if model.num_classes else pooled
+        if model.num_classes:
+            return {"logits": model.forward_head(features), **pooled}
+        return pooled
 
     def reference(inputs: Tensors) -> Tensors:
         return run(inputs) | {"logits" if model.num_classes else _POOLED: model(inputs[PIXELS])}
@@ -293,4 +322,4 @@ def _of_timm(folder: Path, config: Mapping[str, Any]) -> TorchOriginal:
     if model.num_classes and len(described.id2label) == model.num_classes:
         notes["id2label"] = described.id2label
     shape = tuple(timm.data.resolve_data_config(config[configs.TIMM_SETTINGS])["input_size"])
-    return TorchOriginal(model, run, picture_shapes=(shape,), notes=notes, reference=reference)
+    return TorchModel(model, run, picture_shapes=(shape,), notes=notes, reference=reference)

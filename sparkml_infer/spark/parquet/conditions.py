@@ -15,15 +15,15 @@ def filtered(frame: DataFrame, where: str | Column | None) -> DataFrame:
         return frame
     try:
         with unlogged_errors():
-            kept = frame.where(where)
-            _ = kept.selectExpr("1").schema  # Connect asks its server only for a new schema.
+            remaining = frame.where(where)
+            _ = remaining.selectExpr("1").schema  # Connect asks its server only for a new schema.
     except PySparkException as error:
         raise ParamError(f"where is no condition on the input: {shortened(error)}") from None
-    return kept
+    return remaining
 
 
 def check_decides_by_file(frame: DataFrame, where: str | Column, partitions: StructType) -> None:
-    """Raise an FastPathClosed unless the condition has one value for all the rows of a file.
+    """Raise FastPathClosed unless the condition has one value for all the rows of a file.
 
     Spark's analyser tells, on a join that never runs. There each stored column exists twice, so
     its name is ambiguous, and a random or otherwise changing value is not allowed. Leaving those

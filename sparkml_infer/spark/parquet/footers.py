@@ -108,7 +108,7 @@ def open_parquet(uri: str, size: int, int96_unit: str = "us") -> pq.ParquetFile:
 def checked_row_groups(
     file: pq.ParquetFile, wanted: WantedColumns
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The rows of each row group, and the uncompressed bytes of its wanted columns."""
+    """Return the rows of each row group, and the uncompressed bytes of its wanted columns."""
     types = _checked_types(file.schema_arrow, wanted.stored)
     footer = file.metadata
     notes = footer.metadata or {}
@@ -128,7 +128,7 @@ def checked_row_groups(
             )
         if "fixed_size_list" in types[name] and any(map(_may_hold_null, chunks)):
             raise FastPathClosed(f"pyarrow cannot read nulls in the fixed-size lists of {name!r}")
-        sizes = [n + _decoded_bytes(chunk) for n, chunk in zip(sizes, chunks, strict=True)]
+        sizes = [size + _decoded_bytes(chunk) for size, chunk in zip(sizes, chunks, strict=True)]
     return tuple(group.num_rows for group in groups), tuple(sizes)
 
 
@@ -150,10 +150,12 @@ def check_int96_range(uri: str, size: int, file: pq.ParquetFile, wanted: WantedC
 def _timestamps(array: pa.Array) -> list[pa.Array]:
     """Return the arrays of timestamps in seconds, however deep they lie."""
     if pa.types.is_struct(array.type):
-        return [found for field in array.flatten() for found in _timestamps(field)]
+        return [timestamps for field in array.flatten() for timestamps in _timestamps(field)]
     if pa.types.is_nested(array.type):
         return _timestamps(array.values)
-    return [array] if pa.types.is_timestamp(array.type) and array.type.unit == "s" else []
+    if pa.types.is_timestamp(array.type) and array.type.unit == "s":
+        return [array]
+    return []
 
 
 def _is_in_int96_range(timestamps: pa.Array) -> bool:
@@ -162,45 +164,52 @@ def _is_in_int96_range(timestamps: pa.Array) -> bool:
 
 
 def _decoded_bytes(chunk: pq.ColumnChunkMetaData) -> int:
-    """Numbers that repeat take far less room in the file, even uncompressed."""
+    """Estimate a column's size in memory. Numbers that repeat take far less room in the file."""
     width = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}.get(chunk.physical_type, 0)
     return int(max(chunk.total_uncompressed_size, chunk.num_values * width))
 
 
 def columns_with_values(file: pq.ParquetFile, groups: Sequence[int]) -> set[str]:
-    """Those that the statistics do not show to be all null or empty."""
+    """Return the columns that the statistics do not show to be all null or empty."""
     chunks = (
         (path[0], file.metadata.row_group(group).column(leaf))
         for leaf, path in enumerate(file.reader.column_paths)
         for group in groups
     )
-    return {n for n, c in chunks if c.statistics is None or c.statistics.null_count != c.num_values}
+    return {
+        name
+        for name, chunk in chunks
+        if chunk.statistics is None or chunk.statistics.null_count != chunk.num_values
+    }
 
 
-def _checked_types(found: pa.Schema, wanted: pa.Schema) -> dict[str, str]:
+def _checked_types(file_schema: pa.Schema, wanted: pa.Schema) -> dict[str, str]:
     alike: dict[str, list[pa.Field]] = {}
-    for field in found:
+    for field in file_schema:
         alike.setdefault(field.name.lower(), []).append(field)
     types = {}
     for field in wanted:
         candidates = alike.get(field.name.lower(), [])
-        if [each.name for each in candidates] != [field.name]:
+        if [field.name for field in candidates] != [field.name]:
             raise FastPathClosed(
                 f"the schemas differ, and it has no one column named {field.name!r}"
             )
-        own = candidates[0].type
-        if not reads_alike(own, field.type):
+        file_type = candidates[0].type
+        if not reads_alike(file_type, field.type):
             raise FastPathClosed(
-                f"the schemas differ: {field.name!r} is {own}, and {field.type} for Spark"
+                f"the schemas differ: {field.name!r} is {file_type}, and {field.type} for Spark"
             )
-        if own != field.type:
-            pa.nulls(1, own).cast(field.type)  # An older pyarrow may lack this cast.
-        types[field.name] = str(own)
+        if file_type != field.type:
+            pa.nulls(1, file_type).cast(field.type)  # An older pyarrow may lack this cast.
+        types[field.name] = str(file_type)
     return types
 
 
 def _may_hold_unreadable_page(chunk: pq.ColumnChunkMetaData, writer: str) -> bool:
-    """Only for version 1 pages does Spark's writer list the levels' encoding as well."""
+    """Return whether a column may hold a page that pyarrow cannot read.
+
+    Only for version 1 pages does Spark's writer list the levels' encoding as well.
+    """
     if pa.cpp_version_info.major >= 20 or not writer.startswith("parquet-mr"):
         return False
     is_version_1 = len(chunk.encodings) > 1 and {"RLE", "BIT_PACKED"} & set(chunk.encodings)
@@ -227,7 +236,10 @@ def _arrow_type(data_type: T.DataType, name: str) -> pa.DataType:
             return pa.list_(_arrow_type(data_type.elementType, name))
         case T.MapType():
             return pa.map_(
-                *(_arrow_type(t, name) for t in (data_type.keyType, data_type.valueType))
+                *(
+                    _arrow_type(inner_type, name)
+                    for inner_type in (data_type.keyType, data_type.valueType)
+                )
             )
         case T.DecimalType():
             return pa.decimal128(data_type.precision, data_type.scale)
@@ -236,31 +248,34 @@ def _arrow_type(data_type: T.DataType, name: str) -> pa.DataType:
     return _PLAIN[data_type]
 
 
-def reads_alike(found: pa.DataType, wanted: pa.DataType) -> bool:
-    """Whether a cast of what pyarrow finds gives the values that Spark reads."""
-    if pa.types.is_dictionary(found):
-        return reads_alike(found.value_type, wanted)
+def reads_alike(actual: pa.DataType, wanted: pa.DataType) -> bool:
+    """Return whether a cast of what pyarrow finds gives the values that Spark reads."""
+    if pa.types.is_dictionary(actual):
+        return reads_alike(actual.value_type, wanted)
     if pa.types.is_map(wanted):
         return (
-            pa.types.is_map(found)
-            and reads_alike(found.key_type, wanted.key_type)
-            and reads_alike(found.item_type, wanted.item_type)
+            pa.types.is_map(actual)
+            and reads_alike(actual.key_type, wanted.key_type)
+            and reads_alike(actual.item_type, wanted.item_type)
         )
     if pa.types.is_list(wanted):
-        is_list = type(found) in (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-        return is_list and reads_alike(found.value_type, wanted.value_type)
+        is_list = type(actual) in (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+        return is_list and reads_alike(actual.value_type, wanted.value_type)
     if pa.types.is_struct(wanted):
         return (
-            pa.types.is_struct(found)
-            and [field.name for field in found] == [field.name for field in wanted]
-            and all(reads_alike(a.type, b.type) for a, b in zip(found, wanted, strict=True))
+            pa.types.is_struct(actual)
+            and [field.name for field in actual] == [field.name for field in wanted]
+            and all(
+                reads_alike(member.type, wanted_member.type)
+                for member, wanted_member in zip(actual, wanted, strict=True)
+            )
         )
     if pa.types.is_timestamp(wanted):  # INT96 has no zone for pyarrow.
-        is_coarse = pa.types.is_timestamp(found) and found.unit != "ns"
-        return is_coarse and (wanted.tz is not None or found.tz is None)
-    if pa.types.is_decimal(wanted) and pa.types.is_decimal(found):
-        return bool(found.precision == wanted.precision and found.scale == wanted.scale)
-    return found == wanted or str(found).partition("[")[0] in _OTHER_NAMES.get(wanted, ())
+        is_coarse = pa.types.is_timestamp(actual) and actual.unit != "ns"
+        return is_coarse and (wanted.tz is not None or actual.tz is None)
+    if pa.types.is_decimal(wanted) and pa.types.is_decimal(actual):
+        return bool(actual.precision == wanted.precision and actual.scale == wanted.scale)
+    return actual == wanted or str(actual).partition("[")[0] in _OTHER_NAMES.get(wanted, ())
 
 
 def may_hold_legacy_dates(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkml_infer.batching.streams import made_ahead
+from sparkml_infer.batching.streams import prefetch
 from sparkml_infer.errors import FastPathClosed, SparkMLInferError
 from sparkml_infer.spark.job import TaskScorer
 from sparkml_infer.spark.parquet.footers import (
@@ -44,14 +44,18 @@ class ReadTask:
         pieces = [piece for number in numbers for piece in pickle.loads(self.pieces[number])]
         read = PieceReader(self.wanted).read(pieces)
         if pieces and scorer.overlaps(is_remote=not pieces[0].file.uri.startswith("file:")):
-            read = made_ahead(read)
+            read = prefetch(read)
         for batch in read:
-            kept, inputs = [batch[name] for name in self.kept], scorer.plan.pick_columns(batch)
-            yield from scorer.score_beside(kept, inputs, [*self.kept, "results"])
+            kept_columns = [batch[name] for name in self.kept]
+            inputs = scorer.plan.pick_columns(batch)
+            yield from scorer.score_beside(kept_columns, inputs, [*self.kept, "results"])
 
 
 class PieceReader:
-    """A footer does not show how large dictionary-encoded values are, so batches start small."""
+    """Reads the pieces of a task in batches.
+
+    A footer does not show how large dictionary-encoded values are, so batches start small.
+    """
 
     def __init__(self, wanted: WantedColumns) -> None:
         self._wanted = wanted
@@ -69,7 +73,8 @@ class PieceReader:
                 ) from None
 
     def _read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        wanted, data = self._wanted, piece.file
+        wanted = self._wanted
+        data = piece.file
         partition = pa.ipc.read_record_batch(data.partition, wanted.partitions)
         names = [*wanted.stored.names, *wanted.partitions.names]
         with open_parquet(data.uri, data.size) as file:
@@ -81,7 +86,8 @@ class PieceReader:
                 yield pa.RecordBatch.from_arrays([*stored, *constants], names)
 
     def _batches(self, file: pq.ParquetFile, piece: Piece) -> Iterator[pa.RecordBatch]:
-        data, wanted = piece.file, piece.rows
+        data = piece.file
+        wanted = piece.rows
         edges = np.cumsum([0, *data.group_rows]).tolist()
         groups = [
             group
@@ -89,17 +95,23 @@ class PieceReader:
             if count and edges[group] < wanted.stop and edges[group + 1] > wanted.start
         ]
         widest = max(data.group_bytes[group] // data.group_rows[group] for group in groups)
-        most, position = _rows_that_fit(widest), edges[groups[0]]
+        most = _rows_that_fit(widest)
+        position = edges[groups[0]]
         names: Sequence[str] = self._wanted.stored.names
-        unsized = [f.name for f in self._wanted.stored if not pa.types.is_primitive(f.type)]
-        filled = columns_with_values(file, groups).intersection(unsized) if unsized else ()
+        unsized = [
+            field.name for field in self._wanted.stored if not pa.types.is_primitive(field.type)
+        ]
+        filled: set[str] = set()
+        if unsized:
+            filled = columns_with_values(file, groups).intersection(unsized)
         for batch in file.iter_batches(min(self._rows, most), groups, names, use_threads=False):
             row_bytes = batch.get_total_buffer_size() // max(len(batch), 1)
             self._rows = min(self._rows * _GROWTH, _rows_that_fit(row_bytes))
             if any(_is_blank(batch.column(name)) for name in filled):
                 self._rows = min(self._rows, _ROWS_OF_UNSEEN_SIZE)
             file.reader.set_batch_size(min(self._rows, most))
-            start, stop = max(wanted.start - position, 0), min(wanted.stop - position, len(batch))
+            start = max(wanted.start - position, 0)
+            stop = min(wanted.stop - position, len(batch))
             if start < stop:
                 yield batch.slice(start, stop - start)
             position += len(batch)
@@ -119,4 +131,6 @@ def _rows_that_fit(row_bytes: int) -> int:
 
 
 def _as_type(array: pa.Array, arrow_type: pa.DataType) -> pa.Array:
-    return array if array.type == arrow_type else array.cast(arrow_type)
+    if array.type == arrow_type:
+        return array
+    return array.cast(arrow_type)

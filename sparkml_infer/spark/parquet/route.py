@@ -16,8 +16,8 @@ from sparkml_infer.errors import (
     FastPathClosed,
     ParamError,
     SchemaError,
+    format_names,
     hiding_secrets,
-    listing,
     raising_worker_errors,
     shortened,
 )
@@ -28,7 +28,7 @@ from sparkml_infer.sessions import is_at_least, setting
 from sparkml_infer.spark.destination import Destination
 from sparkml_infer.spark.frames import ScoredBatches, as_frame, prepare_job, score_frame
 from sparkml_infer.spark.job import Job
-from sparkml_infer.spark.outcomes import Outcome, marking
+from sparkml_infer.spark.outcomes import Outcome, with_status_columns
 from sparkml_infer.spark.parquet.conditions import check_decides_by_file, filtered
 from sparkml_infer.spark.parquet.footers import DataFile, Piece, WantedColumns, arrow_field
 from sparkml_infer.spark.parquet.read_task import ReadTask
@@ -38,7 +38,7 @@ from sparkml_infer.spark.parquet.source import (
     open_parquet_source,
 )
 from sparkml_infer.spark.parquet.survey import (
-    Listing,
+    FileListing,
     few_local_files,
     split,
     survey,
@@ -82,7 +82,7 @@ def score_parquet(
     destination: Destination,
     keep: Sequence[str] | None,
     where: str | Column | None,
-    asked: ScoringRequest,
+    user_request: ScoringRequest,
     model_origin: str,
 ) -> Outcome:
     with hiding_secrets():
@@ -92,9 +92,9 @@ def score_parquet(
         destination.check_spares_model(model_origin)
         destination.check_is_free()
         source = _open(spark, path, table, files)
-        scored = _score_path(source, keep, where, marking(asked), "scoreParquet")
+        scored = _score_path(source, keep, where, with_status_columns(user_request), "scoreParquet")
         with naming_unreadable_files(), raising_worker_errors(), destination.committing():
-            outcome = write_parquet(scored, asked, destination)
+            outcome = write_parquet(scored, user_request, destination)
             destination.check_loses_no_rows(outcome, "parquet", {})
         return outcome
 
@@ -138,13 +138,22 @@ def score_source(
     request: ScoringRequest,
     caller: str,
 ) -> DataFrame | ScoredBatches:
-    """A DataFrame if Spark must read the files. `caller` is named in the warning about that."""
-    frame, spark = filtered(source.frame, where), source.frame.sparkSession
+    """Score a source, giving a DataFrame if Spark must read the files.
+
+    `caller` is named in the warning about that.
+    """
+    frame = filtered(source.frame, where)
+    spark = source.frame.sparkSession
     choose_transport(request.transport, spark)  # One that cannot work fails on either route.
     columns = Columns.of(frame)
-    kept = columns.fields if keep is None else kept_fields(columns, keep)
+    if keep is None:
+        output_fields = columns.fields
+    else:
+        output_fields = kept_fields(columns, keep)
     job = prepare_job(spark, request, columns, sends_inputs=False)
-    needed = {field.name: field for field in [*kept, *map(columns.get, job.plan.top_columns)]}
+    needed = {
+        field.name: field for field in [*output_fields, *map(columns.get, job.plan.top_columns)]
+    }
     try:
         if source.table:
             raise FastPathClosed(f"the log of {source.table} says which files count")
@@ -158,17 +167,19 @@ def score_source(
         why = shortened(error)
         logger.warning("%s takes the ordinary, slower route: %s.", caller, why.rstrip("."))
         scored = score_frame(frame, request)
-        names = [field.name for field in kept] + scored.columns[len(columns.fields) :]
+        names = [field.name for field in output_fields] + scored.columns[len(columns.fields) :]
         return scored.select(*map(column, names))
     tasks = split(surveyed, slots, task_bytes(spark)) or [[]]
-    marks, score = _read_and_score(spark, surveyed, tasks, wanted, [field.name for field in kept])
-    return ScoredBatches(marks, score, kept, job, request)
+    marks, score = _read_and_score(
+        spark, surveyed, tasks, wanted, [field.name for field in output_fields]
+    )
+    return ScoredBatches(marks, score, output_fields, job, request)
 
 
 def kept_fields(columns: Columns, names: Sequence[str]) -> list[StructField]:
     fields = [columns.top_level(name) for name in names]
     if len({field.name for field in fields}) < len(fields):
-        raise ParamError(f"keepCols names a column twice: {listing(names)}. Give each once.")
+        raise ParamError(f"keepCols names a column twice: {format_names(names)}. Give each once.")
     return fields
 
 
@@ -183,7 +194,7 @@ def _survey(
     if where is None and (few := few_local_files(source.frame)):
         wanted = _wanted(spark, fields, [])
         return wanted, survey_on_driver(few, wanted)
-    files = Listing(spark, source.path)
+    files = FileListing(spark, source.path)
     if where is not None:
         check_decides_by_file(source.frame, where, files.partitions)
         files.keep_only(where)
@@ -208,16 +219,16 @@ def _read_and_score(
     files: Sequence[DataFile],
     tasks: Sequence[Sequence[Piece]],
     wanted: WantedColumns,
-    kept: Sequence[str],
+    kept_names: Sequence[str],
 ) -> tuple[DataFrame, ReadTask]:
-    """A row for each task, and what a worker does with those."""
+    """Return a DataFrame with a row for each task, and what a worker does with such a row."""
     rows = sum(sum(file.group_rows) for file in files)
     size = sum(sum(file.group_bytes) for file in files)
     step = max(rows, size // _ASSUMED_ROW_BYTES) // len(tasks) + 1
     # Spark estimates the result's size from this range. Given only a row for each task, it would
     # take any data set for small enough to broadcast in a join.
     marks = spark.range(len(tasks) * step, numPartitions=len(tasks))
-    read = ReadTask(wanted, list(map(pickle.dumps, tasks)), step, kept)
+    read = ReadTask(wanted, list(map(pickle.dumps, tasks)), step, kept_names)
     return marks.where(f"id % {step} = 0"), read
 
 
@@ -232,12 +243,16 @@ def _check_settings(spark: SparkSession, fields: Iterable[StructField]) -> None:
 
 
 def trusts_other_writers(spark: SparkSession, kind: str) -> bool:
-    """Whether Spark reads their old values as they are. `kind` is "datetime" or "int96"."""
+    """Return whether Spark reads other writers' old values of "datetime" or "int96" as they are."""
     mode = setting(spark, f"spark.sql.parquet.{kind}RebaseModeInRead")
-    return is_at_least(spark, 4, 0) if mode is None else mode.upper() == "CORRECTED"
+    if mode is None:
+        return is_at_least(spark, 4, 0)
+    return mode.upper() == "CORRECTED"
 
 
 def task_bytes(spark: SparkSession) -> int:
     chosen = setting(spark, "spark.sql.files.maxPartitionBytes") or ""
-    found = re.fullmatch(r"([1-9]\d*)([kmgtp]?)b?", chosen.strip().lower())
-    return int(found[1]) << 10 * " kmgtp".index(found[2] or " ") if found else _TASK_BYTES
+    match = re.fullmatch(r"([1-9]\d*)([kmgtp]?)b?", chosen.strip().lower())
+    if match:
+        return int(match[1]) << 10 * " kmgtp".index(match[2] or " ")
+    return _TASK_BYTES

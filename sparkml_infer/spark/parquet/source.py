@@ -14,7 +14,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from sparkml_infer.errors import DataError, SchemaError, SparkMLInferError, listing, shortened
+from sparkml_infer.errors import DataError, SchemaError, SparkMLInferError, format_names, shortened
 from sparkml_infer.pyspark_internals import from_arrow_type as from_arrow_type
 from sparkml_infer.spark.parquet.footers import damaged_file_error
 from sparkml_infer.storage.connectors import spark_path
@@ -44,14 +44,14 @@ class ParquetSource:
 
     @property
     def hint(self) -> str:
-        """For an error about a column that is missing."""
+        """A hint for an error about a missing column."""
         if not self.unreadable:
             return ""
-        types = listing(dict.fromkeys(self.unreadable.values()))
+        types = format_names(dict.fromkeys(self.unreadable.values()))
         return (
-            f"Spark cannot read the column(s) {listing(self.unreadable)} of type {types}. Name the "
-            "columns to keep with keepCols, or write the files with timestamps in microseconds and "
-            "floats of 32 bits."
+            f"Spark cannot read the column(s) {format_names(self.unreadable)} of type {types}. "
+            "Name the columns to keep with keepCols, or write the files with timestamps in "
+            "microseconds and floats of 32 bits."
         )
 
     def check_can_keep(self, keep: Sequence[str] | None) -> None:
@@ -67,10 +67,10 @@ def naming_unreadable_files() -> Iterator[None]:
     except SparkMLInferError:
         raise
     except Exception as error:  # Which kind it is differs between Sparks.
-        named = _UNREADABLE_FILE.search(str(error))
-        if named is None:
+        match = _UNREADABLE_FILE.search(str(error))
+        if match is None:
             raise
-        file = unquote(named[1] or named[2])
+        file = unquote(match[1] or match[2])
         if re.search("is not a Parquet file|CANNOT_READ_FILE_FOOTER", str(error)):
             raise damaged_file_error(file) from None
         cause = " ".join(shortened(error).split())
@@ -90,7 +90,8 @@ def open_parquet_source(
     except Exception as error:  # Which kind it is differs between Sparks.
         if not _UNKNOWN_TYPE.search(str(error)):
             raise
-    readable, unreadable = T.StructType(), {}
+    readable = T.StructType()
+    unreadable = {}
     for stored in _stored_schema(spark, path):
         try:
             readable.add(stored.name, _spark_type(stored.type))
@@ -101,7 +102,7 @@ def open_parquet_source(
 
 
 def _stored_schema(spark: SparkSession, path: str) -> pa.Schema:
-    """That of the first file. Only Spark is sure to reach it."""
+    """Return the schema of the first file, through Spark, which alone is sure to reach it."""
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, "first.parquet")
         spark_path(spark, unquote(min(list_files(spark, path) or [path]))).download(copy)
@@ -114,7 +115,9 @@ def _spark_type(stored: pa.DataType) -> T.DataType:
     if pa.types.is_map(stored):
         return T.MapType(_spark_type(stored.key_type), _spark_type(stored.item_type))
     if pa.types.is_struct(stored):
-        return T.StructType([T.StructField(each.name, _spark_type(each.type)) for each in stored])
+        return T.StructType(
+            [T.StructField(field.name, _spark_type(field.type)) for field in stored]
+        )
     if pa.types.is_nested(stored):
         return T.ArrayType(_spark_type(stored.value_type))
     is_too_fine = pa.types.is_timestamp(stored) and stored.unit == "ns"

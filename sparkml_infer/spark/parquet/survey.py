@@ -64,7 +64,7 @@ _FEWEST_ROWS = 100
 _SLACK = 0.05
 
 
-class Listing:
+class FileListing:
     """A row for each file that the Parquet reader would read, with its partition values.
 
     Every file source finds both in the same way, and this one opens no file.
@@ -82,29 +82,37 @@ class Listing:
 
     def select(self, partitions: Sequence[str]) -> DataFrame:
         names = ["_metadata.file_path", "_metadata.file_size", *map(quoted, partitions)]
-        return self._frame.selectExpr(*(f"{name} AS column{at}" for at, name in enumerate(names)))
+        return self._frame.selectExpr(
+            *(f"{name} AS column{position}" for position, name in enumerate(names))
+        )
 
 
 def few_local_files(frame: DataFrame) -> list[str] | None:
-    """Their URIs, if they have no partitions, and the workers run on the driver's machine.
+    """Return the URIs of a few files without partitions, if the workers run on this machine.
 
     The driver reads their footers in far less time than it takes to start a job.
     """
-    uris = frame.inputFiles() if is_local(frame.sparkSession) else []
+    uris = []
+    if is_local(frame.sparkSession):
+        uris = frame.inputFiles()
     uris = [uri for uri in uris if not uri.rpartition("/")[2].startswith("_")]  # Summary files.
     are_plain = all(uri.startswith("file:") and "=" not in unquote(uri) for uri in uris)
-    return sorted(uris) if are_plain and 0 < len(uris) <= _FEW_FILES else None
+    if are_plain and 0 < len(uris) <= _FEW_FILES:
+        return sorted(uris)
+    return None
 
 
 def survey_on_driver(uris: Sequence[str], wanted: WantedColumns) -> list[DataFile]:
     sizes = [Path(locate(uri)[1]).stat().st_size for uri in uris]
-    listed = pa.record_batch([uris, sizes], ["uri", "size"])
-    (findings,) = _examine(wanted, Path(), [listed.filter(np.array(sizes) > 0)])  # As Spark does.
+    file_batch = pa.record_batch([uris, sizes], ["uri", "size"])
+    (findings,) = _examine(
+        wanted, Path(), [file_batch.filter(np.array(sizes) > 0)]
+    )  # As Spark does.
     return _files(findings.to_pylist())
 
 
 def survey(
-    listing: Listing, wanted: WantedColumns, shipment: Shipment, tasks: int
+    listing: FileListing, wanted: WantedColumns, shipment: Shipment, tasks: int
 ) -> list[DataFile]:
     examine = shipment.carry(partial(_examine, wanted))
 
@@ -112,20 +120,30 @@ def survey(
         findings: Iterator[pa.RecordBatch] = examine(batches)
         return findings
 
-    listed = listing.select(wanted.partitions.names).coalesce(tasks)
-    return _files([row.asDict() for row in listed.mapInArrow(survey_parquet, _FINDINGS).collect()])
+    file_rows = listing.select(wanted.partitions.names).coalesce(tasks)
+    return _files(
+        [row.asDict() for row in file_rows.mapInArrow(survey_parquet, _FINDINGS).collect()]
+    )
 
 
 def _files(findings: list[dict[str, Any]]) -> list[DataFile]:
-    findings.sort(key=lambda found: found["uri"])
-    for found in findings:
-        if found["why"] is not None:
-            raise FastPathClosed(f"for the file {found['uri'].rpartition('/')[2]}, {found['why']}")
+    findings.sort(key=lambda finding: finding["uri"])
+    for finding in findings:
+        if finding["why"] is not None:
+            raise FastPathClosed(
+                f"for the file {finding['uri'].rpartition('/')[2]}, {finding['why']}"
+            )
     if len(findings) > MOST_FILES:
         raise FastPathClosed(f"there are more than {MOST_FILES:,} files")
     return [
-        DataFile(f["uri"], f["size"], bytes(f["partition"]), tuple(f["rows"]), tuple(f["bytes"]))
-        for f in findings
+        DataFile(
+            finding["uri"],
+            finding["size"],
+            bytes(finding["partition"]),
+            tuple(finding["rows"]),
+            tuple(finding["bytes"]),
+        )
+        for finding in findings
     ]
 
 
@@ -149,8 +167,8 @@ def _examine(
                     finding["rows"], finding["bytes"] = checked_row_groups(file, wanted)
                     check_int96_range(uri, size, file, wanted)
                 finding["partition"] = _serialised(batch.columns[2:], row, wanted.partitions)
-            except FastPathClosed as obstacle:
-                why = str(obstacle)
+            except FastPathClosed as why_closed:
+                why = str(why_closed)
             except (OSError, pa.ArrowException) as error:
                 if _NO_FOOTER.search(str(error)):
                     raise damaged_file_error(unquote(uri)) from None
@@ -167,7 +185,7 @@ def _serialised(columns: Sequence[pa.Array], row: int, schema: pa.Schema) -> byt
 
 
 def split(files: Sequence[DataFile], slots: int, task_bytes: int) -> list[list[Piece]]:
-    """Each task's pieces. Tasks come in whole waves of `slots`, where the data allows."""
+    """Return each task's pieces. Tasks come in whole waves of `slots`, where the data allows."""
     rows = np.array([count for file in files for count in file.group_rows], np.int64)
     sizes = np.array([size for file in files for size in file.group_bytes], np.int64)
     weights = (sizes + rows * _BYTES_FOR_A_ROW)[rows > 0]
@@ -179,7 +197,8 @@ def split(files: Sequence[DataFile], slots: int, task_bytes: int) -> list[list[P
         total * _MOST_TASKS_IN_A_GROUP // int(weights.max()),
         math.ceil(rows.sum() / _FEWEST_ROWS),
     )
-    weight_edges, row_edges = np.cumsum([0, *weights]), np.cumsum([0, *rows[rows > 0]])
+    weight_edges = np.cumsum([0, *weights])
+    row_edges = np.cumsum([0, *rows[rows > 0]])
     cuts = np.linspace(0, total, count + 1)
     nearest = weight_edges[np.interp(cuts, weight_edges, range(len(row_edges))).round().astype(int)]
     cuts = np.where(abs(nearest - cuts) <= _SLACK * total / count, nearest, cuts)
@@ -188,14 +207,17 @@ def split(files: Sequence[DataFile], slots: int, task_bytes: int) -> list[list[P
 
 
 def _pieces(files: Sequence[DataFile], cuts: Sequence[int]) -> list[list[Piece]]:
-    """`cuts` count the rows of all files end to end, from 0 to the last."""
+    """Cut the files into pieces. `cuts` count the rows of all files end to end."""
     tasks: list[list[Piece]] = [[] for _ in cuts[1:]]
-    task, offset = 0, 0
+    task = 0
+    offset = 0
     for file in files:
-        start, end = offset, offset + sum(file.group_rows)
+        start = offset
+        end = offset + sum(file.group_rows)
         while start < end:
             stop = min(end, cuts[task + 1])
             tasks[task].append(Piece(file, range(start - offset, stop - offset)))
-            start, task = stop, task + int(stop == cuts[task + 1])
+            start = stop
+            task = task + int(stop == cuts[task + 1])
         offset = end
     return tasks

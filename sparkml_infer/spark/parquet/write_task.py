@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sparkml_infer.batching.arrays import bounds_of
-from sparkml_infer.batching.streams import made_ahead
+from sparkml_infer.batching.streams import prefetch
 from sparkml_infer.errors import DataError, advice_on_files
 from sparkml_infer.inputs.arrow import list_lengths
 from sparkml_infer.scoring.plan import DEVICE_FIELD, REASON_FIELD, ScoringPlan
@@ -39,10 +39,13 @@ UNFINISHED = ".attempt"
 #: The commit copies each file on S3, which takes at most 5 GB at once.
 FILE_BYTES = 1 << 30
 #: A row group is held in memory. Many columns need a larger one, or their chunks would be tiny.
-_GROUP_BYTES, _CHUNK_BYTES, _MOST_GROUP_BYTES = 16 << 20, 128 << 10, 128 << 20
+_GROUP_BYTES = 16 << 20
+_CHUNK_BYTES = 128 << 10
+_MOST_GROUP_BYTES = 128 << 20
 _SAMPLED_VALUES = 1024
 #: A page then stays in the cache while it is encoded, compressed and summed.
-_PAGE_BYTES, _VALUES_AT_ONCE = 256 << 10, 8192
+_PAGE_BYTES = 256 << 10
+_VALUES_AT_ONCE = 8192
 _CHECKSUMS = {"write_page_checksum": True} if pa.cpp_version_info.major >= 15 else {}
 
 
@@ -60,10 +63,10 @@ class WriteTask:
     ) -> Iterator[pa.RecordBatch]:
         receipt: dict[str, Any] = {"files": [], "written": 0, "rows": 0, "unscored": 0}
         scored = self.score(scorer, batches)
-        finished = (self._finished(scorer.plan, each, receipt) for each in scored)
+        finished = (self._finished(scorer.plan, batch, receipt) for batch in scored)
         groups = _row_groups(finished, self.schema)
         if scorer.overlaps(is_remote=self.folder.uri.scheme != "file"):
-            groups = made_ahead(groups)
+            groups = prefetch(groups)
         suffix = {"none": "", "gzip": ".gz"}.get(self.codec, f".{self.codec}")
         stem = f"part-{scorer.partition:05}-{uuid.uuid4()}"
         with contextlib.closing(groups):
@@ -75,7 +78,7 @@ class WriteTask:
         yield pa.RecordBatch.from_pylist([receipt], RECEIPT)
 
     def _write_file(self, name: str, groups: Iterator[tuple[pa.Table, bool]]) -> bool:
-        """Whether rows are left for another file."""
+        """Write one file, and return whether rows are left for another."""
         with self._explaining(), create_attempt(self.folder, name) as sink:
             file = None
             with contextlib.ExitStack() as closing:
@@ -111,14 +114,15 @@ class WriteTask:
     def _finished(
         self, plan: ScoringPlan, batch: pa.RecordBatch, receipt: dict[str, Any]
     ) -> pa.RecordBatch:
-        *kept, packed = batch.columns
+        *kept_columns, packed = batch.columns
         results = dict(zip((field.name for field in packed.type), packed.flatten(), strict=True))
         reasons = results[REASON_FIELD]
-        arrays = kept + [
+        arrays = kept_columns + [
             _as_vectors(array) if column.form == "vector" else array
             for column, array in plan.result_arrays(results)
         ]
-        arrays += [reasons] if self.gives_reasons else []
+        if self.gives_reasons:
+            arrays += [reasons]
         pairs = zip(arrays, self.schema.types, strict=True)
         typed = [array if array.type == kind else array.cast(kind) for array, kind in pairs]
         finished = pa.RecordBatch.from_arrays(typed, schema=self.schema)
@@ -129,15 +133,15 @@ class WriteTask:
 
 
 def leaf_types(kind: pa.DataType) -> list[pa.DataType]:
-    """One for each of Parquet's columns, in their order."""
+    """Return the type of each of Parquet's columns, in their order."""
     inner = (kind.field(index).type for index in range(kind.num_fields))
-    return [leaf for each in inner for leaf in leaf_types(each)] or [kind]
+    return [leaf for member in inner for leaf in leaf_types(member)] or [kind]
 
 
 def _row_groups(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema
 ) -> Generator[tuple[pa.Table, bool], None, None]:
-    """Each with whether another follows. There is always one, which may be empty."""
+    """Yield `(row_group, has_more)`. There is always one row group, which may be empty."""
     chunks = len(leaf_types(pa.struct(schema)))
     most = min(max(_GROUP_BYTES, chunks * _CHUNK_BYTES), _MOST_GROUP_BYTES)
     held: list[pa.RecordBatch] = []
@@ -145,14 +149,15 @@ def _row_groups(
     for batch in filter(len, batches):
         if size >= most:
             yield pa.Table.from_batches(held), True
-            held, size = [], 0
+            held = []
+            size = 0
         held.append(batch)
         size += batch.nbytes
     yield pa.Table.from_batches(held, schema), False
 
 
 def _encodings(rows: pa.Table) -> dict[str, list[str]]:
-    """Which columns get a dictionary and which get statistics. Both take time.
+    """Return which columns get a dictionary and which get statistics. Both take time.
 
     pyarrow's statistics leave NaN out, and Spark, for which it is the largest number, would skip
     rows that a filter should keep. So floats get none.
@@ -160,7 +165,7 @@ def _encodings(rows: pa.Table) -> dict[str, list[str]]:
     empty = pa.BufferOutputStream()
     pq.write_metadata(rows.schema, empty)
     columns = pq.read_metadata(pa.BufferReader(empty.getvalue())).schema
-    samples = [s for column in rows[:_SAMPLED_VALUES].columns for s in _leaves(column)]
+    samples = [leaf for column in rows[:_SAMPLED_VALUES].columns for leaf in _leaves(column)]
     repeating = [
         column.path
         for column, sample in zip(columns, samples, strict=True)
@@ -176,7 +181,7 @@ def _encodings(rows: pa.Table) -> dict[str, list[str]]:
 
 
 def _leaves(column: pa.ChunkedArray) -> list[pa.ChunkedArray]:
-    """Some values for each of Parquet's columns."""
+    """Return some values for each of Parquet's columns."""
     kind = column.type
     if pa.types.is_struct(kind):
         return [leaf for field in column.flatten() for leaf in _leaves(field)]
@@ -197,7 +202,8 @@ def _count(receipt: dict[str, Any], results: Mapping[str, pa.Array], written: in
 
 
 def _as_vectors(arrays: pa.ListArray) -> pa.StructArray:
-    count, offsets = len(arrays), pa.array(bounds_of(list_lengths(arrays)), pa.int32())
+    count = len(arrays)
+    offsets = pa.array(bounds_of(list_lengths(arrays)), pa.int32())
     dense = {
         "type": pa.array(np.ones(count, np.int8)),
         "size": pa.nulls(count, pa.int32()),

@@ -15,7 +15,7 @@ from sparkml_infer.scoring.schemas import column_field
 from sparkml_infer.sessions import matching_settings, setting
 from sparkml_infer.spark.destination import Destination
 from sparkml_infer.spark.frames import ScoredBatches, as_frame
-from sparkml_infer.spark.outcomes import Outcome, measures, unmarked
+from sparkml_infer.spark.outcomes import Outcome, measures, without_status_columns
 from sparkml_infer.spark.parquet.footers import arrow_field
 from sparkml_infer.spark.parquet.write_task import RECEIPT, UNFINISHED, WriteTask, leaf_types
 
@@ -37,49 +37,49 @@ _SPARK_VERSION = "org.apache.spark.version"
 
 
 def write_parquet(
-    scored: DataFrame | ScoredBatches, asked: ScoringRequest, destination: Destination
+    scored: DataFrame | ScoredBatches, user_request: ScoringRequest, destination: Destination
 ) -> Outcome:
-    """`scored` was made with `marking(asked)`."""
-    obstacle = None
+    """Write rows that were scored with `with_status_columns(asked)`."""
+    why_closed = None
     if isinstance(scored, ScoredBatches):
         try:
-            return _write_by_workers(scored, asked, destination)
+            return _write_by_workers(scored, user_request, destination)
         except FastPathClosed as found:
-            obstacle = found
+            why_closed = found
             logger.warning(
                 "Spark writes the output, on the ordinary, slower route: %s.", shortened(found)
             )
     return write_by_spark(
-        scored, asked, destination, lambda frame, uri: frame.write.parquet(uri), obstacle
+        scored, user_request, destination, lambda frame, uri: frame.write.parquet(uri), why_closed
     )
 
 
 def write_by_spark(
     scored: DataFrame | ScoredBatches,
-    asked: ScoringRequest,
+    user_request: ScoringRequest,
     destination: Destination,
     save: Callable[[DataFrame, str], None],
-    obstacle: FastPathClosed | None = None,
+    why_closed: FastPathClosed | None = None,
 ) -> Outcome:
     observation = Observation()
-    frame = unmarked(as_frame(scored).observe(observation, *measures()), asked)
-    destination.write_by_spark(lambda uri: save(frame, uri), obstacle)
+    frame = without_status_columns(as_frame(scored).observe(observation, *measures()), user_request)
+    destination.write_by_spark(lambda uri: save(frame, uri), why_closed)
     return Outcome.of([observation.get])
 
 
 def _write_by_workers(
-    scored: ScoredBatches, asked: ScoringRequest, destination: Destination
+    scored: ScoredBatches, user_request: ScoringRequest, destination: Destination
 ) -> Outcome:
     spark = scored.source.sparkSession
-    schema = _schema(spark, _fields(scored, asked))
+    schema = _schema(spark, _fields(scored, user_request))
     _check_settings(spark, schema)
     task = WriteTask(
         score=scored.score,
         schema=schema,
         codec=_codec(spark),
         folder=destination.attempts(),
-        skips=asked.handle_invalid == "skip",
-        gives_reasons=asked.error_column is not None,
+        skips=user_request.handle_invalid == "skip",
+        gives_reasons=user_request.error_column is not None,
     )
     write = scored.job.on_worker(task)
 
@@ -93,17 +93,17 @@ def _write_by_workers(
         raise FastPathClosed("there is no input")
     # An empty output still needs a file for its schema.
     accepted = [receipt for receipt in receipts if receipt.written] or receipts[:1]
-    destination.accept({name: name + UNFINISHED for each in accepted for name in each.files})
+    destination.accept({name: name + UNFINISHED for receipt in accepted for name in receipt.files})
     return Outcome.of(receipt.asDict() for receipt in receipts)
 
 
-def _fields(scored: ScoredBatches, asked: ScoringRequest) -> list[StructField]:
+def _fields(scored: ScoredBatches, user_request: ScoringRequest) -> list[StructField]:
     heads = scored.job.plan.heads
     results = [column_field(column, head.fields) for head in heads for column in head.columns]
     fields = [*scored.kept, *results]
-    if asked.error_column is not None:
-        Columns.of(scored.source).retyped(fields).check_free([asked.error_column])
-        fields.append(StructField(asked.error_column, StringType()))
+    if user_request.error_column is not None:
+        Columns.of(scored.source).retyped(fields).check_free([user_request.error_column])
+        fields.append(StructField(user_request.error_column, StringType()))
     return fields
 
 
@@ -111,14 +111,20 @@ def _schema(spark: SparkSession, fields: list[StructField]) -> pa.Schema:
     notes = {_SPARK_SCHEMA: StructType(fields).json(), _SPARK_VERSION: spark.version}
     schema = pa.schema(map(arrow_field, fields), notes)
     for field in schema:
-        if any(pa.types.is_null(t) or pa.types.is_struct(t) for t in leaf_types(field.type)):
+        if any(
+            pa.types.is_null(inner_type) or pa.types.is_struct(inner_type)
+            for inner_type in leaf_types(field.type)
+        ):
             raise FastPathClosed(f"the column {field.name!r} has a type that holds no values")
     return schema
 
 
 def _check_settings(spark: SparkSession, schema: pa.Schema) -> None:
     has_times = any(pa.types.is_temporal(leaf) for leaf in leaf_types(pa.struct(schema)))
-    pattern = f"{_OF_FILES}|{_OF_TIMES}" if has_times else _OF_FILES
+    if has_times:
+        pattern = f"{_OF_FILES}|{_OF_TIMES}"
+    else:
+        pattern = _OF_FILES
     for key, value in sorted(matching_settings(spark, pattern).items()):
         if value.strip().lower() not in _ASK_FOR_NOTHING:
             raise FastPathClosed(f"{key} is set")

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml_infer.batching.arrays import Array, Indices, Mask
-from sparkml_infer.errors import InvalidRowError, ModelError, listing
-from sparkml_infer.model.behaviour import OutputLayout
+from sparkml_infer.errors import InvalidRowError, ModelError, format_names
+from sparkml_infer.model.probe_result import OutputLayout
 from sparkml_infer.model.variables import DOUBLE, STRING, Label
-from sparkml_infer.tasks.base import Field, Nested, ResultColumn, Run, as_matrix
+from sparkml_infer.tasks.base import Field, NestedValues, ResultColumn, RunInfo, as_matrix
 
 #: How far a probability may stray. Quantised ones are off by up to a step of 1/255.
 ROUNDING = 0.01
@@ -34,7 +34,7 @@ class Classes:
 
 @dataclass(frozen=True)
 class Scores:
-    """Where a row's scores lie: in one output, or side by side in several."""
+    """The outputs that hold a row's scores: one, or several side by side."""
 
     layouts: tuple[OutputLayout, ...]
     sizes: tuple[int, ...]
@@ -43,13 +43,16 @@ class Scores:
 
     @property
     def width(self) -> int:
-        """One score is that of the second of two classes."""
+        """The number of scores in a row. A single score is that of the second of two classes."""
         return sum(self.sizes) // (2 if self.paired else 1)
 
     def read(self, tensors: Mapping[str, Array]) -> Array:
         pairs = zip(self.layouts, self.sizes, strict=True)
-        first, *others = (as_matrix(tensors[each.name], each, size) for each, size in pairs)
-        joined = np.hstack([first, *others]) if others else first
+        first, *others = (as_matrix(tensors[layout.name], layout, size) for layout, size in pairs)
+        if others:
+            joined = np.hstack([first, *others])
+        else:
+            joined = first
         return (joined[:, 1::2] if self.paired else joined).astype(DOUBLE)
 
 
@@ -69,18 +72,31 @@ class ClassifierHead:
     top_k: int | None
     #: {"prediction", "probability", "raw", "label" and "top": column, or "" for none}
     names: Mapping[str, str]
-    reading: Mapping[str, str]
+    decisions: Mapping[str, str]
 
     @property
     def layouts(self) -> list[OutputLayout]:
-        of_scores = [layout for each in (self.scores, self.raw) if each for layout in each.layouts]
-        return [self.label, *of_scores] if self.label else of_scores
+        of_scores = [
+            layout for scores in (self.scores, self.raw) if scores for layout in scores.layouts
+        ]
+        if self.label:
+            return [self.label, *of_scores]
+        return of_scores
 
     @property
     def fields(self) -> dict[str, Field]:
-        labels = self._shown.dtype if self.classes else self.layouts[0].dtype
-        shown = self.classes.shown if self.classes else None
-        numbers = tuple(range(len(shown))) if shown and labels == STRING else shown
+        if self.classes:
+            labels = self._shown.dtype
+        else:
+            labels = self.layouts[0].dtype
+        shown = None
+        if self.classes:
+            shown = self.classes.shown
+        numbers: tuple[Label, ...] | None
+        if shown and labels == STRING:
+            numbers = tuple(range(len(shown)))
+        else:
+            numbers = shown
         every = {
             "prediction": Field(DOUBLE, int(self.multi_label), labels=numbers),
             "predictedLabel": Field(labels, int(self.multi_label), labels=shown),
@@ -93,47 +109,60 @@ class ClassifierHead:
 
     @property
     def columns(self) -> list[ResultColumn]:
-        names, made = self.names, []
+        names = self.names
+        columns = []
         if self.scores is not None:
             size = max(self.scores.width, 2)
-            raw = "probability" if self.score_type == "probabilities" and not self.raw else "raw"
-            made.append(ResultColumn(names["raw"], (raw,), "vector", size))
+            raw = "raw"
+            if self.score_type == "probabilities" and not self.raw:
+                raw = "probability"
+            columns.append(ResultColumn(names["raw"], (raw,), "vector", size))
             if self.score_type != "margin":
-                made.append(ResultColumn(names["probability"], ("probability",), "vector", size))
-        made.append(ResultColumn(names["prediction"], ("prediction",)))
-        made.append(ResultColumn(names["label"], ("predictedLabel",)))
+                columns.append(ResultColumn(names["probability"], ("probability",), "vector", size))
+        columns.append(ResultColumn(names["prediction"], ("prediction",)))
+        columns.append(ResultColumn(names["label"], ("predictedLabel",)))
         if self.top_k:
-            made.append(ResultColumn(names["top"], ("label", "score"), "records"))
-        return [column for column in made if column.name]
+            columns.append(ResultColumn(names["top"], ("label", "score"), "records"))
+        return [column for column in columns if column.name]
 
-    def finish(self, tensors: Mapping[str, Array], run: Run) -> dict[str, Nested]:
+    def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
         if self.classes is None:
             (layout,) = self.layouts
             labels = as_matrix(tensors[layout.name], layout, 1)[:, 0]
-            return {"prediction": Nested(labels.astype(DOUBLE)), "predictedLabel": Nested(labels)}
+            return {
+                "prediction": NestedValues(labels.astype(DOUBLE)),
+                "predictedLabel": NestedValues(labels),
+            }
 
-        results: dict[str, Nested] = {}
+        results: dict[str, NestedValues] = {}
         ranked = None
         if self.scores is not None:
             raw, ranked = self._raw_and_ranked(tensors, self.scores)
             if self.raw is not None:
                 raw = self._in_class_order(_for_each_class(self.raw.read(tensors), total=0))
-            results = {"raw": Nested.of_tensor(raw), "probability": Nested.of_tensor(ranked)}
+            results = {
+                "raw": NestedValues.of_tensor(raw),
+                "probability": NestedValues.of_tensor(ranked),
+            }
             if self.top_k:
                 best = _best(ranked, self.top_k)
-                results["label"] = Nested.of_tensor(self._shown[best])
-                results["score"] = Nested.of_tensor(np.take_along_axis(ranked, best, axis=1))
+                results["label"] = NestedValues.of_tensor(self._shown[best])
+                results["score"] = NestedValues.of_tensor(np.take_along_axis(ranked, best, axis=1))
 
         lengths = []
         if self.multi_label:
             present = self._present(tensors, ranked)
-            chosen, lengths = np.nonzero(present)[1], [present.sum(axis=1)]
+            chosen = np.nonzero(present)[1]
+            lengths = [present.sum(axis=1)]
         else:
             chosen = self._chosen(tensors, ranked)
         labels = self._shown[chosen]
-        numbers = chosen if labels.dtype == STRING else labels
-        results["prediction"] = Nested(numbers.astype(DOUBLE), lengths)
-        results["predictedLabel"] = Nested(labels, lengths)
+        if labels.dtype == STRING:
+            numbers = chosen
+        else:
+            numbers = labels
+        results["prediction"] = NestedValues(numbers.astype(DOUBLE), lengths)
+        results["predictedLabel"] = NestedValues(labels, lengths)
         return results
 
     @functools.cached_property
@@ -143,8 +172,9 @@ class ClassifierHead:
         return np.array(shown, STRING if isinstance(shown[0], str) else None)
 
     def _raw_and_ranked(self, tensors: Mapping[str, Array], scores: Scores) -> tuple[Array, Array]:
-        """The scores in the order of the classes, and the probabilities, if they give any."""
-        raw, layout = scores.read(tensors), scores.layouts[0]
+        """Return the scores in the order of the classes, and any probabilities."""
+        raw = scores.read(tensors)
+        layout = scores.layouts[0]
         if self.score_type == "probabilities" and (abs(raw - 0.5) > 0.5 + ROUNDING).any():
             raise ModelError(
                 f"The output {layout.name!r} was taken for probabilities, but ranges from "
@@ -163,10 +193,15 @@ class ClassifierHead:
     def _in_class_order(self, matrix: Array) -> Array:
         assert self.classes is not None
         positions = self.classes.positions
-        return matrix if positions == tuple(sorted(positions)) else matrix[:, positions]
+        if positions == tuple(sorted(positions)):
+            return matrix
+        return matrix[:, positions]
 
     def _chosen(self, tensors: Mapping[str, Array], ranked: Array | None) -> Indices:
-        """The model's own label stands: an SVM's need not be its likeliest class."""
+        """Return each row's class.
+
+        The model's own label stands: an SVM's need not be its likeliest.
+        """
         if self.label is None or self.threshold is not None:
             ranked = _comparable(ranked)
             if self.threshold is None:
@@ -174,13 +209,14 @@ class ClassifierHead:
             return (ranked[:, 1] > self.threshold).astype(np.int64)
         assert self.classes is not None
         labels = pa.array(as_matrix(tensors[self.label.name], self.label, 1)[:, 0])
-        found = pc.index_in(labels, value_set=pa.array(self.classes.own).cast(labels.type))
-        if found.null_count:
+        positions = pc.index_in(labels, value_set=pa.array(self.classes.own).cast(labels.type))
+        if positions.null_count:
             raise ModelError(
-                f"The model gave the label {labels.filter(found.is_null())[0].as_py()!r}, which is "
-                f"not among the classes {listing(self.classes.own)}. Set classes to all of them."
+                f"The model gave the label {labels.filter(positions.is_null())[0].as_py()!r}, "
+                f"which is not among the classes {format_names(self.classes.own)}. Set classes to "
+                "all of them."
             )
-        chosen: Indices = found.to_numpy()
+        chosen: Indices = positions.to_numpy()
         return chosen
 
     def _present(self, tensors: Mapping[str, Array], ranked: Array | None) -> Mask:
@@ -197,14 +233,14 @@ class ClassifierHead:
 
 
 def _for_each_class(scores: Array, total: int) -> Array:
-    """A single score is that of the second class, and the first gets what is left of `total`."""
+    """Expand a single score, which is the second class's. The first gets the rest of `total`."""
     if scores.shape[1] > 1:
         return scores
     return np.hstack([total - scores if total else -scores, scores])
 
 
 def _best(scores: Array, count: int) -> Indices:
-    """The positions of each row's highest scores, in order. Equal ones keep their order."""
+    """Return the positions of each row's highest scores, in order. Equal ones keep their order."""
     losses = np.where(np.isnan(scores), np.inf, -scores)
     if count >= losses.shape[1]:
         return np.argsort(losses, axis=1, kind="stable")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparkml_infer.errors import ModelError, ParamError
-from sparkml_infer.model.behaviour import Behaviour
 from sparkml_infer.model.native import LABEL, MARGIN, PROBABILITIES, NativeModel
+from sparkml_infer.model.probe_result import ProbeResult
 from sparkml_infer.model.variables import Label
 from sparkml_infer.tasks.base import values_per_row
 from sparkml_infer.tasks.classification.head import ClassifierHead, Scores
@@ -37,19 +37,28 @@ class NativeClassificationTask(ClassifierTask):
 
     @property
     def _scores(self) -> str | None:
-        own, settings = self.model.predictor, self.settings
-        asked = settings.chosen_output
-        if asked not in (PROBABILITIES, MARGIN) and settings.score_type != "auto":
-            asked = PROBABILITIES if settings.score_type == "probabilities" else MARGIN
-        given = [PROBABILITIES] * own.has_probabilities + [MARGIN] * own.has_margin
-        if asked in (PROBABILITIES, MARGIN) and asked not in given:
-            raise ParamError(f"The {self.model.title} gives no {asked}. Unset scoreType.")
-        return asked if asked in given else next(iter(given), None)
+        predictor = self.model.predictor
+        settings = self.settings
+        output_name = settings.chosen_output
+        if output_name not in (PROBABILITIES, MARGIN) and settings.score_type != "auto":
+            if settings.score_type == "probabilities":
+                output_name = PROBABILITIES
+            else:
+                output_name = MARGIN
+        available = [PROBABILITIES] * predictor.has_probabilities + [MARGIN] * predictor.has_margin
+        if output_name in (PROBABILITIES, MARGIN) and output_name not in available:
+            raise ParamError(f"The {self.model.title} gives no {output_name}. Unset scoreType.")
+        if output_name in available:
+            return output_name
+        return next(iter(available), None)
 
-    def make_head(self, behaviour: Behaviour) -> ClassifierHead:
-        model, settings, name = self.model, self.settings, self._scores
+    def make_head(self, probe_result: ProbeResult) -> ClassifierHead:
+        model = self.model
+        settings = self.settings
+        name = self._scores
         assert model.classes is not None
-        count, score_type = len(model.classes), settings.score_type
+        count = len(model.classes)
+        score_type = settings.score_type
         if score_type == "auto":
             score_type = "probabilities" if name == PROBABILITIES else "margin"
         if (settings.threshold is not None or settings.top_k) and name is None:
@@ -61,14 +70,14 @@ class NativeClassificationTask(ClassifierTask):
             check_threshold(settings.threshold, score_type, is_binary=is_binary)
 
         def read(output: str) -> Scores:
-            layout = behaviour.outputs[output]
+            layout = probe_result.outputs[output]
             return Scores((layout,), (values_per_row(layout),))
 
         scores = read(name) if name else None
         if score_type == "softmax" and scores and scores.width == 1:
             raise ParamError(f"{name!r} has one score a row. Use scoreType='sigmoid'.")
         return ClassifierHead(
-            label=behaviour.outputs[LABEL],
+            label=probe_result.outputs[LABEL],
             scores=scores,
             raw=read(MARGIN) if name == PROBABILITIES and MARGIN in self.tensors else None,
             negated=False,
@@ -80,5 +89,5 @@ class NativeClassificationTask(ClassifierTask):
             threshold=settings.threshold,
             top_k=settings.top_k,
             names=settings.names,
-            reading={},
+            decisions={},
         )

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from sparkml_infer.errors import ModelError, ParamError, listing
+from sparkml_infer.errors import ModelError, ParamError, format_names
 from sparkml_infer.graph.predictions import Choice, ClassifierGraph, explain_choice, read_classifier
 from sparkml_infer.model import configs
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import PinnedGraph
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.model.variables import STRING, Label
 from sparkml_infer.tasks.base import Task, values_per_row
 from sparkml_infer.tasks.classification.head import Classes, ClassifierHead, Scores, ScoreType
@@ -62,12 +62,14 @@ class ClassificationTask(ClassifierTask):
 
     @property
     def named_classes(self) -> Sequence[Label] | None:
-        """Those that the model or its config names."""
-        named = self.graph.classes or self.config.classes or ()
-        return named if len(named) > 1 else None
+        """The classes that the model or its config names."""
+        names = self.graph.classes or self.config.classes or ()
+        if len(names) > 1:
+            return names
+        return None
 
-    def make_head(self, behaviour: Behaviour) -> ClassifierHead:
-        return _make_head(self.graph, self.config, self.settings, behaviour)
+    def make_head(self, probe_result: ProbeResult) -> ClassifierHead:
+        return _make_head(self.graph, self.config, self.settings, probe_result)
 
 
 def _read_config(model: PinnedGraph) -> ClassifierConfig:
@@ -80,36 +82,46 @@ def _make_head(
     graph: ClassifierGraph,
     config: ClassifierConfig,
     settings: ClassifierSettings,
-    behaviour: Behaviour,
+    probe_result: ProbeResult,
 ) -> ClassifierHead:
     if graph.scores.name:
         explain_choice(graph.scores)  # A refusal of the choice comes before any about its values.
-    label = behaviour.outputs[graph.label] if graph.label else None
-    labels_per_row = values_per_row(label) if label else graph.label_count
-    scores = _find_scores(graph, behaviour, labels_per_row)
+    label = None
+    if graph.label:
+        label = probe_result.outputs[graph.label]
+    if label:
+        labels_per_row = values_per_row(label)
+    else:
+        labels_per_row = graph.label_count
+    scores = _find_scores(graph, probe_result, labels_per_row)
     width = scores.width if scores else 0
-    seen = TrialResults.of(behaviour, label, scores)
+    seen = TrialResults.of(probe_result, label, scores)
     independent = graph.independent or config.problem_type == "multi_label_classification"
     score_type: ScoreType = "margin"
-    reading = {}
+    decisions = {}
     if scores is not None:
         score_type, why = _score_type(graph, config, settings, scores, seen, independent)
-        reading = {"Output": explain_choice(graph.scores), "Scores": f"{score_type}: {why}"}
+        decisions = {"Output": explain_choice(graph.scores), "Scores": f"{score_type}: {why}"}
     elif graph.scores.candidates:
-        reading = {"Output": explain_choice(replace(graph.scores, name=graph.label))}
+        decisions = {"Output": explain_choice(replace(graph.scores, name=graph.label))}
     by_sigmoid = score_type == "sigmoid" or (independent and score_type != "softmax")
     multi_label = labels_per_row > 1 or (label is None and width > 1 and by_sigmoid)
 
-    count = labels_per_row if labels_per_row > 1 else max(width, 2) if scores else None
-    own: Sequence[Label] | None = None if multi_label else graph.classes
+    if labels_per_row > 1:
+        count = labels_per_row
+    elif scores:
+        count = max(width, 2)
+    else:
+        count = None
+    model_classes: Sequence[Label] | None = None if multi_label else graph.classes
     # With more than two classes such margins are not one for each, and only the label decides.
-    pairwise = graph.pairwise and label is not None and len(own or ()) > 2
-    is_listed = own is not None or graph.label_is_position or settings.classes is None
-    if own is None and label is not None and not (multi_label or graph.label_is_position):
-        own = _labels_given(label, settings.classes)
+    pairwise = graph.pairwise and label is not None and len(model_classes or ()) > 2
+    is_listed = model_classes is not None or graph.label_is_position or settings.classes is None
+    if model_classes is None and label is not None and not (multi_label or graph.label_is_position):
+        model_classes = _labels_given(label, settings.classes)
     if width == 1 and len(config.classes or ()) == 1:  # It names the score, and not two classes.
         config = replace(config, classes=None)
-    classes = name_classes(own, config, settings.classes, None if pairwise else count)
+    classes = name_classes(model_classes, config, settings.classes, None if pairwise else count)
     if classes and graph.label_is_position and not multi_label:
         classes = replace(classes, own=classes.positions)
     if (settings.threshold is not None or settings.top_k) and (scores is None or pairwise):
@@ -120,7 +132,7 @@ def _make_head(
     negated = graph.pairwise and not pairwise
     if scores and labels_per_row > 1 and width != labels_per_row:
         if label and settings.chosen_output == graph.label:
-            return _make_head(_with_only(graph, label.name, ""), config, settings, behaviour)
+            return _make_head(_with_only(graph, label.name, ""), config, settings, probe_result)
         raise ModelError(
             f"The model has {labels_per_row} labels, but {width} scores. Name the label or an "
             "inner tensor of scores with modelOutput, or give the stage the model itself in place "
@@ -137,13 +149,13 @@ def _make_head(
                     "they are with OnnxTransformer."
                 )
             return _make_head(
-                _with_only(graph, settings.chosen_output, fault), config, settings, behaviour
+                _with_only(graph, settings.chosen_output, fault), config, settings, probe_result
             )
-    reading["Label"] = _label_text(graph, multi_label, settings.threshold is not None, seen)
+    decisions["Label"] = _label_text(graph, multi_label, settings.threshold is not None, seen)
     return ClassifierHead(
         label=label,
         scores=scores,
-        raw=_find_raw(graph, behaviour, scores) if score_type == "probabilities" else None,
+        raw=_find_raw(graph, probe_result, scores) if score_type == "probabilities" else None,
         negated=negated,
         score_type=score_type,
         classes=classes,
@@ -151,12 +163,12 @@ def _make_head(
         threshold=settings.threshold,
         top_k=settings.top_k,
         names=settings.names,
-        reading=reading,
+        decisions=decisions,
     )
 
 
 def _with_only(graph: ClassifierGraph, chosen: str, fault: str) -> ClassifierGraph:
-    """Where the label and the scores disagree, the one that the user chose stands alone."""
+    """Keep only the output that the user chose, where the label and the scores disagree."""
     if chosen != graph.label:
         return replace(graph, label=None, label_is_position=False)
     if not graph.parts:
@@ -164,23 +176,33 @@ def _with_only(graph: ClassifierGraph, chosen: str, fault: str) -> ClassifierGra
     return replace(graph, scores=Choice(None), parts=(), raw=None, pairwise=False)
 
 
-def _find_scores(graph: ClassifierGraph, behaviour: Behaviour, labels: int) -> Scores | None:
-    layouts = tuple(behaviour.outputs[name] for name in graph.parts)
+def _find_scores(graph: ClassifierGraph, probe_result: ProbeResult, labels: int) -> Scores | None:
+    layouts = tuple(probe_result.outputs[name] for name in graph.parts)
     if len(layouts) == 1 and labels > 1 and layouts[0].usual_shape == (labels, 2):
         return Scores(layouts, (labels * 2,), paired=True)
     sizes = tuple(map(values_per_row, layouts))
     if len(sizes) > 1 and sizes != (2,) * labels:
-        return None if labels else Scores(layouts, sizes)
-    return Scores(layouts, sizes, paired=len(sizes) > 1) if layouts else None
+        if labels:
+            return None
+        return Scores(layouts, sizes)
+    if not layouts:
+        return None
+    return Scores(layouts, sizes, paired=len(sizes) > 1)
 
 
-def _find_raw(graph: ClassifierGraph, behaviour: Behaviour, scores: Scores | None) -> Scores | None:
-    """Only if it has a value for each score, and is not seen to fall where that rises."""
-    layout = behaviour.outputs[graph.raw] if graph.raw else None
+def _find_raw(
+    graph: ClassifierGraph, probe_result: ProbeResult, scores: Scores | None
+) -> Scores | None:
+    """Return the raw scores, if they match the scores in width and never fall where those rise."""
+    layout = None
+    if graph.raw:
+        layout = probe_result.outputs[graph.raw]
     if not (layout and scores and layout.usual_shape is not None):
         return None
     raw = Scores((layout,), (math.prod(layout.usual_shape),))
-    return raw if raw.width == scores.width and not runs_against(behaviour, raw, scores) else None
+    if raw.width == scores.width and not runs_against(probe_result, raw, scores):
+        return raw
+    return None
 
 
 def _score_type(
@@ -191,8 +213,9 @@ def _score_type(
     seen: TrialResults,
     independent: bool,
 ) -> tuple[ScoreType, str]:
-    """The type, and why."""
-    name, origin = graph.scores.name, graph.origin
+    """Return the type of the scores, and the reason for it."""
+    name = graph.scores.name
+    origin = graph.origin
     assert origin is not None
     if settings.score_type == "softmax" and scores.width == 1:
         raise ParamError(f"{name!r} has one score a row. Use scoreType='sigmoid'.")
@@ -203,7 +226,9 @@ def _score_type(
             f"The output {name!r} is that of a regressor. Use OnnxRegressor, or set "
             "scoreType if it does hold class scores."
         )
-    source = f"they come from {' and '.join(sorted(each or 'an input' for each in origin.makers))}"
+    source = (
+        f"they come from {' and '.join(sorted(maker or 'an input' for maker in origin.makers))}"
+    )
     if graph.score_kind == "probabilities":
         seen.check_probabilities(str(name), sum_to_one=graph.promises_sum)
         return "probabilities", f"{source}, and {seen.scores_text}"
@@ -223,51 +248,62 @@ def _label_text(
     if graph.label is None or has_threshold:
         if multi_label:
             return "every class whose score passes the threshold"
-        return "the second class above the threshold" if has_threshold else "the best class"
+        if has_threshold:
+            return "the second class above the threshold"
+        return "the best class"
     text = f"{graph.label!r}, {'a flag for each class' if multi_label else 'as the model gives it'}"
-    return text if seen.labels is None else f"{text}, checked on {len(seen.labels)} trial rows"
+    if seen.labels is None:
+        return text
+    return f"{text}, checked on {len(seen.labels)} trial rows"
 
 
-def _labels_given(label: OutputLayout, given: Sequence[Label] | None) -> Sequence[Label] | None:
-    """For labels that the graph does not list, the user's classes, if they are of that type."""
+def _labels_given(
+    label: OutputLayout, user_classes: Sequence[Label] | None
+) -> Sequence[Label] | None:
+    """Return the user's classes for labels that the graph does not list, if their type fits."""
     is_text = label.dtype == STRING
-    if given and isinstance(given[0], str) == is_text:
-        return given
+    if user_classes and isinstance(user_classes[0], str) == is_text:
+        return user_classes
     if is_text:
         raise ModelError(f"The graph does not list the labels of {label.name!r}. Set classes.")
     return None
 
 
 def name_classes(
-    own: Sequence[Label] | None,
+    model_classes: Sequence[Label] | None,
     config: ClassifierConfig,
-    given: Sequence[Label] | None,
+    user_classes: Sequence[Label] | None,
     count: int | None,
 ) -> Classes | None:
-    """`count` is the number of classes, if the outputs show it."""
-    source, shown = "classes", given
+    """Name the classes. `count` is their number, if the outputs show it."""
+    source = "classes"
+    shown = user_classes
     if shown is None:
-        source, shown = (
-            ("the graph", own) if own else (f"id2label in {configs.MODEL}", config.classes)
-        )
-    count = count or len(own or shown or ())
+        if model_classes:
+            source = "the graph"
+            shown = model_classes
+        else:
+            source = f"id2label in {configs.MODEL}"
+            shown = config.classes
+    count = count or len(model_classes or shown or ())
     if not count:
         return None
     numbered = tuple(range(count))
     if shown is not None and len(shown) != count:
         raise ParamError(
-            f"The model has {count} classes, but {source} names {len(shown)}: {listing(shown)}. "
-            "Set classes to one for each."
+            f"The model has {count} classes, but {source} names {len(shown)}: "
+            f"{format_names(shown)}. Set classes to one for each."
         )
-    own, shown = tuple(own or numbered), tuple(shown or numbered)
-    if shown == own or set(shown) != set(own):
-        return Classes(shown, own, numbered)
-    if own == numbered:
+    model_classes = tuple(model_classes or numbered)
+    shown = tuple(shown or numbered)
+    if shown == model_classes or set(shown) != set(model_classes):
+        return Classes(shown, model_classes, numbered)
+    if model_classes == numbered:
         raise ParamError(
-            f"classes={list(shown)} could rename the model's classes {list(own)} or reorder them. "
-            "Give them in the model's order, or as strings to rename them."
+            f"classes={list(shown)} could rename the model's classes {list(model_classes)} or "
+            "reorder them. Give them in the model's order, or as strings to rename them."
         )
-    return Classes(shown, shown, tuple(own.index(name) for name in shown))
+    return Classes(shown, shown, tuple(model_classes.index(name) for name in shown))
 
 
 def check_threshold(threshold: float, score_type: ScoreType, *, is_binary: bool) -> None:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array, Mask
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.errors import ModelError, format_names
 from sparkml_infer.graph.lineage import Origin
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.tasks.classification.head import ROUNDING, Classes, Scores
 
 # A few made-up rows lie so far from any real one that float32 loses the model's arithmetic.
@@ -19,7 +19,10 @@ _NEARLY_ALL = 0.9
 
 @dataclass(frozen=True)
 class TrialResults:
-    """Either array is None if the model lacks that output, or took no made-up row."""
+    """A classifier's label and scores for made-up rows.
+
+    Either array is None if the model lacks that output, or took no made-up row.
+    """
 
     label_name: str
     labels: Array | None
@@ -30,21 +33,30 @@ class TrialResults:
 
     @classmethod
     def of(
-        cls, behaviour: Behaviour, label: OutputLayout | None, scores: Scores | None
+        cls, probe_result: ProbeResult, label: OutputLayout | None, scores: Scores | None
     ) -> TrialResults:
         layouts = [*([label] if label else []), *(scores.layouts if scores else ())]
-        samples = _samples(behaviour, layouts)
-        name, is_paired = label.name if label else "", bool(scores and scores.paired)
+        samples = _samples(probe_result, layouts)
+        name = label.name if label else ""
+        is_paired = bool(scores and scores.paired)
         if not samples:
             return cls(name, None, None, np.empty(0, bool), is_paired)
         count = len(samples[layouts[0].name])
-        plain = np.arange(count) < len(behaviour.samples[layouts[0].name])
-        values = scores.read(samples) if scores else None
-        kept = np.ones(count, bool) if values is None else np.isfinite(values).all(axis=1)
-        if not kept.any():
+        plain = np.arange(count) < len(probe_result.samples[layouts[0].name])
+        values = None
+        if scores:
+            values = scores.read(samples)
+        is_finite = np.ones(count, bool)
+        if values is not None:
+            is_finite &= np.isfinite(values).all(axis=1)
+        if not is_finite.any():
             return cls(name, None, None, np.empty(0, bool), is_paired)
-        labels = samples[name].reshape(count, -1)[kept] if label else None
-        return cls(name, labels, None if values is None else values[kept], plain[kept], is_paired)
+        labels = None
+        if label:
+            labels = samples[name].reshape(count, -1)[is_finite]
+        return cls(
+            name, labels, None if values is None else values[is_finite], plain[is_finite], is_paired
+        )
 
     @property
     def scores_text(self) -> str:
@@ -63,24 +75,24 @@ class TrialResults:
         return bool(_sums_to_one(self.scores).mean() >= _NEARLY_ALL)
 
     def check_probabilities(self, name: str, *, sum_to_one: bool) -> None:
-        """For scores that the graph says are probabilities."""
+        """Check scores that the graph says are probabilities."""
         if self.scores is None or not self.plain.any():
             return
         scores = self.scores[self.plain]
         is_distribution = sum_to_one and scores.shape[1] > 1 and not self.is_paired
         if not _in_range(scores):
-            found = f"ranges from {scores.min():g} to {scores.max():g}"
+            observed = f"ranges from {scores.min():g} to {scores.max():g}"
         elif is_distribution and _sums_to_one(scores).mean() < 1 - _NEARLY_ALL:
-            found = f"sums to {np.median(scores.sum(axis=1)):g}"
+            observed = f"sums to {np.median(scores.sum(axis=1)):g}"
         else:
             return
         raise ModelError(
-            f"The output {name!r} was taken for probabilities, but {found} on trial rows. "
+            f"The output {name!r} was taken for probabilities, but {observed} on trial rows. "
             "Set scoreType to what it holds, or choose another output with modelOutput."
         )
 
     def are_probabilities(self, origin: Origin) -> bool:
-        """For scores of which the graph does not say so."""
+        """Return whether scores are probabilities, where the graph does not say."""
         if self.scores is None:
             return origin.is_bounded and "Concat" in origin.steps
         counts_votes = origin.makers == {"Where"} and "Sum" in origin.steps  # As in hard voting.
@@ -92,18 +104,20 @@ class TrialResults:
         return origin.is_bounded or ("linear" not in origin.kinds and not self.plain.all())
 
     def check_labels_are_among(self, classes: Classes) -> None:
-        found = [] if self.labels is None else self.labels[self.plain, 0].tolist()
-        if strangers := [label for label in found if label not in classes.own]:
+        seen_labels = []
+        if self.labels is not None:
+            seen_labels = self.labels[self.plain, 0].tolist()
+        if strangers := [label for label in seen_labels if label not in classes.own]:
             raise ModelError(
                 f"On trial rows the model gave the label {strangers[0]!r}, which is not among the "
-                f"classes {listing(classes.own)}. Set classes to all of them, in the order of "
+                f"classes {format_names(classes.own)}. Set classes to all of them, in the order of "
                 "the scores."
             )
 
     def label_fault(
         self, classes: Classes, has_own_rule: bool, multi_label: bool, negated: bool
     ) -> str | None:
-        """What is wrong, if the label is not about the scores."""
+        """Return what is wrong, if the label is not about the scores."""
         if self.labels is None:
             return None
         if multi_label:
@@ -126,37 +140,46 @@ class TrialResults:
         elif scores.shape[1] == 1 or not len(chosen):
             agrees = True
         else:
-            own = scores[np.arange(len(scores)), chosen]
-            is_best = own >= scores.max(axis=1) - 1e-6
-            is_worst = (own <= scores.min(axis=1)) & ~is_best
+            chosen_scores = scores[np.arange(len(scores)), chosen]
+            is_best = chosen_scores >= scores.max(axis=1) - 1e-6
+            is_worst = (chosen_scores <= scores.min(axis=1)) & ~is_best
             is_reversed = len(set(chosen)) > 1 and is_worst.mean() >= _NEARLY_ALL
-            agrees = not is_reversed if has_own_rule else is_best.mean() >= _NEARLY_ALL
+            if has_own_rule:
+                agrees = not is_reversed
+            else:
+                agrees = is_best.mean() >= _NEARLY_ALL
         if agrees:
             return None
         return f"On trial rows the label {self.label_name!r} disagrees with the best score."
 
 
-def runs_against(behaviour: Behaviour, raw: Scores, scores: Scores) -> bool:
-    """Whether the probabilities fall where the raw scores rise."""
-    samples = _samples(behaviour, [*raw.layouts, *scores.layouts])
+def runs_against(probe_result: ProbeResult, raw: Scores, scores: Scores) -> bool:
+    """Return whether the probabilities fall where the raw scores rise."""
+    samples = _samples(probe_result, [*raw.layouts, *scores.layouts])
     if not samples:
         return False
-    first, second = raw.read(samples), scores.read(samples)
+    first = raw.read(samples)
+    second = scores.read(samples)
     axis = 0 if raw.width == 1 else 1
     with np.errstate(invalid="ignore", over="ignore"):
         return bool(np.nansum(np.sign(np.diff(first, axis=axis) * np.diff(second, axis=axis))) < 0)
 
 
-def _samples(behaviour: Behaviour, layouts: list[OutputLayout]) -> Mapping[str, Array]:
-    """The rows of positive numbers, and then the others. Empty unless every output has some."""
+def _samples(probe_result: ProbeResult, layouts: list[OutputLayout]) -> Mapping[str, Array]:
+    """Return the outputs for positive rows and then for the others, if every output has some."""
     parts = [
         part
-        for part in (behaviour.samples, behaviour.signed_samples)
-        if all(e.name in part and part[e.name].shape[1:] == e.usual_shape for e in layouts)
+        for part in (probe_result.samples, probe_result.signed_samples)
+        if all(
+            layout.name in part and part[layout.name].shape[1:] == layout.usual_shape
+            for layout in layouts
+        )
     ]
-    if not parts or parts[0] is not behaviour.samples:
+    if not parts or parts[0] is not probe_result.samples:
         return {}
-    return {each.name: np.concatenate([part[each.name] for part in parts]) for each in layouts}
+    return {
+        layout.name: np.concatenate([part[layout.name] for part in parts]) for layout in layouts
+    }
 
 
 def _in_range(scores: Array) -> bool:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparkml_infer.batching.arrays import Array
-from sparkml_infer.model.behaviour import OutputLayout
+from sparkml_infer.model.probe_result import OutputLayout
 from sparkml_infer.model.variables import DOUBLE
-from sparkml_infer.tasks.base import Field, Nested, ResultColumn, Run, as_matrix
+from sparkml_infer.tasks.base import Field, NestedValues, ResultColumn, RunInfo, as_matrix
 
 #: By the names of PyTorch's classes.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -25,7 +25,7 @@ class RegressorHead:
     layout: OutputLayout
     column: str
     targets: int
-    reading: Mapping[str, str]
+    decisions: Mapping[str, str]
     #: One of ACTIVATIONS.
     activation: str | None = None
 
@@ -41,8 +41,8 @@ class RegressorHead:
     def columns(self) -> list[ResultColumn]:
         return [ResultColumn(self.column, ("prediction",), size=self.targets)]
 
-    def finish(self, tensors: Mapping[str, Array], run: Run) -> dict[str, Nested]:
+    def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
         values = as_matrix(tensors[self.layout.name], self.layout, self.targets).astype(np.float64)
         if self.activation:
             values = ACTIVATIONS[self.activation](values)
-        return {"prediction": Nested.of_tensor(values[:, 0] if self.targets == 1 else values)}
+        return {"prediction": NestedValues.of_tensor(values[:, 0] if self.targets == 1 else values)}

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from sparkml_infer.errors import ModelError, listing
+from sparkml_infer.errors import ModelError, format_names
 from sparkml_infer.graph.predictions import Choice, explain_choice, read_classifier, read_regressor
 from sparkml_infer.model import configs, roles
-from sparkml_infer.model.behaviour import Behaviour, OutputLayout
 from sparkml_infer.model.bundle import PinnedGraph
 from sparkml_infer.model.configs import Configs
+from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.model.variables import STRING
 from sparkml_infer.tasks.base import Task, values_per_row
 from sparkml_infer.tasks.regression.head import ACTIVATIONS, RegressorHead
@@ -24,8 +24,8 @@ class RegressionTask(Task):
     def tensors(self) -> list[str]:
         return [self.output]
 
-    def make_head(self, behaviour: Behaviour) -> RegressorHead:
-        layout = behaviour.outputs[self.output]
+    def make_head(self, probe_result: ProbeResult) -> RegressorHead:
+        layout = probe_result.outputs[self.output]
         if layout.dtype == STRING:
             raise ModelError(f"The output {layout.name!r} holds text. Use OnnxClassifier.")
         return RegressorHead(layout, self.column, values_per_row(layout), {})
@@ -42,18 +42,21 @@ class GraphRegressionTask(RegressionTask):
 
     @classmethod
     def of(cls, model: PinnedGraph, output: str | None, column: str) -> "GraphRegressionTask":
-        choice = Choice.named(output) if output else read_regressor(model.bundle)
+        if output:
+            choice = Choice.named(output)
+        else:
+            choice = read_regressor(model.bundle)
         return cls(str(choice.name), column, model, choice, applies_activation=output is None)
 
-    def make_head(self, behaviour: Behaviour) -> RegressorHead:
-        head = super().make_head(behaviour)
-        reading = {"Output": explain_choice(self.choice)}
+    def make_head(self, probe_result: ProbeResult) -> RegressorHead:
+        head = super().make_head(probe_result)
+        decisions = {"Output": explain_choice(self.choice)}
         activation = None
         if self.applies_activation:
-            activation = _missing_activation(self.model, head.layout, behaviour.reads_pairs)
+            activation = _missing_activation(self.model, head.layout, probe_result.reads_pairs)
         if activation:
-            reading["Scores"] = f"{activation} is applied, as CrossEncoder.predict does"
-        return replace(head, reading=reading, activation=activation)
+            decisions["Scores"] = f"{activation} is applied, as CrossEncoder.predict does"
+        return replace(head, decisions=decisions, activation=activation)
 
 
 def _missing_activation(model: PinnedGraph, layout: OutputLayout, reads_pairs: bool) -> str | None:
@@ -74,20 +77,22 @@ def _missing_activation(model: PinnedGraph, layout: OutputLayout, reads_pairs: b
     if activation not in ACTIVATIONS:
         raise ModelError(
             f"The model's config names the activation {activation}, and only "
-            f"{listing(ACTIVATIONS)} are supported. Set modelOutput={layout.name!r} to get the "
-            "logit, and apply it yourself."
+            f"{format_names(ACTIVATIONS)} are supported. Set modelOutput={layout.name!r} to get "
+            "the logit, and apply it yourself."
         )
     return activation
 
 
 def _named_activation(files: Configs) -> str | None:
     model = files.read(configs.MODEL)
-    named = (
+    activation = (
         files.read(configs.SENTENCE_SETTINGS).get("activation_fn")
         or (model.get("sentence_transformers") or {}).get("activation_fn")
         or model.get("sbert_ce_default_activation_function")
     )
-    return str(named).rpartition(".")[2] if named else None
+    if not activation:
+        return None
+    return str(activation).rpartition(".")[2]
 
 
 def _is_cross_encoder(files: Configs, reads_pairs: bool) -> bool:

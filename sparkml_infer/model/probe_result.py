@@ -20,7 +20,7 @@ Spread = Literal["rows", "items", "whole"]
 
 @dataclass(frozen=True)
 class OutputLayout:
-    """Where each row's values lie in one output."""
+    """The place of each row's values in one output."""
 
     name: str
     dtype: DType
@@ -42,7 +42,7 @@ class OutputLayout:
     map_keys: tuple[Label, ...] | None = None
 
     def by_row(self, result: Array, rows: int) -> Array:
-        """`result` with one entry a row along its first axis, checked against this layout."""
+        """Check a result against this layout, and return it with the rows on its first axis."""
         arranged = self._arrange(result, rows)
         if arranged is not None and arranged.shape[:1] == (rows,):
             if self.row_shape is None:
@@ -55,9 +55,12 @@ class OutputLayout:
             "Give its shape with outputShapes, set batchSize=1, or leave it out with `outputs`."
         )
 
-    def _has_row_shape(self, found: tuple[int, ...], expected: RowShape) -> bool:
-        sizes_agree = all(e in (None, f) for f, e in zip(found, expected, strict=False))
-        return len(found) == len(expected) and (sizes_agree or not self.stated)
+    def _has_row_shape(self, actual: tuple[int, ...], expected: RowShape) -> bool:
+        sizes_agree = all(
+            expected_size in (None, size)
+            for size, expected_size in zip(actual, expected, strict=False)
+        )
+        return len(actual) == len(expected) and (sizes_agree or not self.stated)
 
     def _arrange(self, result: Array, rows: int) -> Array | None:
         if self.stated and self.usual_shape is not None:
@@ -65,8 +68,12 @@ class OutputLayout:
                 result = np.moveaxis(result, self.batch_axis, 0)
             fits = result.size == rows * math.prod(self.usual_shape)
             by_rows = (*result.shape, 1)[0] % rows == 0
-            return result.reshape(rows, *self.usual_shape) if fits and by_rows else None
-        rank = None if self.row_shape is None else len(self.row_shape)
+            if fits and by_rows:
+                return result.reshape(rows, *self.usual_shape)
+            return None
+        rank = None
+        if self.row_shape is not None:
+            rank = len(self.row_shape)
         # A bare squeeze() drops the batch axis when there is only one row.
         squeezed = rows == 1 and not self.folded and result.ndim == (rank or 0)
         if self.batch_axis is None or squeezed:
@@ -74,10 +81,15 @@ class OutputLayout:
         if result.ndim <= self.batch_axis:
             return None
         if not self.folded:
-            return np.moveaxis(result, self.batch_axis, 0) if self.batch_axis else result
+            if self.batch_axis:
+                return np.moveaxis(result, self.batch_axis, 0)
+            return result
         if len(result) % rows:
             return None
-        inner = () if rank == 1 and result.shape[1:] == (1,) else result.shape[1:]
+        if rank == 1 and result.shape[1:] == (1,):
+            inner = ()
+        else:
+            inner = result.shape[1:]
         return result.reshape(rows, len(result) // rows, *inner)
 
 
@@ -97,8 +109,8 @@ class RowCost:
         return scaled
 
 
-def made_up(shape: tuple[int, ...], dtype: DType, varied: bool) -> Array:
-    """Rows that differ, to show whose values are whose, or else ones.
+def synthetic_rows(shape: tuple[int, ...], dtype: DType, varied: bool) -> Array:
+    """Make rows that differ, to show whose values are whose, or else rows of ones.
 
     Never zeros: an integer division by zero kills older runtimes.
     """
@@ -106,14 +118,15 @@ def made_up(shape: tuple[int, ...], dtype: DType, varied: bool) -> Array:
         return np.full(shape, "1", STRING)
     if not varied:
         return np.ones(shape, dtype)
-    rows, width = shape[0], math.prod(shape[1:])
+    rows = shape[0]
+    width = math.prod(shape[1:])
     steps = (3 * np.arange(rows)[:, np.newaxis] + np.arange(width)).reshape(shape)
     values: Array = 1 + steps % 7 / 8 if dtype.kind == "f" else 1 + steps % 2
     return values.astype(dtype)
 
 
 @dataclass(frozen=True)
-class GoodBatch:
+class KnownGoodBatch:
     """Made-up rows that the model scored on the driver. An error they get is no row's fault."""
 
     #: For each input, with the batch axis.
@@ -123,11 +136,11 @@ class GoodBatch:
 
     def tensors(self) -> list[Array]:
         inputs = zip(self.shapes, self.dtypes, strict=True)
-        return [made_up(shape, dtype, self.is_varied) for shape, dtype in inputs]
+        return [synthetic_rows(shape, dtype, self.is_varied) for shape, dtype in inputs]
 
 
 @dataclass(frozen=True)
-class Behaviour:
+class ProbeResult:
     outputs: Mapping[str, OutputLayout]
     cost: RowCost
     #: The rows that every run must have, whether declared or found by trying.
@@ -142,7 +155,7 @@ class Behaviour:
     #: The same for numbers of both signs, which some models are not meant for.
     signed_samples: Mapping[str, Array] = field(default_factory=dict)
     #: None if the driver could not run the model.
-    good_batch: GoodBatch | None = None
+    good_batch: KnownGoodBatch | None = None
     #: The outputs whose values for a row were seen to change with the other rows of its batch.
     mixed_outputs: tuple[str, ...] = ()
     #: Whether it scales its values by the range of the whole batch.
@@ -158,7 +171,7 @@ class SequenceLayout(OutputLayout):
     items_have_batch_axis: bool = False
 
     def by_row(self, result: Any, rows: int) -> Array:
-        """For each row, the list of its tensors. With one item a row, the list has just that."""
+        """Return the list of each row's tensors. With one item a row, the list has just that."""
         rank = len(self.row_shape or ()) - (self.spread != "rows") + self.items_have_batch_axis
         leading = {"rows": 1, "items": rows, "whole": None}[self.spread]
         fits = all(
@@ -173,9 +186,13 @@ class SequenceLayout(OutputLayout):
             )
         arranged = np.empty(rows, object)
         for row in range(rows):
-            items = [result[row]] if self.spread == "rows" else result
-            at = 0 if self.spread == "rows" else row
-            arranged[row] = (
-                [item[at, ...] for item in items] if self.items_have_batch_axis else items
-            )
+            if self.spread == "rows":
+                items = [result[row]]
+            else:
+                items = result
+            position = 0 if self.spread == "rows" else row
+            if self.items_have_batch_axis:
+                arranged[row] = [item[position, ...] for item in items]
+            else:
+                arranged[row] = items
         return arranged

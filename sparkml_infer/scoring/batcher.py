@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Indices, ShapedRows
 from sparkml_infer.batching.data_batch import DataBatch
-from sparkml_infer.batching.streams import StagedLoader, made_ahead
+from sparkml_infer.batching.streams import StagedLoader, prefetch
 from sparkml_infer.engines.base import Device
 from sparkml_infer.inputs.base import BUCKET_BYTES, InputPlan, Resources, RowFaults
 from sparkml_infer.inputs.tensors.shapes import InputRows
-from sparkml_infer.model.behaviour import FIXED_TOKENS
+from sparkml_infer.model.probe_result import FIXED_TOKENS
 from sparkml_infer.scoring.plan import ScoringPlan
 
 #: Results are handed to Spark in pieces of about this size, far below Arrow's 2 GiB.
@@ -22,19 +22,28 @@ WINDOW_BYTES = 64 << 20
 _LEAST_FOR_A_CONVOLUTION = 256
 
 
-class Feed:
-    """For texts and images on a GPU, lengths and batch sizes are rounded up to a few shapes."""
+class Batcher:
+    """Groups the encoded rows of a bucket into batches.
+
+    For texts and images on a GPU, lengths and batch sizes are rounded up to a few shapes.
+    """
 
     def __init__(
         self, values: Mapping[str, ShapedRows], faults: RowFaults, plan: ScoringPlan, device: Device
     ) -> None:
-        self._plan, self.faults = plan, faults
+        self._plan = plan
+        self.faults = faults
         self._few_shapes = few_shapes = plan.decodes and device.kind == "cuda"
-        self._inputs = [InputRows(values[each.variable.name], each, faults) for each in plan.inputs]
+        self._inputs = [
+            InputRows(values[input_plan.variable.name], input_plan, faults)
+            for input_plan in plan.inputs
+        ]
         self._rounds_lengths = few_shapes and _may_round_lengths(plan)
-        for each in self._inputs:
-            if self._rounds_lengths and each.plan.most_tokens:
-                each.run_shapes = rounded_lengths(each.shapes, each.plan.most_tokens)
+        for input_rows in self._inputs:
+            if self._rounds_lengths and input_rows.plan.most_tokens:
+                input_rows.run_shapes = rounded_lengths(
+                    input_rows.shapes, input_rows.plan.most_tokens
+                )
         self._shapes = np.hstack([rows.run_shapes for rows in self._inputs])
         self._pads = any(input_plan.pad_value is not None for input_plan in plan.inputs)
         self._lengths: dict[int, Indices] = {}
@@ -45,7 +54,7 @@ class Feed:
         return windows(self._plan.cost.result_bytes(elements), WINDOW_BYTES)
 
     def choose_batches(self, window: range, budget: int) -> Iterator[Indices]:
-        """The usable rows of `window`, in groups that can run together."""
+        """Yield the usable rows of `window`, in groups that can run together."""
         usable = window.start + np.flatnonzero(self.faults.usable[window.start : window.stop])
         for rows in group_equal(usable, self._keys):
             if self._pads:  # Rows of like size waste the least on padding.
@@ -56,71 +65,83 @@ class Feed:
                 yield from split_by_budget(rows, self._shapes, self._working_bytes, budget)
 
     def make_batch(self, rows: Indices) -> DataBatch:
-        tensors = [each.tensor(rows) for each in self._inputs]
-        batch = DataBatch(tensors, index=rows, bucket_key=tuple(t.shape[1:] for t in tensors))
+        tensors = [input_rows.tensor(rows) for input_rows in self._inputs]
+        batch = DataBatch(
+            tensors, index=rows, bucket_key=tuple(tensor.shape[1:] for tensor in tensors)
+        )
         return batch.padded(max(batch.size, self._plan.fewest_rows))
 
     def filled(self, batch: DataBatch, budget: int) -> DataBatch:
-        """The batch grown to one of a few sizes, where those are wanted."""
+        """Return the batch grown to one of a few sizes, where those are wanted."""
         if not self._has_few_shapes():
             return batch
         assert batch.index is not None
         full = self._full_size(batch.index[0], budget)
         is_convolution = self._plan.has_convolutions and not self._rounds_lengths
-        least = _LEAST_FOR_A_CONVOLUTION if is_convolution else 1
+        least = 1
+        if is_convolution:
+            least = _LEAST_FOR_A_CONVOLUTION
         return batch.padded(min(max(1 << (batch.size - 1).bit_length(), least), full))
 
     def own_values(self, rows: Indices) -> int:
-        """How many values these rows have before any padding."""
-        return sum(int(each.shapes[rows].prod(axis=1).sum()) for each in self._inputs)
+        """Return how many values these rows have before any padding."""
+        return sum(int(input_rows.shapes[rows].prod(axis=1).sum()) for input_rows in self._inputs)
 
     def padding(self, rows: Indices, axis: int) -> Indices:
-        """How much a batch of `rows` adds to each of them along a dynamic row axis."""
+        """Return how much a batch of `rows` adds to each of them along a dynamic row axis."""
         if axis == FIXED_TOKENS:
-            tokens = next(each for each in self._inputs if each.plan.holds_tokens)
-            lengths, longest = tokens.shapes[rows, 0], tokens.plan.row_shape[0] or 0
+            tokens = next(input_rows for input_rows in self._inputs if input_rows.plan.holds_tokens)
+            lengths = tokens.shapes[rows, 0]
+            longest = tokens.plan.row_shape[0] or 0
         else:
             lengths = self._lengths[axis][rows]
-            first = next(each for each in self._inputs if None in each.plan.row_shape[axis:][:1])
+            first = next(
+                input_rows
+                for input_rows in self._inputs
+                if None in input_rows.plan.row_shape[axis:][:1]
+            )
             longest = int(first.run_shapes[rows, axis].max())
         added: Indices = longest - lengths
         return added
 
     def _has_few_shapes(self) -> bool:
-        is_fixed = all(None not in each.row_shape for each in self._plan.inputs)
+        is_fixed = all(None not in input_plan.row_shape for input_plan in self._plan.inputs)
         return self._rounds_lengths or (self._few_shapes and is_fixed)
 
     def _full_size(self, row: int, budget: int) -> int:
-        """The batch size for rows of this one's shape."""
+        """Return the batch size for rows of this one's shape."""
         if self._plan.batch_size:
             return self._plan.batch_size
         fitting = max(budget // int(self._working_bytes(self._shapes[[row]])[0]), 1)
         return 1 << fitting.bit_length() - 1
 
     def _group_keys(self) -> Indices:
-        """Rows may share a batch if these are equal.
+        """Return a key for each row. Rows may share a batch if their keys are equal.
 
         Where several inputs have the same dynamic axis, their difference in length is a key too.
         Then a row gets equally much padding in each, and an output that follows any of them can be
         cut back.
         """
         keys = [np.empty((len(self._shapes), 0), np.int64)]
-        for each in self._inputs:
-            for axis in (axis for axis, size in enumerate(each.plan.row_shape) if size is None):
-                lengths = each.shapes[:, axis]
+        for input_rows in self._inputs:
+            for axis in (
+                axis for axis, size in enumerate(input_rows.plan.row_shape) if size is None
+            ):
+                lengths = input_rows.shapes[:, axis]
                 first = self._lengths.setdefault(axis, lengths)
                 keys.append((lengths - first)[:, np.newaxis])
-                if each.plan.pad_value is None or self._rounds_lengths:
-                    keys.append(each.run_shapes[:, [axis]])
+                if input_rows.plan.pad_value is None or self._rounds_lengths:
+                    keys.append(input_rows.run_shapes[:, [axis]])
         return np.hstack(keys)
 
     def _elements(self, shapes: Indices) -> Indices:
-        """The input values in a row, given the shapes of all its inputs side by side."""
-        total, start = np.zeros(len(shapes), np.int64), 0
-        for each in self._inputs:
-            fixed = [size or 0 for size in each.plan.row_shape]
-            own = shapes[:, start : start + len(fixed)]
-            total += np.maximum(own, np.array(fixed, np.int64)).prod(axis=1)
+        """Return the input values in a row, given the shapes of all its inputs side by side."""
+        total = np.zeros(len(shapes), np.int64)
+        start = 0
+        for input_rows in self._inputs:
+            fixed = [size or 0 for size in input_rows.plan.row_shape]
+            input_shapes = shapes[:, start : start + len(fixed)]
+            total += np.maximum(input_shapes, np.array(fixed, np.int64)).prod(axis=1)
             start += len(fixed)
         return total
 
@@ -128,28 +149,34 @@ class Feed:
         return self._plan.cost.working_bytes(self._elements(shapes))
 
 
-def load_feeds(batch: pa.RecordBatch, plan: ScoringPlan, device: Device) -> Iterable[Feed]:
-    plans, resources = _by_name(plan), _resources(plan)
+def load_feeds(batch: pa.RecordBatch, plan: ScoringPlan, device: Device) -> Iterable[Batcher]:
+    plans = _by_name(plan)
+    resources = _resources(plan)
 
-    def load(bucket: pa.RecordBatch) -> Feed:
-        faults, values = RowFaults(bucket.num_rows), dict[str, ShapedRows]()
+    def load(bucket: pa.RecordBatch) -> Batcher:
+        faults = RowFaults(bucket.num_rows)
+        values = dict[str, ShapedRows]()
         for encoder in plan.encoders:
             values |= encoder.encode(bucket, plans, faults, resources)
-        return Feed(values, faults, plan, device)
+        return Batcher(values, faults, plan, device)
 
     if not plan.decodes:
         return [load(batch)]
     overlaps = any(encoder.loads_ahead(device) for encoder in plan.encoders)
-    return StagedLoader(buckets(batch, plan), load) if overlaps else map(load, buckets(batch, plan))
+    if overlaps:
+        return StagedLoader(buckets(batch, plan), load)
+    return map(load, buckets(batch, plan))
 
 
 def load_pieces(
     bucket: pa.RecordBatch, faults: RowFaults, plan: ScoringPlan, device: Device
-) -> Iterator[tuple[Indices, Feed]]:
-    """For a plan that splits rows: feeds of their pieces, each with the pieces' owners."""
+) -> Iterator[tuple[Indices, Batcher]]:
+    """Split the rows, and yield a batcher of some pieces at a time with the pieces' owners."""
     assert plan.splitter is not None
     pieces = plan.splitter.split(bucket, _by_name(plan), faults, _resources(plan))
-    return made_ahead((p.owners, Feed(p.values, p.faults, plan, device)) for p in pieces)
+    return prefetch(
+        (piece.owners, Batcher(piece.values, piece.faults, plan, device)) for piece in pieces
+    )
 
 
 def buckets(batch: pa.RecordBatch, plan: ScoringPlan) -> Iterator[pa.RecordBatch]:
@@ -159,7 +186,7 @@ def buckets(batch: pa.RecordBatch, plan: ScoringPlan) -> Iterator[pa.RecordBatch
 
 
 def _by_name(plan: ScoringPlan) -> dict[str, InputPlan]:
-    return {each.variable.name: each for each in plan.inputs}
+    return {input_plan.variable.name: input_plan for input_plan in plan.inputs}
 
 
 def _resources(plan: ScoringPlan) -> Resources:
@@ -167,7 +194,7 @@ def _resources(plan: ScoringPlan) -> Resources:
 
 
 def rounded_lengths(lengths: Indices, most: int) -> Indices:
-    """Up to 16, 32, 48, 64, 96, 128, 192 and so on, or to `most`.
+    """Round lengths up to 16, 32, 48, 64, 96, 128, 192 and so on, or to `most`.
 
     >>> rounded_lengths(np.array([1, 16, 17, 49, 65, 97, 200]), 250).tolist()
     [16, 16, 32, 64, 96, 128, 250]
@@ -178,20 +205,24 @@ def rounded_lengths(lengths: Indices, most: int) -> Indices:
 
 
 def _may_round_lengths(plan: ScoringPlan) -> bool:
-    """Only tokens whose padding was found to change nothing, which is not tried for single rows."""
-    dynamic = [each for each in plan.inputs if None in each.row_shape]
-    padded = all(each.holds_tokens and each.pad_value is not None for each in dynamic)
+    """Return whether the inputs are tokens whose padding was found to change nothing."""
+    dynamic = [input_plan for input_plan in plan.inputs if None in input_plan.row_shape]
+    padded = all(
+        input_plan.holds_tokens and input_plan.pad_value is not None for input_plan in dynamic
+    )
     return bool(dynamic) and padded and plan.batch_size != 1
 
 
 def group_equal(rows: Indices, keys: Indices) -> list[Indices]:
     """Split `rows` into groups whose lines of `keys` are equal, keeping their order."""
-    own = keys[rows]
-    if (own == own[:1]).all():
-        return [rows] if len(rows) else []
-    order = np.lexsort(own.T)
-    own = own[order]
-    return np.split(rows[order], np.flatnonzero((own[1:] != own[:-1]).any(axis=1)) + 1)
+    row_keys = keys[rows]
+    if (row_keys == row_keys[:1]).all():
+        if not len(rows):
+            return []
+        return [rows]
+    order = np.lexsort(row_keys.T)
+    row_keys = row_keys[order]
+    return np.split(rows[order], np.flatnonzero((row_keys[1:] != row_keys[:-1]).any(axis=1)) + 1)
 
 
 def split_by_count(rows: Indices, size: int) -> list[Indices]:
@@ -212,7 +243,7 @@ def split_by_budget(
 
 
 def windows(row_bytes: Indices, budget: int, multiple: int = 1) -> Iterator[range]:
-    """Consecutive runs of rows that each hold about `budget` bytes, in whole `multiple`s."""
+    """Yield consecutive runs of rows that each hold about `budget` bytes, in whole `multiple`s."""
     window_of_row = (np.cumsum(row_bytes) - row_bytes)[::multiple] // budget
     starts = (np.flatnonzero(np.diff(window_of_row)) + 1) * multiple
     edges = [0, *starts.tolist(), len(row_bytes)]
