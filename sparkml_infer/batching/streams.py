@@ -74,7 +74,7 @@ class StagedLoader(Generic[Bucket, Loaded]):
 def prefetch(items: Iterator[Loaded]) -> Generator[Loaded, None, None]:
     """Yield the items, making each in a thread while the one before is in use.
 
-    >>> list(made_ahead(iter("abc")))
+    >>> list(prefetch(iter("abc")))
     ['a', 'b', 'c']
     """
     loader = StagedLoader(itertools.count(), lambda _: list(itertools.islice(items, 1)))

@@ -202,11 +202,11 @@ def _import(model: Any) -> tuple[NativeModel, list[int]]:
     ]
     coded = [value.source for value in coded_values if value.is_original]
     failures: dict[str, str] = {}
-    for way in reader.candidates():
+    for candidate in reader.candidates():
         try:
-            return _checked(type(model).__name__, way, originals, failures), coded
+            return _checked(type(model).__name__, candidate, originals, failures), coded
         except Exception as error:
-            failures[way.title] = first_line(error)
+            failures[candidate.title] = first_line(error)
     first = {reason: title for title, reason in reversed(failures.items())}
     raise UnsupportedModelError(
         "; ".join(f"with {first[reason]}, {reason}" for reason in reversed(first))
@@ -220,15 +220,15 @@ def _check_classes(classes: Sequence[Any]) -> None:
 
 
 def _checked(
-    title: str, way: Candidate, originals: Sequence[LibraryModel], failures: dict[str, str]
+    title: str, candidate: Candidate, originals: Sequence[LibraryModel], failures: dict[str, str]
 ) -> NativeModel:
-    predictor, forest = way.make()
+    predictor, forest = candidate.make()
     if forest is not None:
         predictor = replace(predictor, forest=store.put_bytes(forest.to_bytes(), ".npz").name)
     for original in originals:
         model = _model(title, original, predictor)
         count = _compare(model, original, forest)
-    note = f"{way.title}, which gave the library's answers on {count:,} trial rows."
+    note = f"{candidate.title}, which gave the library's answers on {count:,} trial rows."
     if reason := failures.get(TREE_ENGINE):
         note += f" The tree engine is not used: {reason}."
     return replace(model, note=note)

@@ -64,7 +64,12 @@ class PipelineTracer:
         return list(range(len(self.sources)))
 
     def add(
-        self, kind: StepKind, inputs: Sequence[int], outputs: Sequence[TracedValue], **settings: Any
+        self,
+        kind: StepKind,
+        inputs: Sequence[int],
+        outputs: Sequence[TracedValue],
+        /,
+        **settings: Any,
     ) -> list[int]:
         plain = {
             key: value.tolist() if isinstance(value, np.ndarray) else value

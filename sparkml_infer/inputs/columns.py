@@ -196,7 +196,7 @@ def innermost(data_type: T.DataType) -> tuple[T.DataType, int]:
     depth = 0
     while isinstance(data_type, T.ArrayType):
         data_type = data_type.elementType
-        depth = depth + 1
+        depth += 1
     return data_type, depth
 
 

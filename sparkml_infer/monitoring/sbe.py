@@ -108,7 +108,7 @@ class _Reader:
 
     def take(self, size: int) -> memoryview:
         start = self._position
-        self._position = self._position + size
+        self._position += size
         if self._position > len(self._data):
             raise ValueError(
                 f"They are cut off: {size:,} are needed from byte {start:,} of {len(self._data):,}."

@@ -149,7 +149,7 @@ class Batcher:
         return self._plan.cost.working_bytes(self._elements(shapes))
 
 
-def load_feeds(batch: pa.RecordBatch, plan: ScoringPlan, device: Device) -> Iterable[Batcher]:
+def load_batchers(batch: pa.RecordBatch, plan: ScoringPlan, device: Device) -> Iterable[Batcher]:
     plans = _by_name(plan)
     resources = _resources(plan)
 

@@ -17,7 +17,7 @@ from sparkml_infer.batching.streams import BatchStream
 from sparkml_infer.engines.base import CONVERTED, Placement, release
 from sparkml_infer.errors import DeviceError, InvalidRowError, OutOfMemoryError, format_names
 from sparkml_infer.inputs.base import RowFaults
-from sparkml_infer.scoring.batcher import Batcher, buckets, load_feeds, load_pieces
+from sparkml_infer.scoring.batcher import Batcher, buckets, load_batchers, load_pieces
 from sparkml_infer.scoring.plan import DEVICE_FIELD, ON_CPU, REASON_FIELD, ScoringPlan, wire_name
 from sparkml_infer.tasks.base import MergingHead, NestedValues, RunInfo, to_column
 
@@ -51,14 +51,14 @@ class Scorer:
 
     def score(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """Yield the results for `batch` in order, a row for each row, in one piece or several."""
-        self._batches = self._batches + 1
+        self._batches += 1
         self._truncated = 0
         if self._batches.bit_count() == 1:  # Batches 1, 2, 4, 8 and so on cost next to nothing.
             self._plan.rounding.warn_of_merged_values(batch)
         if self._plan.splitter:
             yield from map(self._score_in_pieces, buckets(batch, self._plan))
         else:
-            for batcher in load_feeds(batch, self._plan, self.device):
+            for batcher in load_batchers(batch, self._plan, self.device):
                 self._raise_if_asked(batcher.faults)
                 for window in batcher.windows():
                     yield self._as_batch(

@@ -1,5 +1,7 @@
 """Loading an ONNX model on a device, without Spark."""
 
+from typing import Any
+
 from sparkml_infer.engines.base import Device, Placement
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel, OnnxRuntimeSpec
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
@@ -8,6 +10,7 @@ from sparkml_infer.graph.loading import bundle_file
 from sparkml_infer.graph.repairs import repaired
 from sparkml_infer.importers.files import NATIVE_SUFFIXES, load_native
 from sparkml_infer.importers.importing import library_of
+from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.limits import DEFAULT_LIMITS
 from sparkml_infer.sources.model_files import OnnxSource, open_model_file
 
@@ -43,12 +46,7 @@ def load_model(
     LoadedModel('x' -> 'y', cpu)
     """
     device = Device.parse(device)
-    if library_of(source):
-        raise _not_onnx(f"<{type(source).__name__}>")
-    with open_model_file(source, DEFAULT_LIMITS, NATIVE_SUFFIXES) as file:
-        if load_native(file.content, file.origin, file.limits, file.class_name) is not None:
-            raise _not_onnx(file.origin)
-        bundle = repaired(bundle_file(file.content, file.origin, file.fetch))
+    bundle = repaired(_bundle_of(source))
     spec = OnnxRuntimeSpec(bundle, device, RuntimeOptions())
     return spec.open(bundle.folder, Placement(num_threads))
 
@@ -84,6 +82,18 @@ def load_model_from_bytes(
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ModelError(f"Expected bytes, not a {type(data).__name__}. Use load_model for that.")
     return load_model(data, device, num_threads=num_threads)
+
+
+def _bundle_of(source: Any) -> ModelBundle:
+    if isinstance(source, str) and hasattr(source, "model"):  # The value of a stage's getModel().
+        bundle: ModelBundle = source.model.as_graph(source, "load_model").bundle
+        return bundle
+    if library_of(source):
+        raise _not_onnx(f"<{type(source).__name__}>")
+    with open_model_file(source, DEFAULT_LIMITS, NATIVE_SUFFIXES) as file:
+        if load_native(file.content, file.origin, file.limits, file.class_name) is not None:
+            raise _not_onnx(file.origin)
+        return bundle_file(file.content, file.origin, file.fetch)
 
 
 def _not_onnx(origin: str) -> ModelError:

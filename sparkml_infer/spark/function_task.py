@@ -40,7 +40,7 @@ class Overload:
             for input_plan in self.setup.plan.inputs
             if row_shape(input_plan.variable) is None
         )
-        strict = {overload.columns[0].name for overload in ranked if len(overload.columns) == 1}
+        strict = {plan.columns[0].name for plan in ranked if len(plan.columns) == 1}
         return all(
             argument.takes(type_by_name[argument.name])
             and (
@@ -76,10 +76,10 @@ class FunctionSpec:
 
 
 class FunctionScorer:
-    def __init__(self, callee: FunctionSpec, folder: Path) -> None:
-        self._overloads = callee.overloads
-        self._result = callee.result
-        self._column_order = callee.column_order
+    def __init__(self, spec: FunctionSpec, folder: Path) -> None:
+        self._overloads = spec.overloads
+        self._result = spec.result
+        self._column_order = spec.column_order
         self._folder = folder
         self._scorers: dict[object, TaskScorer] = {}
         self._choose = functools.cache(self._choose_anew)
@@ -177,9 +177,9 @@ class FunctionScorer:
 
 
 def run_function(
-    callee: FunctionSpec, score: Callable[..., Any], folder: Path, *received: Any
+    spec: FunctionSpec, score: Callable[..., Any], folder: Path, *received: Any
 ) -> Any:
-    return score(FunctionScorer(callee, folder), *received)
+    return score(FunctionScorer(spec, folder), *received)
 
 
 def score_arrays(
@@ -213,7 +213,7 @@ def _lost_type(kind: pa.DataType, argument: Argument) -> bool:
     depth = 0
     while pa.types.is_list(kind):
         kind = kind.value_type
-        depth = depth + 1
+        depth += 1
     return pa.types.is_null(kind) and depth <= argument.depth
 
 

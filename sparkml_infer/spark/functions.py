@@ -163,8 +163,8 @@ class _Function:
         return F.pandas_udf(score_onnx, self.sent)  # type: ignore[attr-defined]
 
     def _on_worker(self, score: Callable[..., Any]) -> Callable[..., Any]:
-        callee = FunctionSpec(self.overloads, to_arrow_type(self.sent), self.column_order)
-        return self.shipment.carry(partial(run_function, callee, score))
+        spec = FunctionSpec(self.overloads, to_arrow_type(self.sent), self.column_order)
+        return self.shipment.carry(partial(run_function, spec, score))
 
 
 def _fitting(request: ScoringRequest, names: Sequence[str], may_be_struct: bool) -> list[Signature]:

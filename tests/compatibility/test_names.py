@@ -51,3 +51,7 @@ def test_private_api_of_pyspark_is_used_in_one_place():
     files = Path(sparkml_infer.__file__).parent.rglob("*.py")
     using = [file.name for file in files if private.search(file.read_text("utf-8"))]
     assert using == ["pyspark_internals.py"]
+
+
+def test_editors_complete_the_public_names():
+    assert set(sparkml_infer.__all__) <= set(dir(sparkml_infer))

@@ -199,6 +199,15 @@ def test_skops_file_whose_tree_runs_in_a_circle(kind):
         OnnxRegressor(model=rezipped(data, with_circle))
 
 
+def test_booster_inside_a_skops_file_is_checked():
+    model = xgboost.XGBRegressor(n_estimators=1).fit(NUMBERS, TARGET)
+    data = pytest.importorskip("skops.io").dumps(model)
+    assert OnnxRegressor(model=data).getModel().model.outputs[0].name == "prediction"
+    cut = rezipped(data, lambda name, content: content[:-40] if name.endswith(".bin") else content)
+    with pytest.raises(ModelError, match="damaged"):
+        OnnxRegressor(model=cut)
+
+
 @pytest.mark.parametrize(
     "wrong",
     [

@@ -160,6 +160,7 @@ def test_timm(tmp_path):
 PIN = """
 import logging, sys
 logging.basicConfig(level="INFO")
+sys.modules.update(timm=None, torchvision=None)  # The `export` extra does not bring these.
 from sparkml_infer.model_kinds.pinning import pin_model
 print(pin_model(sys.argv[1]).model.bundle.digest, "torch" in sys.modules)
 """
@@ -231,12 +232,21 @@ def test_pickled_weights_are_never_loaded(tmp_path):
         pin_model(tmp_path)
 
 
-def test_without_the_extra_the_error_gives_the_install_line(tmp_path, monkeypatch):
-    (tmp_path / "config.json").write_text("{}")
+@pytest.mark.parametrize(
+    ("config", "missing", "extra"),
+    [
+        ({}, "'torch'", "export"),
+        ({"pretrained_cfg": {}}, "'torch', 'timm'", "timm"),
+        ({"backbone": "resnet50"}, "'torch', 'timm'", "timm"),
+    ],
+)
+def test_without_the_extra_the_error_gives_the_install_line(
+    config, missing, extra, tmp_path, monkeypatch
+):
+    (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "model.safetensors").touch()
-    find = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda n: None if n == "torch" else find(n))
-    with pytest.raises(ModelError, match=r"'torch'.*pip install 'sparkml_infer\[export\]'"):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name not in ("torch", "timm"))
+    with pytest.raises(ModelError, match=rf"needs {missing}\. .*'sparkml_infer\[{extra}\]'"):
         pin_model(tmp_path)
 
 

@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from sparkml_infer import OnnxTransformer, ParamError
-from sparkml_infer.spark import transports
+from sparkml_infer.spark import transport_choice
 from tests.support import models
 from tests.support.tables import plan_of
 
@@ -70,13 +70,13 @@ def test_model_travels_once_and_outside_the_task(spark, table):
 
 
 def test_auto_is_arrow_where_it_exists_and_else_pandas(spark, monkeypatch):
-    if transports.HAS_ARROW_UDF:
-        assert transports.choose_transport("auto", spark) is transports.choose_transport(
-            "arrow", spark
-        )
-    monkeypatch.setattr(transports, "HAS_ARROW_UDF", False)
-    assert transports.choose_transport("auto", spark) is transports.choose_transport(
+    if transport_choice.HAS_ARROW_UDF:
+        assert transport_choice.choose_transport(
+            "auto", spark
+        ) is transport_choice.choose_transport("arrow", spark)
+    monkeypatch.setattr(transport_choice, "HAS_ARROW_UDF", False)
+    assert transport_choice.choose_transport("auto", spark) is transport_choice.choose_transport(
         "pandas", spark
     )
     with pytest.raises(ParamError, match=r"needs Spark 4\.1"):
-        transports.choose_transport("arrow", spark)
+        transport_choice.choose_transport("arrow", spark)

@@ -193,3 +193,11 @@ def test_describe_agrees_with_transform(spark, kind):
     assert [line[-2:] for line in lines if line[:1] == ["output"]] == [
         [field.dataType.simpleString(), field.name] for field in results
     ]
+
+
+def test_set_takes_only_the_stages_own_params():
+    stage = OnnxTransformer()
+    stage.set(stage.batchSize, 8)
+    assert stage.getBatchSize() == 8
+    with pytest.raises(ValueError, match="does not belong"):
+        stage.set(OnnxTransformer().batchSize, 4)

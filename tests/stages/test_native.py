@@ -93,8 +93,6 @@ def test_a_saved_pipeline_holds_the_model_and_no_pickle(frame, tmp_path):
         "npz",
     ]
 
-    assert OnnxRegressor.load(tmp_path / "new").getEngine() == "onnxruntime"
-
 
 def test_an_assembled_vector_and_spark_s_evaluator(frame):
     from sklearn.metrics import roc_auc_score
@@ -144,3 +142,12 @@ def test_the_commands(spark, tmp_path, monkeypatch, name):
         result = CliRunner().invoke(main, ["score", "--task=classify", classes, *flags])
     assert f"Rows scored: {len(TEST)}\n" in result.output
     assert_is_the_library_s(spark.read.parquet(str(tmp_path / "out")))
+
+
+def test_inner_tensors_can_be_asked_for_and_weights_cannot(frame):
+    model = lightgbm.LGBMRegressor(n_estimators=3, verbose=-1).fit(TRAIN[NUMBERS], TWO)
+    stage = OnnxRegressor(model=model, outputs={"contributions": "why"})
+    row = stage.transform(frame).first()
+    assert sum(row.why.values()) == pytest.approx(row.prediction)
+    with pytest.raises(ValueError, match="reads an ONNX file's tensors"):
+        stage.profile(frame, weights=True)

@@ -43,6 +43,7 @@ def result(stage, frame):
     return stage.transform(frame).collect()[0].y
 
 
+@pytest.mark.launcher
 def test_pipeline_loads_in_a_new_process_without_its_source(spark, tmp_path):
     source = models.save_with_external_weights(tmp_path / "source", 3).parent
     (source / "config.json").write_text('{"id2label": {"0": "no", "1": "yes"}}')

@@ -141,6 +141,17 @@ def test_outputs_that_fit_equally_are_refused(score_alone, kind):
     assert first != second
 
 
+def test_a_chosen_label_gets_only_the_scores_that_decide_it(classify):
+    model = graph(
+        "int64[N] first, int64[N] second, float[N,2] p",
+        "p = Softmax(z) first = ArgMax<axis=1, keepdims=0>(p) "
+        "other = Neg(x) second = ArgMax<axis=1, keepdims=0>(other)",
+    )
+    results = classify(model, modelOutput="second")
+    assert results["predictedLabel"] == X.argmin(axis=1).tolist()
+    assert "probability" not in results
+
+
 def test_two_labels_with_four_scores_are_refused(score_alone):
     """skl2onnx exports an MLPClassifier of two labels so."""
     body = """shares = Sigmoid(z) flags = ai.onnx.ml.Binarizer<threshold=0.5>(shares)

@@ -62,7 +62,7 @@ class NativeEngine:
         threads: int = 1,
     ) -> None:
         self._model = model
-        self._own = model.predictor
+        self._predictor = model.predictor
         self._folder = folder
         self._threads = threads
         self._steps = Steps(model, folder, float32_features, threads)
@@ -101,7 +101,7 @@ class NativeEngine:
 
     @functools.cached_property
     def _booster(self) -> Booster:
-        predictor = self._own
+        predictor = self._predictor
         is_classifier = self._model.classes is not None
         assert predictor.library and predictor.booster
         return open_booster(
@@ -109,7 +109,7 @@ class NativeEngine:
         )
 
     def _open_predictor(self) -> Callable[[Array], Mapping[str, Array]]:
-        predictor = self._own
+        predictor = self._predictor
         if predictor.graph:
             return self._open_graphs()
         if predictor.weights:
@@ -128,7 +128,7 @@ class NativeEngine:
         return lambda rows: self._finish(rows, booster.predict(rows, "margin"))
 
     def _finish(self, rows: Array, raw: Array) -> dict[str, Array]:
-        predictor = self._own
+        predictor = self._predictor
         raw = raw.reshape(len(rows), -1)
         if predictor.link == "library":
             scores = self._booster.predict(rows, "result").reshape(len(rows), -1)
@@ -165,7 +165,7 @@ class NativeEngine:
         return results | {LABEL: self._classes.take(chosen)}
 
     def _open_graphs(self) -> Callable[[Array], Mapping[str, Array]]:
-        predictor = self._own
+        predictor = self._predictor
         assert predictor.graph
         run = open_graph(predictor.graph, self._folder, self._threads)
         run_margins = None

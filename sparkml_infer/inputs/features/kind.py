@@ -239,10 +239,8 @@ def _by_name(request: InputRequest, model: NativeModel, columns: Columns | None)
                 f"Rename all but one, or choose with inputs={{{feature.name!r}: column}}."
             )
         names.append(matches[0] if matches else "")
-        if matches or feature.kind == "unused":
-            lacking += []
-        else:
-            lacking += [feature.name]
+        if not matches and feature.kind != "unused":
+            lacking.append(feature.name)
     if lacking:
         raise SchemaError(
             f"No column is named like the model's feature {format_names(lacking)}. The DataFrame "

@@ -141,9 +141,9 @@ class ImportedModel(Model):
     ) -> Analysis:
         model = self.select(request)
         binding = bind_inputs(request, model, columns, checks=checks)
-        return Analysis(request, model, binding, binding.refine(model._behaviour()))
+        return Analysis(request, model, binding, binding.refine(model._probe_result()))
 
-    def _behaviour(self) -> ProbeResult:
+    def _probe_result(self) -> ProbeResult:
         layouts = {}
         result_bytes = 0
         for variable in self.outputs:

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 _EXPORT_VERSION = 2
 _LIBRARIES = (
     *("filelock", "huggingface_hub", "onnxscript", "sentence_transformers"),
-    *("timm", "torch", "transformers"),
+    *("torch", "transformers"),
 )
 #: The libraries are shown no other files, so they can load neither a pickle nor code.
 _SAFE_FILE = re.compile(
@@ -49,8 +49,9 @@ def exported_folder(files: Files, folder: PurePath, origin: str, limits: Limits)
     """Return a local folder with `model.onnx` and the configs of the model in `folder`."""
     names = list(_safe_names(files, folder))
     _check_is_supported(files, folder, names, origin)
+    config = _configs(files, folder).read(configs.MODEL)
     if not importlib.util.find_spec("huggingface_hub"):
-        raise _lacks_libraries(origin)
+        _check_has_libraries(config, origin)
     fetched = {}
     if not isinstance(files, HubFiles):
         fetched = _fetch(files, folder, names, origin, limits)
@@ -60,8 +61,7 @@ def exported_folder(files: Files, folder: PurePath, origin: str, limits: Limits)
     try:
         target = _cache() / key
         if not target.exists():
-            if not all(map(importlib.util.find_spec, _LIBRARIES)):
-                raise _lacks_libraries(origin)
+            _check_has_libraries(config, origin)
             _export_once(fetched or _fetch(files, folder, names, origin, limits), target, origin)
     except OSError as error:
         raise ModelError(
@@ -168,7 +168,7 @@ def _fetch(
     for name in names:
         if (path := files.fetch(folder / name)) is not None:
             fetched[name] = path
-            size = size + path.stat().st_size
+            size += path.stat().st_size
             limits.check_model(size, origin)
     for name in (name for name in fetched if name.endswith(_INDEX)):
         index: dict[str, Any] = configs.read_json(fetched[name], _INDEX, dict)
@@ -182,9 +182,23 @@ def _fetch(
     return fetched
 
 
-def _lacks_libraries(origin: str) -> ModelError:
-    missing = [name for name in _LIBRARIES if not importlib.util.find_spec(name)]
-    return ModelError(
-        f"The model {origin} has no ONNX file. It can be exported here, but that needs "
-        f"{format_names(missing)}. Run `pip install 'sparkml_infer[export]'` on the driver."
-    )
+def _check_has_libraries(config: Mapping[str, Any], origin: str) -> None:
+    libraries = list(_LIBRARIES)
+    extra = "export"
+    if _needs_timm(config):
+        libraries.append("timm")
+        extra = "timm"
+    if missing := [name for name in libraries if not importlib.util.find_spec(name)]:
+        raise ModelError(
+            f"The model {origin} has no ONNX file. It can be exported here, but that needs "
+            f"{format_names(missing)}. Run `pip install 'sparkml_infer[{extra}]'` on the driver."
+        )
+
+
+def _needs_timm(config: Mapping[str, Any]) -> bool:
+    """Return whether a model is timm's, or has a backbone of timm as DETR does."""
+    if configs.TIMM_SETTINGS in config:
+        return True
+    if backbone := config.get("backbone_config"):
+        return isinstance(backbone, dict) and backbone.get("model_type") == "timm_backbone"
+    return bool(config.get("use_timm_backbone", config.get("backbone")))

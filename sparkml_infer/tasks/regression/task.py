@@ -49,8 +49,8 @@ class GraphRegressionTask(RegressionTask):
         return cls(str(choice.name), column, model, choice, applies_activation=output is None)
 
     def make_head(self, probe_result: ProbeResult) -> RegressorHead:
-        head = super().make_head(probe_result)
         decisions = {"Output": explain_choice(self.choice)}
+        head = super().make_head(probe_result)
         activation = None
         if self.applies_activation:
             activation = _missing_activation(self.model, head.layout, probe_result.reads_pairs)
