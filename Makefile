@@ -7,7 +7,21 @@ RUN := $(VENV)/bin/python scripts/with_java.py
 WORKERS ?= 2
 IN_PARALLEL := --numprocesses=$(WORKERS) --dist=worksteal
 QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
-LAUNCHERS := tests/deployment/test_notebooks.py tests/deployment/test_conf.py
+PYTEST := $(RUN) $(VENV)/bin/pytest --require-packages
+FLOOR_PYTEST := $(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/pytest
+
+# Another kind of session, or an older Spark, runs only the tests that depend on what differs there.
+ON_CLUSTER := tests/deployment tests/diagnosis tests/spark/parquet/test_calls.py \
+	tests/spark/parquet/test_commit.py tests/monitoring/test_profile_jobs.py
+ON_GPU_CLUSTER := tests/deployment/test_gpu_assignment.py tests/diagnosis
+ON_CONNECT := tests/deployment tests/diagnosis tests/stages/test_persistence.py \
+	tests/spark/test_functions.py tests/spark/parquet/test_calls.py tests/spark/parquet/test_commit.py \
+	tests/spark/parquet/test_overwriting.py tests/spark/parquet/test_tables.py \
+	tests/monitoring/test_profile_jobs.py tests/sources/test_locations.py tests/cli/test_formats.py
+ON_OLDEST_SPARK := tests/compatibility tests/stages/test_values.py tests/stages/test_native.py \
+	tests/spark/test_functions.py tests/spark/parquet/test_equality.py \
+	tests/spark/parquet/test_ordinary_route.py tests/inputs/test_struct_fields.py \
+	tests/monitoring/test_profile_jobs.py tests/deployment tests/cli/test_formats.py
 
 # The pins were resolved for one version of Python. Another gets the newest releases.
 PINS := constraints/python$(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')
@@ -22,7 +36,7 @@ export PYSPARK_UDS_MODE = true
 demo bench: PYSPARK_UDS_MODE = false
 
 .PHONY: demo environments test test-cluster test-connect test-floor test-tokenizers test-install
-.PHONY: test-connectors test-launchers lint docs bench constraints
+.PHONY: test-connectors test-launchers test-sweeps test-torch lint docs bench constraints
 
 demo: $(VENV)/.installed
 	@$(RUN) $(VENV)/bin/sparkml-infer demo
@@ -30,42 +44,44 @@ demo: $(VENV)/.installed
 environments: $(VENV)/.installed-dev $(FLOOR)/.installed
 
 # The classes that Spark loads, ready to map. Where the tests find one, a JVM starts a third sooner.
-$(VENV)/spark.jsa: $(VENV)/.installed-dev
+$(VENV)/spark.jsa: | $(VENV)/.installed-test
 $(FLOOR)/spark.jsa: $(FLOOR)/.installed
 %/spark.jsa:
 	SPARK_SUBMIT_OPTS="$(QUICK_JVM) -XX:ArchiveClassesAtExit=$@ -Xlog:disable" \
 		$*/bin/python scripts/with_java.py $*/bin/sparkml-infer demo --device cpu 2>&1 | tail -n 1
 
-test: $(VENV)/.installed-dev
-	$(RUN) $(VENV)/bin/pytest $(IN_PARALLEL) $(LAUNCHERS:%=--ignore=%) $(ARGS)
+test: $(VENV)/.installed-test
+	$(PYTEST) $(IN_PARALLEL) --suite=core $(ARGS)
 
-# The notebooks and spark-submit. Each of these starts JVMs of its own.
+test-torch: $(VENV)/.installed-dev
+	$(PYTEST) $(IN_PARALLEL) --suite=torch $(ARGS)
+
+# Every kind of exported model, and a fault at each step of a commit to S3.
+test-sweeps: $(VENV)/.installed-test
+	$(PYTEST) $(IN_PARALLEL) --suite=sweep $(ARGS)
+
+# The notebooks, spark-submit and killed jobs. Each of these starts JVMs of its own.
 test-launchers: $(VENV)/.installed-dev
-	$(RUN) $(VENV)/bin/pytest $(LAUNCHERS) $(ARGS)
+	$(PYTEST) --suite=launcher $(ARGS)
 
 # On separate executors that lack this package, then on ones that are assigned GPUs.
-test-cluster: $(VENV)/.installed-dev
-	$(RUN) $(VENV)/bin/pytest --spark=cluster -m spark tests/deployment tests/diagnosis \
-		tests/spark/parquet/test_calls.py tests/spark/parquet/test_commit.py \
-		tests/monitoring/test_profile_jobs.py $(ARGS)
-	$(RUN) $(VENV)/bin/pytest --spark=gpu-cluster -m spark tests/deployment tests/diagnosis $(ARGS)
+test-cluster: $(VENV)/.installed-test
+	$(PYTEST) --spark=cluster --suite=core -m spark $(ON_CLUSTER) $(ARGS)
+	$(PYTEST) --spark=gpu-cluster --suite=core -m spark $(ON_GPU_CLUSTER) $(ARGS)
 
-test-connect: $(VENV)/.installed-dev
-	$(RUN) $(VENV)/bin/pytest --spark=connect -m spark tests/deployment tests/diagnosis \
-		tests/stages tests/tasks tests/inputs/text tests/inputs/images tests/spark/parquet \
-		tests/spark/test_functions.py tests/inputs/test_struct_fields.py \
-		tests/monitoring tests/sources/test_locations.py \
-		tests/cli/test_formats.py tests/cli/test_nothing_lost.py tests/cli/test_secrets.py $(ARGS)
+test-connect: $(VENV)/.installed-test
+	$(PYTEST) --spark=connect --suite=core -m spark $(ON_CONNECT) $(ARGS)
 
-# The same tests on the oldest supported versions.
+# On the oldest supported versions.
 test-floor: $(FLOOR)/.installed
-	$(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/pytest $(IN_PARALLEL) $(ARGS)
+	$(FLOOR_PYTEST) $(IN_PARALLEL) --suite=core -m 'not spark' $(ARGS)
+	$(FLOOR_PYTEST) $(IN_PARALLEL) --suite=core -m spark $(ON_OLDEST_SPARK) $(ARGS)
 
 # Against Delta, Iceberg and Spark's S3A connector, on the oldest Spark, since Delta has no release
 # for the newest. The mock of S3 comes from the main environment.
-test-connectors: $(FLOOR)/connectors/.fetched $(VENV)/.installed-dev
-	MOTO_SERVER=$(VENV)/bin/moto_server $(FLOOR)/bin/python scripts/with_java.py \
-		$(FLOOR)/bin/pytest --spark=connectors tests/connectors $(ARGS)
+test-connectors: $(FLOOR)/connectors/.fetched $(VENV)/.installed-test
+	MOTO_SERVER=$(VENV)/bin/moto_server $(FLOOR_PYTEST) --require-packages --spark=connectors \
+		tests/connectors $(ARGS)
 
 $(FLOOR)/connectors/.fetched: tests/connectors/packages.txt | $(FLOOR)/.installed
 	rm -rf $(@D)/jars
@@ -73,22 +89,22 @@ $(FLOOR)/connectors/.fetched: tests/connectors/packages.txt | $(FLOOR)/.installe
 	@touch $@
 
 # transformers holds the main environment to tokenizers 0.x, so 1.x is put in front of it.
-test-tokenizers: $(VENV)/.installed-dev
+test-tokenizers: $(VENV)/.installed-test
 	$(VENV)/bin/pip $(INSTALL) --upgrade --no-deps --target $(VENV)/tokenizers tokenizers==1.0.1
-	PYTHONPATH=$(VENV)/tokenizers $(RUN) $(VENV)/bin/pytest -m 'not spark' \
+	PYTHONPATH=$(VENV)/tokenizers $(PYTEST) --suite=core -m 'not spark' \
 		tests/inputs/text tests/tasks/test_embedding.py
 
 test-install: $(VENV)/.installed
 	$(call pinned,dev) $(RUN) bash scripts/check_install.sh $(VENV)/bin/python
 
-lint: $(VENV)/.installed-dev
+lint: $(VENV)/.installed-lint
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-logo
 
 # A link to a missing page or heading is a warning, and any warning fails the build.
-docs: $(VENV)/.installed-dev
+docs: $(VENV)/.installed-lint
 	$(VENV)/bin/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
 
 bench: $(VENV)/.installed-dev $(DAFT)/.installed
@@ -99,7 +115,7 @@ constraints: environments
 	mkdir -p $(PINS)
 	$(call freeze,$(VENV)) > $(PINS)/dev.txt
 	$(call freeze,$(FLOOR)) > $(PINS)/floor.txt
-	touch $(VENV)/.installed $(VENV)/.installed-dev $(FLOOR)/.installed
+	touch $(VENV)/.installed* $(FLOOR)/.installed
 
 freeze = $(1)/bin/pip freeze --all --exclude-editable --exclude pip | sed 's/+cpu$$//'
 
@@ -112,9 +128,14 @@ $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(call pinned,dev) $(VENV)/bin/pip $(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml $(wildcard $(PINS)/dev.txt) | $(VENV)/bin/pip
-	$(call pinned,dev) $(VENV)/bin/pip $(INSTALL) --editable '.[dev]'
-	@touch $@ $(VENV)/.installed
+# Each of these extras includes those before it.
+$(VENV)/.installed-test: INCLUDED := .installed
+$(VENV)/.installed-lint: INCLUDED := .installed .installed-test
+$(VENV)/.installed-dev: INCLUDED := .installed .installed-test .installed-lint
+$(VENV)/.installed-test $(VENV)/.installed-lint $(VENV)/.installed-dev: $(VENV)/.installed-%: \
+		pyproject.toml $(wildcard $(PINS)/dev.txt) | $(VENV)/bin/pip
+	$(call pinned,dev) $(VENV)/bin/pip $(INSTALL) --editable '.[$*]'
+	@touch $@ $(INCLUDED:%=$(VENV)/%)
 
 $(FLOOR)/.installed: pyproject.toml tests/requirements-floor.txt $(wildcard $(PINS)/floor.txt) | $(FLOOR)/bin/pip
 	$(call pinned,floor) $(FLOOR)/bin/pip $(INSTALL) --requirement tests/requirements-floor.txt

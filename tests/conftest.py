@@ -2,6 +2,7 @@ import os
 import sys
 import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +29,14 @@ os.environ.update(
 EXPORTS = tempfile.TemporaryDirectory(prefix="exports-")
 os.environ.setdefault("HF_ASSETS_CACHE", EXPORTS.name)
 
+TESTS = Path(__file__).parent
+#: {suite: its files}. A single test joins one by the mark of that name. All others are "core".
+SUITES = {
+    "torch": ("exporters/test_pytorch", "pretrained/", "sources/test_exporting"),
+    "launcher": ("deployment/test_conf", "deployment/test_notebooks"),
+    "sweep": ("exporters/test_sweep",),
+}
+
 needs_arrow_udf = pytest.mark.skipif(not HAS_ARROW_UDF, reason="needs Spark 4.1")
 TRANSPORTS = [
     pytest.param("pandas", marks=pytest.mark.spark),
@@ -40,6 +49,46 @@ def pytest_addoption(parser):
     parser.addoption(
         "--spark", choices=KINDS, default="local", help="The kind of Spark to test on."
     )
+    parser.addoption("--suite", choices=["all", "core", *SUITES], default="all")
+    parser.addoption(
+        "--require-packages", action="store_true", help="Fail a test that lacks a package."
+    )
+
+
+def _suite_of_file(path):
+    name = path.relative_to(TESTS).as_posix()
+    return next((suite for suite, files in SUITES.items() if name.startswith(files)), None)
+
+
+def _suite_of(item):
+    marked = (suite for suite in SUITES if item.get_closest_marker(suite))
+    return _suite_of_file(item.path) or next(marked, "core")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Leave out the files of other suites, which may import what this environment lacks."""
+    if config.option.suite != "all" and collection_path.is_relative_to(TESTS):
+        return _suite_of_file(collection_path) not in (None, config.option.suite) or None
+    return None
+
+
+def _failed_if_package_is_missing(report, config):
+    if config.option.require_packages and report.skipped:
+        reason = str(report.longrepr[-1])
+        if "could not import" in reason:
+            report.outcome = "failed"
+            report.longrepr = reason
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _failed_if_package_is_missing((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _failed_if_package_is_missing((yield), item.config)
 
 
 def _repeats_a_transport(item):
@@ -58,6 +107,8 @@ def pytest_collection_modifyitems(config, items):
     dropped = {item for item in items if any(map(item.get_closest_marker, unwanted))}
     for item in items:
         if any(config.option.spark not in mark.args for mark in item.iter_markers("only_on")):
+            dropped.add(item)
+        if config.option.suite not in ("all", _suite_of(item)):
             dropped.add(item)
         if config.option.spark == "connect" and _repeats_a_transport(item):
             dropped.add(item)

@@ -44,11 +44,10 @@ def examples(page):
 
 
 def with_marks(pages):
-    return [
-        pytest.param(page, marks=[pytest.mark.hub] * any("hf://" in e for _, e in examples(page)))
-        for page in pages
-        if any(examples(page))
-    ]
+    for page in filter(lambda page: any(examples(page)), pages):
+        marks = [pytest.mark.hub] * any("hf://" in example for _, example in examples(page))
+        marks += [pytest.mark.torch] * ("'.[export]'" in read(page))
+        yield pytest.param(page, marks=marks)
 
 
 def run_command(line):
@@ -103,7 +102,7 @@ def register_price(monkeypatch):
     client.set_registered_model_alias("price", "champion", "1")
 
 
-@pytest.mark.parametrize("page", with_marks(GUIDES))
+@pytest.mark.parametrize("page", list(with_marks(GUIDES)))
 def test_guides_run_and_print_what_they_show(empty_folder, page, capsys):
     if "'.[export]'" in read(page):
         pytest.importorskip("torch")
@@ -120,7 +119,7 @@ def test_guides_run_and_print_what_they_show(empty_folder, page, capsys):
             assert re.fullmatch(shown, printed.strip()), printed
 
 
-@pytest.mark.parametrize("page", with_marks(PAGES))
+@pytest.mark.parametrize("page", list(with_marks(PAGES)))
 def test_examples_run(workspace, page, monkeypatch):
     for language, example in examples(page):
         if "models:/" in example:

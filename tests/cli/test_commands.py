@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -31,6 +32,7 @@ def run_demo(*flags, **environment):
 
 
 @pytest.mark.spark
+@pytest.mark.launcher
 def test_demo_reports_the_models_real_accuracy(device):
     table = pq.read_table(DEMO_FILES / "digits.parquet")
     session = onnxruntime.InferenceSession(
@@ -49,3 +51,8 @@ def test_without_java_the_way_to_get_it_is_given(tmp_path):
     result = run_demo("--device", "cpu", PATH=str(tmp_path), JAVA_HOME="")
     assert result.returncode == 1
     assert "Install OpenJDK 17" in result.stderr
+
+
+def test_help_lists_every_command():
+    listed = CliRunner().invoke(main, ["--help"]).output.partition("Commands:")[2]
+    assert re.findall(r"(?m)^  (\w+) ", listed) == ["demo", "doctor", "inspect", "profile", "score"]

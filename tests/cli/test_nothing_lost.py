@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from sparkml_infer import OnnxRegressor
 from sparkml_infer.cli.flags import StageFlags
 from tests.support import models, texts
 
@@ -125,6 +126,7 @@ def started(folder, flags, sign):
 @pytest.mark.parametrize(
     ("name", "attempts"), [("0.json", "_attempts/spark/_temporary/0/*/*"), ("0.csv", "_attempts")]
 )
+@pytest.mark.launcher
 def test_interrupt_leaves_the_earlier_output(folder, name, attempts):
     rows = 1_000_000
     text = "a,b\n" + "1,0\n" * rows if name == "0.csv" else '{"a":1,"b":0}\n' * (rows // 5)
@@ -145,6 +147,7 @@ def test_interrupt_leaves_the_earlier_output(folder, name, attempts):
 
 
 @pytest.mark.only_on("local")
+@pytest.mark.launcher
 def test_killed_job_resumes_without_a_lost_or_repeated_row(job):
     write_files(job, range(6), rows=2000)
     flags = f"{RESUMED} --output @out --log-every 0"
@@ -285,7 +288,7 @@ def test_tokenizer_is_recorded_as_in_format_version_1(folder):
     stored = hashlib.sha256(texts.save_tokenizer(folder.path).read_bytes()).hexdigest()
     folder.write("special_tokens_map.json", "{}")
     flags = StageFlags("transform", {"model": folder / "model.onnx", "tokenizer": folder.path})
-    assert flags.deciding(flags.stage(None))["tokenizer"] == [stored]
+    assert flags.resume_settings(flags.stage(None))["tokenizer"] == [stored]
 
 
 @pytest.mark.parametrize("change", ["rewritten", "same time", "emptied", "not recorded"])
@@ -323,3 +326,16 @@ def test_embeddings_of_an_earlier_release_stay_normalised(job):
     next(record.parent.glob(".part-*.crc")).unlink()
     job.write("in/1.parquet", {"x": [[0.0, 2.0]]})
     assert sorted(row["embedding"] for row in job.score(flags)) == [[0, 1], [3, 4]]
+
+
+@only_classic
+def test_damaged_checkpoint_is_named(job):
+    write_files(job, [0])
+    job.write("checkpoint/job/part-00000", '{"formatVersion": 1}')
+    assert "is damaged" in job.refusal(RESUMED)
+
+
+def test_regressor_of_an_earlier_release_keeps_its_output():
+    stage = OnnxRegressor(model=models.difference())
+    stage._keep_earlier_defaults()
+    assert stage.getModelOutput() == "y"

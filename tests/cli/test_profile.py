@@ -74,6 +74,7 @@ def test_mistakes_are_refused_before_the_job(arguments, tmp_path, flags, code, c
 
 @pytest.mark.spark
 @pytest.mark.only_on("local")
+@pytest.mark.launcher
 def test_speed_lines_of_a_local_spark_reach_the_terminal(arguments):
     command = [sys.executable, "-m", "sparkml_infer", *arguments(range(120), "--batch-size 1")]
     finished = subprocess.run([*command, "--device", "cpu"], capture_output=True, text=True)

@@ -152,6 +152,7 @@ def test_summary_names_the_device_that_the_workers_used(job, device):
 
 @pytest.mark.spark
 @pytest.mark.only_on("local")
+@pytest.mark.launcher
 def test_no_java_trace_unless_asked_for(job, monkeypatch):
     job.write("in", "not ORC, but long enough to have a footer")
     flags = "--input @in --output @out --read-format orc"
@@ -168,6 +169,7 @@ def test_no_java_trace_unless_asked_for(job, monkeypatch):
 
 @pytest.mark.spark
 @pytest.mark.only_on("local")
+@pytest.mark.launcher
 def test_progress_on_a_terminal(folder):
     pty = pytest.importorskip("pty")
     folder.write("in.parquet", {"a": range(5000), "b": range(5000)})

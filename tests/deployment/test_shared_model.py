@@ -110,6 +110,7 @@ def test_killing_it_during_a_job_loses_no_row(spark, stage):
 
 
 @pytest.mark.only_on("local")
+@pytest.mark.launcher
 def test_it_ends_with_the_application(tmp_path):
     onnx.save(models.lookup(), tmp_path / "model.onnx")
     code = """

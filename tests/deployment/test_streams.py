@@ -49,6 +49,7 @@ def test_session_is_kept_across_micro_batches(spark, tmp_path):
 
 
 @pytest.mark.only_on("local", "connect")
+@pytest.mark.launcher
 def test_new_process_resumes_from_the_checkpoint(spark, tmp_path):
     onnx.save(models.large_table(1, start=100), tmp_path / "model.onnx")
     arrive(tmp_path / "in", [1, 2])

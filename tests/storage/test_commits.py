@@ -18,7 +18,7 @@ from sparkml_infer.storage.uris import Uri
 CHANGES = ("touch", "move_to", "delete")
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.sweep)])
 def root(request, tmp_path):
     uri = request.getfixturevalue("s3_folder") if request.param == "s3" else tmp_path.as_uri()
     return ArrowPath.normalised(Uri.parse(uri))

@@ -43,6 +43,7 @@ def test_threshold(detector, threshold, count):
 
 
 @pytest.mark.parametrize("kind", ["Detr", "Yolos", "ConditionalDetr", "DeformableDetr", "RTDetr"])
+@pytest.mark.torch
 def test_each_kind_equals_its_processor(kind, tmp_path):
     torch, transformers = tiny.libraries()
     rng, labels = np.random.default_rng(0), list("abcd")

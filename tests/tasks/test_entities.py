@@ -39,6 +39,7 @@ def test_an_entity_across_windows_is_found_once_and_whole(score_alone, tagger):
 
 
 @pytest.mark.parametrize("kind", ["uncased", "RobertaTokenizer", "XLMRobertaTokenizer"])
+@pytest.mark.torch
 def test_equals_the_pipeline_with_each_kind_of_tokenizer(kind, tmp_path):
     """Both sides look the logits up in one table, which spares an export."""
     torch, transformers = tiny.libraries()

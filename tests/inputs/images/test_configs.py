@@ -112,6 +112,7 @@ def test_config_that_cannot_be_followed(prepared, config, model, message):
 
 
 @pytest.mark.parametrize("size", [(300, 450), (333, 500), (480, 361)])
+@pytest.mark.torch
 def test_advice_gives_torchvisions_values(prepared, size):
     weights = pytest.importorskip("torchvision").models.ResNet18_Weights.DEFAULT
     with pytest.raises(SchemaError) as refusal:
@@ -170,6 +171,7 @@ SETTINGS = [
 
 
 @pytest.mark.parametrize("name", PROCESSORS)
+@pytest.mark.torch
 def test_each_setting_is_followed_or_refused(score_alone, name):
     kind = getattr(pytest.importorskip("transformers"), f"{name}ImageProcessorPil")
     picture, differing, equal = noise(37, 50), [], 0
@@ -226,6 +228,7 @@ def test_every_processor_is_compared():
 
 
 @pytest.mark.parametrize(("name", "config"), SAVED)
+@pytest.mark.torch
 def test_equals_transformers(score_alone, name, config):
     transformers = pytest.importorskip("transformers")
     processor = getattr(transformers, f"{name}ImageProcessorPil").from_dict(config)
@@ -247,6 +250,7 @@ def test_equals_transformers(score_alone, name, config):
         {"input_size": [3, 12, 9], "crop_pct": 0.75, "crop_mode": "squash"},
     ],
 )
+@pytest.mark.torch
 def test_timms_settings_beside_an_onnx_file(prepared, settings, tmp_path):
     timm = pytest.importorskip("timm")
     onnx.save(pixels("[N,3,H,W]"), tmp_path / "model.onnx")

@@ -86,6 +86,7 @@ def test_chunks(score, encoder):
     length=st.integers(8, 20),
     overlap=st.integers(0, 5),
 )
+@pytest.mark.torch
 def test_chunks_cover_the_text_and_are_embedded_alone(any_tokenizer, values, length, overlap):
     table = np.random.default_rng(0).random((500, 3), np.float32)
     body = "hidden = Gather(table, input_ids)"
@@ -107,6 +108,7 @@ def test_chunks_cover_the_text_and_are_embedded_alone(any_tokenizer, values, len
 
 
 @needs_offsets
+@pytest.mark.torch
 def test_a_text_that_is_read_in_stretches_has_the_tokens_of_the_whole(
     any_tokenizer, tmp_path, monkeypatch
 ):

@@ -54,6 +54,7 @@ def of_transformers(folder, **call):
         ({"tokenizer_class": "PreTrainedTokenizerFast", "do_lower_case": True}, {}),
     ],
 )
+@pytest.mark.torch
 def test_word_pieces(score_alone, tmp_path, settings, others):
     specials = {"sep_token": "[SEP]", "unk_token": "[UNK]"}
     folder = save(tmp_path, {"tokenizer_config.json": settings | specials, **others})
@@ -63,6 +64,7 @@ def test_word_pieces(score_alone, tmp_path, settings, others):
 @needs_old_tokenizers
 @pytest.mark.parametrize("in_the_file", [False, True])
 @pytest.mark.parametrize("settings", [{}, {"add_prefix_space": True}, {"add_prefix_space": False}])
+@pytest.mark.torch
 def test_space_before_byte_pairs(score_alone, tmp_path, settings, in_the_file):
     trained = tokenizers.ByteLevelBPETokenizer(add_prefix_space=in_the_file)
     trained.train_from_iterator(ROWS, 270, min_frequency=1, special_tokens=["<|endoftext|>"])
@@ -72,6 +74,7 @@ def test_space_before_byte_pairs(score_alone, tmp_path, settings, in_the_file):
 
 
 @needs_old_tokenizers
+@pytest.mark.torch
 def test_side_that_the_file_truncates_on(score_alone, tmp_path):
     left = texts.tokenizer_json()["truncation"] | {"direction": "Left"}
     settings = BERT | {"sep_token": "[SEP]", "unk_token": "[UNK]"}

@@ -169,6 +169,7 @@ def test_full_disk(spark, source, earlier, tmp_path, around_tasks):
 
 
 @pytest.mark.only_on("local")
+@pytest.mark.launcher
 def test_killed_driver(spark, tmp_path, earlier):
     source = write(tmp_path / "long" / "a.parquet", {"x": range(5_000_000)}).parent
     (tmp_path / "model.onnx").write_bytes(models.identity("int64").SerializeToString())
