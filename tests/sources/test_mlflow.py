@@ -74,6 +74,7 @@ def test_what_is_not_there(logged, uri):
         OnnxRegressor(model=uri)
 
 
+@pytest.mark.torch
 def test_other_flavour_gets_its_export_recipe(tmp_path):
     import torch
 
