@@ -50,10 +50,10 @@ def report_kernel(workloads: Sequence[Trees], rounds: int) -> None:
 
 
 def race(title: str, model: object, export: Path, library: Callable, rounds: int) -> None:
-    bundle, session = pin_model(model).model.bundle, peer_session(export, "cpu")
-    assert bundle.native.predictor.forest
-    engine = NativeEngine(bundle.native, bundle.folder, [LABEL, PROBABILITIES])
-    rows = np.random.default_rng(1).standard_normal((ROWS, len(bundle.native.features)))
+    imported, session = pin_model(model).model, peer_session(export, "cpu")
+    assert imported.native.predictor.forest
+    engine = NativeEngine(imported.native, imported.file.parent, [LABEL, PROBABILITIES])
+    rows = np.random.default_rng(1).standard_normal((ROWS, len(imported.native.features)))
     runs = {
         RUNTIME: partial(session.run, None, {session.get_inputs()[0].name: rows.astype("float32")}),
         "its library": partial(library, rows),
