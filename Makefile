@@ -10,18 +10,13 @@ QUICK_JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 PYTEST := $(RUN) $(VENV)/bin/pytest --require-packages
 FLOOR_PYTEST := $(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/pytest
 
-# Another kind of session, or an older Spark, runs only the tests that depend on what differs there.
-ON_CLUSTER := tests/deployment tests/diagnosis tests/spark/parquet/test_calls.py \
-	tests/spark/parquet/test_commit.py tests/monitoring/test_profile_jobs.py
-ON_GPU_CLUSTER := tests/deployment/test_gpu_assignment.py tests/diagnosis
-ON_CONNECT := tests/deployment tests/diagnosis tests/stages/test_persistence.py \
-	tests/spark/test_functions.py tests/spark/parquet/test_calls.py tests/spark/parquet/test_commit.py \
-	tests/spark/parquet/test_overwriting.py tests/spark/parquet/test_tables.py \
-	tests/monitoring/test_profile_jobs.py tests/sources/test_locations.py tests/cli/test_formats.py
-ON_OLDEST_SPARK := tests/compatibility tests/stages/test_values.py tests/stages/test_native.py \
-	tests/spark/test_functions.py tests/spark/parquet/test_equality.py \
-	tests/spark/parquet/test_ordinary_route.py tests/inputs/test_struct_fields.py \
-	tests/monitoring/test_profile_jobs.py tests/deployment tests/cli/test_formats.py
+# An older Spark runs only the tests that depend on what differs there. For another kind of session,
+# tests/conftest.py lists them.
+ON_OLDEST_SPARK := tests/compatibility tests/stages/test_native.py tests/spark/test_functions.py \
+	tests/spark/parquet/test_equality.py tests/stages/test_values.py tests/deployment/test_streams.py \
+	tests/deployment/test_shipping.py tests/monitoring/test_profile_jobs.py \
+	tests/python_models/test_routes.py tests/python_models/test_frames.py \
+	tests/python_models/test_results.py tests/cli/test_formats.py
 
 # The pins were resolved for one version of Python. Another gets the newest releases.
 PINS := constraints/python$(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')
@@ -66,11 +61,11 @@ test-launchers: $(VENV)/.installed-dev
 
 # On separate executors that lack this package, then on ones that are assigned GPUs.
 test-cluster: $(VENV)/.installed-test
-	$(PYTEST) --spark=cluster --suite=core -m spark $(ON_CLUSTER) $(ARGS)
-	$(PYTEST) --spark=gpu-cluster --suite=core -m spark $(ON_GPU_CLUSTER) $(ARGS)
+	$(PYTEST) --spark=cluster --suite=core --differing $(ARGS)
+	$(PYTEST) --spark=gpu-cluster --suite=core --differing $(ARGS)
 
 test-connect: $(VENV)/.installed-test
-	$(PYTEST) --spark=connect --suite=core -m spark $(ON_CONNECT) $(ARGS)
+	$(PYTEST) --spark=connect --suite=core --differing $(ARGS)
 
 # On the oldest supported versions.
 test-floor: $(FLOOR)/.installed

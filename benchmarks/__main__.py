@@ -19,6 +19,7 @@ from benchmarks.kernel import report_kernel
 from benchmarks.long_texts import report_chunks, report_entities
 from benchmarks.memory import report_memory
 from benchmarks.mlp import Mlp
+from benchmarks.pipelines import PIPELINES, report_pipelines
 from benchmarks.profiling import report_profiling
 from benchmarks.scaling import report_driver_time, report_growth
 from benchmarks.session import CORES, start_spark
@@ -61,6 +62,7 @@ FILES: dict[str, Workload] = {
 PARTS = [
     *WORKLOADS,
     *FILES,
+    *PIPELINES,
     "files-growth",
     "kernel",
     "growth",
@@ -105,6 +107,8 @@ def main(
         draw_chart({n: s for n, s in seconds.items() if isinstance(WORKLOADS[n], Tabular)}, chart)
     for name in (name for name in parts if name in FILES):
         report_files(FILES[name], rounds)
+    if pipelines := [PIPELINES[name] for name in parts if name in PIPELINES]:
+        report_pipelines(pipelines, rounds)
     if "files-growth" in parts:
         report_growth_of_files(list(FILES.values()), rounds)
     if "kernel" in parts:

@@ -14,8 +14,9 @@ from benchmarks.speed import in_turns
 from benchmarks.trees import OWN_FILE, Trees
 from sparkml_infer import DataBatch
 from sparkml_infer.engines.native.engine import NativeEngine
+from sparkml_infer.importers.importing import import_model
 from sparkml_infer.model.native import LABEL, PROBABILITIES
-from sparkml_infer.model_kinds.pinning import pin_model
+from sparkml_infer.storage import store
 
 ROWS = 10_000
 OURS, RUNTIME = "tree engine", "ONNX Runtime"
@@ -50,10 +51,10 @@ def report_kernel(workloads: Sequence[Trees], rounds: int) -> None:
 
 
 def race(title: str, model: object, export: Path, library: Callable, rounds: int) -> None:
-    imported, session = pin_model(model).model, peer_session(export, "cpu")
-    assert imported.native.predictor.forest
-    engine = NativeEngine(imported.native, imported.file.parent, [LABEL, PROBABILITIES])
-    rows = np.random.default_rng(1).standard_normal((ROWS, len(imported.native.features)))
+    native, session = import_model(model)[0], peer_session(export, "cpu")
+    assert native.predictor.forest
+    engine = NativeEngine(native, store.own_folder(), [LABEL, PROBABILITIES])
+    rows = np.random.default_rng(1).standard_normal((ROWS, len(native.features)))
     runs = {
         RUNTIME: partial(session.run, None, {session.get_inputs()[0].name: rows.astype("float32")}),
         "its library": partial(library, rows),

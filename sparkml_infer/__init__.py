@@ -37,12 +37,12 @@ if TYPE_CHECKING:
     from sparkml_infer.scoring.schemas import variable_to_array_schema as variable_to_array_schema
     from sparkml_infer.scoring.schemas import variable_to_element_type as variable_to_element_type
     from sparkml_infer.scoring.schemas import variable_to_schema as variable_to_schema
-    from sparkml_infer.sources.loading import load_model as load_model
-    from sparkml_infer.sources.loading import load_model_from_bytes as load_model_from_bytes
     from sparkml_infer.spark.outcomes import ScoringSummary as ScoringSummary
     from sparkml_infer.stages.classifier import OnnxClassifier as OnnxClassifier
     from sparkml_infer.stages.embedder import OnnxEmbedder as OnnxEmbedder
     from sparkml_infer.stages.entity_extractor import OnnxEntityExtractor as OnnxEntityExtractor
+    from sparkml_infer.stages.loading import load_model as load_model
+    from sparkml_infer.stages.loading import load_model_from_bytes as load_model_from_bytes
     from sparkml_infer.stages.object_detector import OnnxObjectDetector as OnnxObjectDetector
     from sparkml_infer.stages.regressor import OnnxRegressor as OnnxRegressor
     from sparkml_infer.stages.transformer import OnnxTransformer as OnnxTransformer
@@ -75,7 +75,7 @@ _NAMES_BY_MODULE = {
         "variable_to_element_type",
         "variable_to_schema",
     ],
-    "sources.loading": ["load_model", "load_model_from_bytes"],
+    "stages.loading": ["load_model", "load_model_from_bytes"],
     "spark.outcomes": ["ScoringSummary"],
     "stages.classifier": ["OnnxClassifier"],
     "stages.embedder": ["OnnxEmbedder"],

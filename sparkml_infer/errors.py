@@ -4,8 +4,9 @@ import contextlib
 import importlib
 import re
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
+from typing import Any
 
 from sparkml_infer import errors
 from sparkml_infer.redaction import without_secrets
@@ -78,6 +79,15 @@ class InvalidRowError(SparkMLInferError):
         self.summary = summary or str(self)
 
 
+class RefusedNullsError(Exception):
+    """A model gives no result for some rows of a batch because of their nulls."""
+
+    def __init__(self, rows: Mapping[str, Any]) -> None:
+        super().__init__(list(rows))
+        #: {column: a mask of the rows}
+        self.rows = rows
+
+
 class DataError(SparkMLInferError):
     """A job cannot read its input or write its output, or has no rows to replace an output with."""
 
@@ -92,6 +102,10 @@ class PersistenceError(SparkMLInferError):
 
 class UnsupportedModelError(Exception):
     """A model, or one way of scoring it, would not give its library's answer."""
+
+
+class UnclearModelError(UnsupportedModelError):
+    """A model leaves open what its library would be given, so no way of scoring it is safe."""
 
 
 class FastPathClosed(Exception):
@@ -121,6 +135,10 @@ def format_names(names: Iterable[object]) -> str:
     if hidden > 0:
         return f"{shown} and {hidden} more"
     return shown
+
+
+def first_line(error: object) -> str:
+    return str(error).strip().partition("\n")[0][:300].rstrip(".") or repr(error)
 
 
 def advice_on_files(message: str) -> str:

@@ -7,6 +7,7 @@ cannot stand here: `spark/bootstrap.py` may import nothing of this package, and 
 
 import contextlib
 import importlib.util
+import inspect
 import json
 import logging
 import re
@@ -15,10 +16,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pyspark import cloudpickle as cloudpickle
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import Column, SparkSession, types
+from pyspark.sql.pandas import types as pandas_types
 from pyspark.sql.pandas.types import from_arrow_schema as from_arrow_schema
 from pyspark.sql.pandas.types import from_arrow_type as from_arrow_type
-from pyspark.sql.pandas.types import to_arrow_type as to_arrow_type
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,6 +27,14 @@ if TYPE_CHECKING:
 
 #: With these, PySpark 4 logs some errors whole before it raises them.
 ERROR_LOGGERS = ("SQLQueryContextLogger", "DataFrameQueryContextLogger")
+
+
+def to_arrow_type(kind: types.DataType) -> "pa.DataType":
+    """Convert a type, with timestamps in UTC. Newer Sparks ask for their zone."""
+    convert: Any = pandas_types.to_arrow_type
+    if "timezone" in inspect.signature(convert).parameters:
+        return convert(kind, timezone="UTC")
+    return convert(kind)
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -75,6 +84,11 @@ def unlogged_errors() -> Iterator[None]:
     finally:
         for logger in loggers:
             logger.removeFilter(is_of_another_thread)
+
+
+def parse_ddl(text: str) -> types.DataType:
+    """Parse a type with the running session. `DataType.fromDDL` came only with Spark 4."""
+    return types._parse_datatype_string(text)
 
 
 def column_name(column: Column) -> str:

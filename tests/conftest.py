@@ -34,7 +34,18 @@ TESTS = Path(__file__).parent
 SUITES = {
     "torch": ("exporters/test_pytorch", "pretrained/", "sources/test_exporting"),
     "launcher": ("deployment/test_conf", "deployment/test_notebooks"),
-    "sweep": ("exporters/test_sweep",),
+    "sweep": ("exporters/test_sweep", "python_models/test_sweep"),
+}
+
+#: {kind of session: the files whose tests depend on what differs there}
+DIFFERING = {
+    "cluster": ("deployment/", "diagnosis/", "spark/parquet/test_calls"),
+    "gpu-cluster": ("deployment/test_gpu_assignment", "diagnosis/"),
+    "connect": (
+        *("deployment/", "diagnosis/", "monitoring/test_profile_jobs", "python_models/test_routes"),
+        *("sources/test_locations", "spark/parquet/test_calls", "spark/parquet/test_overwriting"),
+        "stages/test_persistence",
+    ),
 }
 
 needs_arrow_udf = pytest.mark.skipif(not HAS_ARROW_UDF, reason="needs Spark 4.1")
@@ -48,6 +59,9 @@ TRANSPORTS = [
 def pytest_addoption(parser):
     parser.addoption(
         "--spark", choices=KINDS, default="local", help="The kind of Spark to test on."
+    )
+    parser.addoption(
+        "--differing", action="store_true", help="Run only what differs on that kind of Spark."
     )
     parser.addoption("--suite", choices=["all", "core", *SUITES], default="all")
     parser.addoption(
@@ -98,6 +112,14 @@ def _repeats_a_transport(item):
     return is_other and item.path.parent.name != "deployment"
 
 
+def _differs(item, kind):
+    """Whether the local session leaves the test out, or its file is listed for this kind."""
+    if not item.get_closest_marker("spark"):
+        return False
+    is_not_local = any("local" not in mark.args for mark in item.iter_markers("only_on"))
+    return is_not_local or item.path.relative_to(TESTS).as_posix().startswith(DIFFERING[kind])
+
+
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if "spark" in item.fixturenames:
@@ -109,6 +131,8 @@ def pytest_collection_modifyitems(config, items):
         if any(config.option.spark not in mark.args for mark in item.iter_markers("only_on")):
             dropped.add(item)
         if config.option.suite not in ("all", _suite_of(item)):
+            dropped.add(item)
+        if config.option.differing and not _differs(item, config.option.spark):
             dropped.add(item)
         if config.option.spark == "connect" and _repeats_a_transport(item):
             dropped.add(item)

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from sparkml_infer.cli.common import verbose_option
 from sparkml_infer.cli.session import start_spark
-from sparkml_infer.sources.loading import load_model
+from sparkml_infer.stages.loading import load_model
 from sparkml_infer.stages.transformer import OnnxTransformer
 
 DEMO_FILES = Path(__file__).with_name("demo_files")

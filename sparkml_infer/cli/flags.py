@@ -69,7 +69,16 @@ _HELP = {
 _PINNED = ("model", "tokenizer", "imageConfig")
 #: These change how a job runs, and not what it writes for a row.
 _TUNING = {
-    *("batchSize", "customOps", "device", "engine", "handleInvalid", "limits", "logEvery"),
+    *(
+        "allowPickle",
+        "batchSize",
+        "customOps",
+        "device",
+        "engine",
+        "handleInvalid",
+        "limits",
+        "logEvery",
+    ),
     *(
         "numThreads",
         "providerOptions",

@@ -16,7 +16,7 @@ from pyspark.sql import types as T
 from sparkml_infer.datasets.reading import ReadContext, TextRows
 from sparkml_infer.datasets.text_values import WHOLE, TextColumnParser, TextTask, are_numbers
 from sparkml_infer.errors import DataError
-from sparkml_infer.inputs.columns import Columns, innermost, is_text
+from sparkml_infer.inputs.columns import NUMBER_TYPE, Columns, innermost, is_text
 from sparkml_infer.inputs.images.kind import ImageOptions
 from sparkml_infer.inputs.registry import claim_inputs
 from sparkml_infer.model import configs
@@ -52,7 +52,7 @@ class TextColumns:
     ) -> None:
         self._text = text
         self._request = request
-        samples = _Samples(text.samples)
+        self._samples = samples = _Samples(text.samples)
         has_paths = request.options_of(ImageOptions).path_root is not None
         takes_text = has_paths or configs.TOKENIZER in request.configs
         may_be_text = has_paths or any(
@@ -84,7 +84,9 @@ class TextColumns:
     def _with_parsed_type(self, field: T.StructField) -> T.StructField:
         if field.name not in self.written:
             return field
-        return T.StructField(field.name, from_arrow_type(self.written[field.name].type))
+        kind = from_arrow_type(self.written[field.name].type)
+        metadata = {NUMBER_TYPE: _number_type(self._samples[field.name])}
+        return T.StructField(field.name, kind, metadata=metadata)
 
     def check_exact(self, kept_names: Iterable[str]) -> None:
         """Refuse numbers that were rounded on reading, unless they only feed a float input."""
@@ -138,6 +140,8 @@ def _holds_no_text(sample: Sequence[str], takes_text: bool) -> bool:
     """Return whether a column is read as numbers although its input could take a text or a path."""
     if sample and all(map(_ARRAY_OF_NUMBERS.fullmatch, sample)):
         return True
+    if not takes_text and _number_type(sample) == "bool":
+        return True
     return not takes_text and (
         not sample or any(are_numbers([text.strip() for text in sample[:50]]))
     )
@@ -174,3 +178,11 @@ def _parsed_field(
 
 def _starts_strings(text: str) -> bool:
     return re.match(r'\s*\[[\s[]*(?:"|\]|null)', text) is not None
+
+
+def _number_type(sample: Sequence[str]) -> str:
+    """Return the type that pandas would give the numbers, which a Python model may tell apart."""
+    for kind, pattern in (("bool", r"(?i)true|false"), ("int64", r"[-+]?\d+")):
+        if sample and all(re.fullmatch(pattern, text.strip()) for text in sample):
+            return kind
+    return "double"

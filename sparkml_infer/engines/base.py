@@ -23,7 +23,7 @@ CONVERTED = ("int8", "fp16")
 MAX_MODELS = 8
 MAX_BYTES = 2 << 30
 
-_Opened = TypeVar("_Opened", bound="Engine")
+_Opened = TypeVar("_Opened", bound="OnDevice")
 
 _lock = threading.RLock()
 #: Each with its bytes, the least recently used first. A worker keeps them across tasks and jobs.
@@ -106,10 +106,12 @@ class Placement:
         return self.threads or os.cpu_count() or 1
 
 
-class Engine(Protocol):
+class OnDevice(Protocol):
     #: Where it runs, so never "auto".
     device: Device
 
+
+class Engine(OnDevice, Protocol):
     def run(self, batch: DataBatch) -> Mapping[str, Any]:
         """Return each output by name.
 

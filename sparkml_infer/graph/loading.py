@@ -1,6 +1,7 @@
 """Turning bytes into a graph and its bundle, or saying what they are instead."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -17,22 +18,20 @@ from sparkml_infer.model.limits import MOST_FEATURES
 from sparkml_infer.storage import store
 
 _EXPORT = "Export the model to ONNX, such as with torch.onnx.export, skl2onnx or onnxmltools."
-LOAD_IT = "If you trust it, load it yourself and pass the object as the model."
+_OLD_XGBOOST = (
+    "in XGBoost's old binary format. Load it with an XGBoost before 3.1, and save it again under "
+    "a name that ends in .ubj."
+)
+#: That format may have no signature. After 136 bytes of settings, it names an objective and a
+#: booster.
+_OLD_XGBOOST_NAMES = re.compile(rb"(?s).{137}\0{7}[a-z]+:[a-z]+.\0{7}(gbtree|gblinear|dart)")
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to fetch the real file.",
-    **{
-        bytes([0x80, protocol]): f"a Python pickle, which is never loaded. {LOAD_IT}"
-        for protocol in range(2, 6)
-    },
     b"PK\x03\x04": f"a zip archive, such as a PyTorch or Keras checkpoint. {_EXPORT}",
     b"\x89HDF": f"an HDF5 file, such as a Keras model. {_EXPORT}",
     b"\x1f\x8b": "a gzip archive. Unpack it first.",
-    **dict.fromkeys(
-        (b"x\x01", b"x^", b"x\x9c", b"x\xda", b"BZh", b"\xfd7zXZ"),
-        f"compressed, as a pickle from joblib may be, and a pickle is never loaded. {LOAD_IT}",
-    ),
-    b"binf": "in XGBoost's old binary format. Save it again under a name that ends in .ubj.",
+    b"binf": _OLD_XGBOOST,
     b"<": "a web page or XML. Download the raw file.",
     b"{": "JSON text, such as a config or a dump. Give the file that save_model writes.",
 }
@@ -43,6 +42,8 @@ def parse_model(data: bytes, origin: str) -> onnx.ModelProto:
     for signature, format_name in _OTHER_FORMATS.items():
         if data.startswith(signature):
             raise ModelError(f"The model {origin} is not ONNX but {format_name}")
+    if _OLD_XGBOOST_NAMES.match(data):
+        raise ModelError(f"The model {origin} is not ONNX but {_OLD_XGBOOST}")
     if not data:
         raise ModelError(f"The model {origin} is empty. Copy or export it again.")
     damaged = ModelError(

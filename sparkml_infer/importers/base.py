@@ -42,8 +42,6 @@ class Reader(ABC):
     classes: Sequence[Label] | None = None
     #: True of a bare booster with classes, whose `predict` gives probabilities.
     predicts_scores = False
-    #: Whether a small change in a value can change its answer by much.
-    has_splits = True
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -57,12 +55,6 @@ class Reader(ABC):
     def coded_features(self) -> list[int]:
         """Return the categorical features whose categories the model does not keep."""
         return []
-
-    def rows(self, width: int, count: int) -> Array:
-        """Return trial rows for a candidate that has no trees to take them from."""
-        sizes = np.geomspace(0.3, 1000, count)[:, np.newaxis]
-        rows: Array = np.random.RandomState(0).standard_normal((count, width)) * sizes
-        return rows
 
     @abstractmethod
     def answers(self, data: Any) -> ReferencePredictions:

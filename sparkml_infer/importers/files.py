@@ -1,23 +1,25 @@
-"""Telling a library's own model file from its first bytes, and loading it with that library."""
+"""Telling a booster's file, a skops file or a pickle from its first bytes, and loading it."""
 
 import codecs
+import contextlib
 import json
 import re
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 
 from sparkml_infer.engines.native.boosters import import_library
-from sparkml_infer.errors import ModelError, format_names
-from sparkml_infer.graph.loading import LOAD_IT
+from sparkml_infer.engines.python.loading import missing_module
+from sparkml_infer.errors import ModelError, first_line, format_names
 from sparkml_infer.importers.from_catboost import LINKS_OF_CLASSES, loss_of
-from sparkml_infer.importers.pipeline_steps import first_line
 from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.importers.soundness.catboost_files import check_catboost
 from sparkml_infer.importers.soundness.lightgbm_text import check_lightgbm
@@ -34,33 +36,80 @@ _TRUSTED = re.compile(
     r"|collections\.OrderedDict|functools\.partial|numpy\.dtype"
     r"|sklearn\.utils\.validation\.check_array|sklearn\.tree\._tree\.Tree"
     r"|sklearn\.(_loss|calibration|compose|ensemble|metrics|model_selection|neighbors"
-    r"|neural_network)(\.[a-z_]+)*\._?[A-Z]\w+"
+    r"|neural_network|gaussian_process|preprocessing|svm|utils\._bunch|utils\._encode)"
+    r"(\.[a-z_]+)*\._?[A-Z]\w+"
+    r"|sklearn\.compose\._column_transformer\.make_column_selector"
+    r"|sklearn\.feature_selection\._(univariate_selection|mutual_info)\.(chi2|[fr]_[a-z]+|mutual_\w+)"
+    r"|sklearn\.metrics\._(classification|ranking|regression)\.[a-z]\w+"
 )
+#: Pickle's protocols, and what joblib compresses with.
+_PICKLE = re.compile(
+    rb"\x80[\x02-\x05]|c[a-z_.]+\r?\n\w+\r?\n|x[\x01^\x9c\xda]|BZh|\xfd7zXZ|\]\x00\x00|\x04\"M\x18|ZF0x"
+)
+_GZIP = b"\x1f\x8b"
 
 
-def load_native(data: bytes, origin: str, limits: Limits, class_name: str | None = None) -> Any:
-    """Return the library's object, or None if these are not the bytes of one.
+def load_file(
+    data: bytes, origin: str, limits: Limits, allows_pickle: bool, class_name: str | None = None
+) -> Any:
+    """Return the object that a file holds, or None if these are not the bytes of one.
 
     `class_name` is the class that a CatBoost model was saved from, if that is known.
     """
     try:
+        if _is_pickle(data):
+            return _unpickle(data, origin, allows_pickle)
         load = _loader(data)
         if load is None:
             return None
         if load is _catboost:
             load = partial(_catboost, class_name=class_name)
-        if load is _skops:  # The archive's reader stops at the size that each entry declares.
+        if load is load_skops:  # The archive's reader stops at the size that each entry declares.
             entries = zipfile.ZipFile(BytesIO(data)).infolist()
             limits.check_model(sum(entry.file_size for entry in entries), origin)
+            load = partial(load_skops, trusts_all=allows_pickle)
         with quietly():
             return load(data.removeprefix(codecs.BOM_UTF8))
     except ModelError:
         raise
+    except ImportError as error:
+        raise missing_module(error) from None
     except Exception as error:  # The libraries raise errors of many kinds.
         raise ModelError(
             f"The model {origin} is cut off or damaged, or is of a newer release of its library "
             f"({first_line(error)}). Copy or save it again."
         ) from None
+
+
+def needs_permission(origin: str, content: str) -> ModelError:
+    return ModelError(
+        f"The model {origin} {content}, and loading it can run any code. If you trust it, set "
+        "allowPickle=True."
+    )
+
+
+def _is_pickle(data: bytes) -> bool:
+    start = data[:4096]
+    if start.startswith(_GZIP):
+        with contextlib.suppress(zlib.error):
+            start = zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(start, 256)
+    return _PICKLE.match(start) is not None
+
+
+def _unpickle(data: bytes, origin: str, allows_pickle: bool) -> Any:
+    if not allows_pickle:
+        raise needs_permission(origin, "is a Python pickle")
+    try:
+        model = joblib.load(BytesIO(data))
+    except AttributeError as error:
+        raise ModelError(
+            f"The model {origin} names a class or function that is not defined here "
+            f"({first_line(error)}). Define or import it first, with the library versions that "
+            "the model was saved with."
+        ) from None
+    if model is None:
+        raise ModelError(f"The pickle {origin} holds None, and no model.")
+    return model
 
 
 def _loader(data: bytes) -> Callable[[bytes], Any] | None:
@@ -76,7 +125,7 @@ def _loader(data: bytes) -> Callable[[bytes], Any] | None:
     if start.startswith(b"PK") and zipfile.is_zipfile(BytesIO(data)):
         if "schema.json" not in zipfile.ZipFile(BytesIO(data)).namelist():
             return None
-        return _skops
+        return load_skops
     if not start.startswith(b"CBM1"):
         return None
     return _catboost
@@ -102,10 +151,8 @@ def _xgboost(data: bytes) -> Any:
     noted = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
     if noted is None:
         return booster
-    if noted == "classifier":
-        wrapper = library.XGBClassifier()
-    else:
-        wrapper = library.XGBRegressor()
+    wrappers = {"classifier": library.XGBClassifier, "ranker": library.XGBRanker}
+    wrapper = wrappers.get(noted, library.XGBRegressor)()
     wrapper.load_model(bytearray(data))
     return wrapper.set_params(enable_categorical=True)
 
@@ -161,14 +208,29 @@ def _catboost(data: bytes, class_name: str | None = None) -> Any:
         return kind().load_model(str(path), format)
 
 
-def _skops(data: bytes) -> Any:
+def load_skops(data: bytes, trusts_all: bool = False) -> Any:
     import_library("skops.io")
     from skops import io
 
     check_skops(zipfile.ZipFile(BytesIO(data)))
     types = io.get_untrusted_types(data=data)
-    if unknown := [name for name in types if not _TRUSTED.fullmatch(name)]:
+    unknown = [name for name in types if not _TRUSTED.fullmatch(name)]
+    if unknown and not trusts_all:
         raise ModelError(
-            f"The skops file holds {format_names(unknown)}, which could run code. {LOAD_IT}"
+            f"The skops file holds {format_names(unknown)}, which could run code. If you trust it, "
+            "set allowPickle=True."
         )
     return io.loads(data, trusted=types)
+
+
+def as_skops(model: object) -> bytes | None:
+    """Return a model as a skops file, if that can be loaded again with the trusted types alone."""
+    try:
+        from skops import io
+
+        with quietly():
+            data: bytes = io.dumps(model)
+            load_skops(data)
+    except Exception:  # skops is not installed, or the model holds other code.
+        return None
+    return data

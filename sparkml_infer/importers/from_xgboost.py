@@ -1,5 +1,6 @@
 """XGBoost's boosters and their scikit-learn wrappers."""
 
+import copy
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native.boosters import import_library
-from sparkml_infer.errors import UnsupportedModelError
+from sparkml_infer.errors import ModelError, UnclearModelError, UnsupportedModelError
 from sparkml_infer.importers.base import ReferencePredictions, booster_predictions
 from sparkml_infer.importers.boosters import BoosterReader
 from sparkml_infer.importers.trees import from_treelite, treelite
@@ -145,7 +146,12 @@ class XgBoostReader(BoosterReader):
     def forest(self) -> Forest:
         if self._is_linear:
             raise UnsupportedModelError("it is a linear model")
-        forest = from_treelite(treelite().frontend.from_xgboost(self._used), rounds=True)
+        # Treelite refuses stored categories, and a step of ours has already made their codes.
+        saved = json.loads(self._used.save_raw("json"))
+        booster = saved["learner"]["gradient_booster"]
+        booster.get("gbtree", booster)["model"].pop("cats", None)
+        model = treelite().frontend.from_xgboost_json(json.dumps(saved))
+        forest = from_treelite(model, rounds=True)
         return replace(forest, base=self._base())
 
     def _base(self) -> Array:
@@ -176,7 +182,16 @@ def _check_not_garbled(name: str, categories: pa.Array) -> None:
     matrix = import_library("xgboost").DMatrix(frame, enable_categorical=True)
     ((_, stored_categories),) = matrix.get_categories(export_to_arrow=True).to_arrow()
     if not stored_categories.equals(pa.array(["é", "ü"])):
-        raise UnsupportedModelError(
+        raise UnclearModelError(
             f"this XGBoost does not keep categories whole unless they are ASCII, and those of "
             f"{name!r} are not. Train on their codes, or after an OrdinalEncoder in a Pipeline"
         )
+
+
+def from_spark_model(model: Any) -> tuple[Any, list[str]]:
+    """Return the estimator inside a model of `xgboost.spark`, and the columns that it reads."""
+    if model.isDefined("base_margin_col") and model.getOrDefault("base_margin_col"):
+        raise ModelError("The model adds a column of base margins. Call its own `transform`.")
+    estimator = copy.copy(model._xgb_sklearn_model)
+    estimator.missing = model.getOrDefault("missing")  # Its booster does not keep this.
+    return estimator, list(model.getOrDefault("features_cols")) or [model.getFeaturesCol()]

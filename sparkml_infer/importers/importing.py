@@ -1,8 +1,7 @@
 """Importing a library's object: the first way to score it that gives the library's answers."""
 
 import functools
-import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +10,14 @@ import numpy as np
 from sparkml_infer.batching.arrays import Array, Mask
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.engines.native.engine import NativeEngine
-from sparkml_infer.errors import ModelError, UnsupportedModelError
+from sparkml_infer.engines.python.parts import answers_as_library, library_of, split_pipeline
+from sparkml_infer.errors import UnsupportedModelError, first_line
 from sparkml_infer.importers.base import Candidate, Reader, ReferencePredictions, differences
 from sparkml_infer.importers.estimators import LastStepReader
 from sparkml_infer.importers.from_catboost import CatBoostReader
 from sparkml_infer.importers.from_lightgbm import LightGbmReader
 from sparkml_infer.importers.from_xgboost import XgBoostReader
-from sparkml_infer.importers.pipeline_steps import add_steps, first_line, refusals, transformers_of
+from sparkml_infer.importers.pipeline_steps import add_steps, refusals
 from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.importers.scikit_learn import estimator_reader
 from sparkml_infer.importers.trees import TREE_ENGINE
@@ -26,17 +26,12 @@ from sparkml_infer.model.forest import Forest, rows_at_splits
 from sparkml_infer.model.native import CONTRIBUTIONS, LABEL, NativeModel, Predictor
 from sparkml_infer.storage import store
 
-logger = logging.getLogger(__name__)
-
 #: Half of what is promised, since other rows may differ more than the trial rows did.
-_TRIAL_TOLERANCE = 5e-7
+TRIAL_TOLERANCE = 5e-7
 _MOST_TRIAL_ROWS = 2000
 _FEWEST_TRIAL_ROWS = 100
 _TRIAL_VALUES = 2_000_000
 
-#: A pipeline or a search is taken apart, so these methods of it are never compared.
-_ANSWERING = {"decision_function", "predict", "predict_proba", "transform"}
-_KNOWN_HOMES = ("sklearn.", "imblearn.")
 _READERS = {
     "catboost": CatBoostReader,
     "lightgbm": LightGbmReader,
@@ -45,31 +40,30 @@ _READERS = {
 }
 
 
-def library_of(model: object) -> str | None:
-    """Return a model's library from the names of its classes, so that none is imported to ask."""
-    homes = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    return next((name for name in _READERS if name in homes), None)
-
-
 class LibraryModel:
     """The user's model, as its own library runs it."""
 
-    def __init__(self, model: Any) -> None:
-        self.transformers, last = _parts(model)
+    def __init__(self, model: Any, with_none: Collection[str] = ()) -> None:
+        """`with_none` are the features whose missing values were None, and not NaN."""
+        self.transformers, last = split_pipeline(model)
         self._reader = None
         if last is not None:
-            self._reader = _READERS[library_of(last) or "sklearn"](last)
+            if not answers_as_library(last):
+                raise UnsupportedModelError(f"a {type(last).__name__} predicts in a way of its own")
+            self._reader = _READERS[str(library_of(last))](last)
         if self.transformers:
             first = self.transformers[0]
+            if not hasattr(first, "n_features_in_"):
+                raise UnsupportedModelError(f"its step {type(first).__name__} is not copied")
             names = getattr(first, "feature_names_in_", None)
-            self._takes_texts = hasattr(first, "vocabulary_")
-            width = 1
-            if not self._takes_texts:
-                width = first.n_features_in_
-            self.values = PipelineTracer(None if names is None else list(names), width)
+            self.values = PipelineTracer(
+                None if names is None else list(names), first.n_features_in_
+            )
         else:
-            self._takes_texts = False
             self.values = PipelineTracer(self.reader.names, self.reader.width)
+        for source in self.values.sources:
+            if source.name in with_none:
+                source.marker = None
         self.fed: list[int] = []
 
     @property
@@ -93,10 +87,7 @@ class LibraryModel:
         return [column[complete][:1] for column in columns]
 
     def transformed(self, columns: Sequence[Array]) -> Any:
-        if self._takes_texts:
-            data = columns[0]
-        else:
-            data = self.values.frame(columns)
+        data = self.values.frame(columns)
         return functools.reduce(lambda rows, step: step.transform(rows), self.transformers, data)
 
     def answers(self, columns: Sequence[Array]) -> ReferencePredictions:
@@ -119,64 +110,31 @@ class LibraryModel:
 
 
 def import_model(
-    model: Any, origin: str, names: Sequence[str] | None = None
+    model: Any, names: Sequence[str] | None = None, with_none: Collection[str] = ()
 ) -> tuple[NativeModel, list[str]]:
     """Return the model, and the categorical features of which it knows only the codes.
 
-    `names` are those of the features, for a model that does not know them.
+    `names` are those of the features, for a model that does not know them. An
+    UnsupportedModelError says why a model cannot be imported.
     """
     try:
         with quietly():
-            imported, coded = _import(model)
-    except ModelError:
+            imported, coded = _import(model, with_none)
+    except UnsupportedModelError:
         raise
     except Exception as error:  # The libraries raise errors of many kinds.
-        raise ModelError(
-            f"The model {origin} cannot be scored exactly as its library does: "
-            f"{error if isinstance(error, UnsupportedModelError) else first_line(error)}. To "
-            "accept some difference, export it to ONNX yourself, and measure that with verify()."
-        ) from error
+        raise UnsupportedModelError(first_line(error)) from error
     if names and not imported.has_names and len(names) == len(imported.features):
         renamed = [
             replace(feature, name=name)
             for feature, name in zip(imported.features, names, strict=True)
         ]
         imported = replace(imported, features=renamed, has_names=True)
-    if imported.predictor.booster and not imported.predictor.forest:
-        logger.warning("The model %s is scored by %s", origin, imported.note)
     return imported, [imported.features[position].name for position in coded]
 
 
-def _parts(model: Any) -> tuple[list[Any], Any]:
-    """Return the transformers, and the estimator after them if there is one."""
-    if model is None or isinstance(model, str):
-        return [], None
-    is_search = hasattr(model, "best_estimator_")
-    if is_search or (library_of(model) == "sklearn" and hasattr(model, "steps")):
-        own_kinds = (
-            base for base in type(model).__mro__ if not base.__module__.startswith(_KNOWN_HOMES)
-        )
-        if any(_ANSWERING & vars(kind).keys() for kind in own_kinds):
-            raise UnsupportedModelError(f"a {type(model).__name__} predicts in a way of its own")
-        if is_search:
-            return _parts(model.best_estimator_)
-        parts = [_parts(step) for step in transformers_of(model)]
-        before = [
-            step
-            for transformers, last in parts[:-1]
-            for step in (*transformers, last)
-            if step is not None
-        ]
-        return [*before, *parts[-1][0]], parts[-1][1]
-    if not hasattr(model, "predict") and not hasattr(model, "transform"):
-        raise UnsupportedModelError(f"a {type(model).__name__} does not predict")
-    if hasattr(model, "predict"):
-        return ([], model)
-    return ([model], None)
-
-
-def _import(model: Any) -> tuple[NativeModel, list[int]]:
-    whole = LibraryModel(model)
+def _import(model: Any, with_none: Collection[str]) -> tuple[NativeModel, list[int]]:
+    whole = LibraryModel(model, with_none)
     whole.follow()
     reader = whole.reader
     originals = [whole]
@@ -184,12 +142,8 @@ def _import(model: Any) -> tuple[NativeModel, list[int]]:
         # The last step is also tried alone, where rows can be put on its thresholds exactly.
         originals.insert(0, LibraryModel(reader.model))
         originals[0].follow()
-    if reader.has_splits and not whole.values.are_precise:
-        raise UnsupportedModelError(
-            "one of its steps can be converted only to float32, which would cross splits"
-        )
-    if reader.classes is not None:
-        _check_classes(reader.classes)
+    if reader.classes is not None and not are_labels(reader.classes):
+        raise UnsupportedModelError("its classes are not two or more numbers, texts or booleans")
     refused = []
     if reader.model is not None:
         refused = originals[0].refused_numbers()
@@ -213,10 +167,9 @@ def _import(model: Any) -> tuple[NativeModel, list[int]]:
     )
 
 
-def _check_classes(classes: Sequence[Any]) -> None:
+def are_labels(classes: Sequence[Any]) -> bool:
     kinds = {type(label) for label in classes}
-    if len(classes) < 2 or len(kinds) > 1 or not kinds <= {bool, int, float, str}:
-        raise UnsupportedModelError("its classes are not two or more numbers, texts or booleans")
+    return len(classes) > 1 and len(kinds) == 1 and kinds <= {bool, int, float, str}
 
 
 def _checked(
@@ -237,6 +190,7 @@ def _checked(
 def _model(title: str, original: LibraryModel, predictor: Predictor) -> NativeModel:
     values = original.values
     reader = original.reader
+    names = fed_names(original.transformers, reader.names, len(original.fed))
     return NativeModel(
         title=title,
         note="",
@@ -244,37 +198,39 @@ def _model(title: str, original: LibraryModel, predictor: Predictor) -> NativeMo
         has_names=values.has_names,
         steps=values.steps,
         fed=original.fed,
-        fed_names=_fed_names(original) if predictor.booster else [],
+        fed_names=names,
         predictor=predictor,
         classes=reader.classes,
         predicts_numbers=reader.classes is None or reader.predicts_scores,
     )
 
 
-def _fed_names(original: LibraryModel) -> list[str]:
-    """Return the names of the predictor's values, or none if they are the features' own."""
-    if not original.transformers:
+def fed_names(
+    transformers: Sequence[Any], own_names: Sequence[str] | None, count: int
+) -> list[str]:
+    """Return the names of the values that the last step takes, or none if no step comes before."""
+    if not transformers:
         return []
     names = None
     try:
-        for step in original.transformers:
+        for step in transformers:
             names = step.get_feature_names_out(names)
-    except (AttributeError, ValueError):
-        names = original.reader.names
-    if names is None:
-        return [f"x{position}" for position in range(len(original.fed))]
+    except Exception:  # A step of the user's own may raise anything.
+        names = own_names
+    if names is None or len(names) != count:
+        return [f"x{position}" for position in range(count)]
     return list(map(str, names))
 
 
 def _compare(model: NativeModel, original: LibraryModel, forest: Forest | None) -> int:
     """Compare the model with its library on trial rows, and return their number or raise."""
     count = int(np.clip(_TRIAL_VALUES // model.value_count, _FEWEST_TRIAL_ROWS, _MOST_TRIAL_ROWS))
-    if forest is None:
-        count = max(count // 4, _FEWEST_TRIAL_ROWS)
     if forest:
         wanted = rows_at_splits(forest, count)
     else:
-        wanted = original.reader.rows(len(model.fed), count)
+        count = max(count // 4, _FEWEST_TRIAL_ROWS)
+        sizes = np.geomspace(0.1, 1000, count)[:, np.newaxis]
+        wanted = np.random.RandomState(0).standard_normal((count, len(model.fed))) * sizes
     rows, columns = original.values.trial_rows(model.fed, wanted)
     texts = []
     if model.text_features:
@@ -289,7 +245,7 @@ def _compare(model: NativeModel, original: LibraryModel, forest: Forest | None) 
             wrong = (actual.reshape(count, -1) != np.reshape(reference, (count, -1))).any(axis=1)
             wrong &= ~_are_ties(original.reader.model, expected.probabilities, count)
         else:
-            wrong = differences(actual, reference) > _TRIAL_TOLERANCE
+            wrong = differences(actual, reference) > TRIAL_TOLERANCE
         if wrong.any():
             raise UnsupportedModelError(
                 f"the output {name!r} differs on {wrong.sum():,} of {count:,} trial rows"

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from sparkml_infer.errors import UnsupportedModelError, format_names
+from sparkml_infer.errors import UnclearModelError, format_names
 
 
 class CategoryColumns:
-    """Places the lists of levels among the features, or raises Inexact with the candidates."""
+    """Places the lists of levels among the features, or names the candidates in an error."""
 
     def __init__(
         self,
@@ -124,8 +124,8 @@ class CategoryColumns:
             if position in self._declared or self._highest[position] >= least
         ]
 
-    def _unclear(self, candidates: Sequence[int]) -> UnsupportedModelError:
-        return UnsupportedModelError(
+    def _unclear(self, candidates: Sequence[int]) -> UnclearModelError:
+        return UnclearModelError(
             "the model does not show which of its features were pandas categories, and it could "
             f"be {format_names(self._names[position] for position in candidates)}. Train it with "
             "unordered categories whose levels are strings, and with no others in "

@@ -1,4 +1,4 @@
-"""scikit-learn's transformers as steps. Any that is not known here is converted to ONNX."""
+"""Our copies of the commonest of scikit-learn's transformers, as steps."""
 
 import copy
 import functools
@@ -12,18 +12,13 @@ import pandas as pd
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.native import steps
+from sparkml_infer.engines.python.parts import package_of, transformers_of
 from sparkml_infer.errors import UnsupportedModelError
-from sparkml_infer.importers.base import dense, differences
-from sparkml_infer.importers.estimators import converted
-from sparkml_infer.importers.trial_rows import rows_near
-from sparkml_infer.importers.values import PipelineTracer, TracedValue
-from sparkml_infer.model.native import Step
-from sparkml_infer.storage import store
+from sparkml_infer.importers.values import PipelineTracer
 
 _UNDO = {"add": np.subtract, "subtract": np.add, "multiply": np.divide, "divide": np.multiply}
-_PRECISE = 1e-9
-_CLOSE = 1e-6
-_TRIAL_ROWS = 256
+#: The library is faster with more categories, since it keeps their columns sparse.
+_MOST_CATEGORIES = 1000
 
 
 def add_step(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
@@ -32,24 +27,17 @@ def add_step(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
         if step == "drop":
             return []
         return inputs
-    # A subclass that transforms in a way of its own is not what it derives from.
-    for kind in type(step).__mro__:
-        if kind.__module__.startswith("sklearn.") and kind.__name__ in _KNOWN:
-            return _KNOWN[kind.__name__](values, step, inputs)
-        if "transform" in vars(kind) and not kind.__module__.startswith("sklearn."):
-            break
-    return _convert_to_onnx(values, step, inputs)
+    name = type(step).__name__
+    # A subclass may transform in a way of its own.
+    if package_of(type(step)) not in ("sklearn", "imblearn") or name not in _KNOWN:
+        raise UnsupportedModelError(f"its step {name} is not one of those that are copied")
+    return _KNOWN[name](values, step, inputs)
 
 
 def add_steps(values: PipelineTracer, transformers: Sequence[Any], inputs: list[int]) -> list[int]:
     for step in transformers:
         inputs = add_step(values, step, inputs)
     return inputs
-
-
-def transformers_of(pipeline: Any) -> list[Any]:
-    """Return a pipeline's transformers, without the samplers that act only while it is fitted."""
-    return [step for _, step in pipeline.steps if not hasattr(step, "fit_resample")]
 
 
 def _transform(step: Any, rows: Array) -> Any:
@@ -63,23 +51,11 @@ def _pipeline(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]
 
 def _by_columns(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
     chosen = step._transformer_to_input_indices
-    parts = [
-        (name, part, [inputs[value_id] for value_id in chosen[name]])
-        for name, part, _ in step.transformers_
-    ]
-    return _side_by_side(values, step, parts)
-
-
-def _union(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    return _side_by_side(values, step, [(*entry, inputs) for entry in step.transformer_list])
-
-
-def _side_by_side(values: PipelineTracer, step: Any, parts: Sequence[tuple[Any, ...]]) -> list[int]:
     outputs = []
-    for name, part, inputs in parts:
+    for name, part, _ in step.transformers_:
         part_outputs = []
-        if inputs:
-            part_outputs = add_step(values, part, inputs)
+        if part_inputs := [inputs[place] for place in chosen[name]]:
+            part_outputs = add_step(values, part, part_inputs)
         if part_outputs and (weight := (step.transformer_weights or {}).get(name)) is not None:
             part_outputs = _arithmetic(
                 values, part_outputs, [("multiply", weight)], rounds_values=True
@@ -88,26 +64,12 @@ def _side_by_side(values: PipelineTracer, step: Any, parts: Sequence[tuple[Any, 
     return outputs
 
 
-def _select(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    _require_as(values, step, inputs)
-    return [inputs[value_id] for value_id in step.get_support(indices=True)]
-
-
-def _function(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    function = step.func
-    name = getattr(getattr(function, "func", function), "__name__", "")
-    if function is None or name == "check_array":
-        return inputs
-    if name not in steps.FUNCTIONS or function is not getattr(np, name) or step.kw_args:
-        raise UnsupportedModelError(
-            f"its FunctionTransformer runs the Python function {name!r}. Do that step in Spark, "
-            "and give the steps after it as the model"
-        )
-    outputs = [
-        values.derived(value_id, lambda numbers: np.minimum(abs(numbers), 10) + 0.5)
-        for value_id in inputs
-    ]
-    return values.add("function", inputs, outputs, name=name)
+def _identity(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
+    """Import the FunctionTransformer that scikit-learn itself uses to pass columns through."""
+    name = getattr(getattr(step.func, "func", step.func), "__name__", "")
+    if step.func is not None and name != "check_array":
+        raise UnsupportedModelError(f"its FunctionTransformer runs the function {name!r}")
+    return inputs
 
 
 def _scaler(operations: Callable[[Any], list[tuple[str, Any]]]) -> Callable[..., list[int]]:
@@ -167,6 +129,11 @@ def _impute(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
     ]
     outputs = [replace(values.values[value_id], missing_with=frozenset()) for value_id in filled]
     markers = _markers(values, step, filled)
+    for place, value_id in enumerate(filled):
+        # An imputer that looks for NaN passes None on.
+        if values.source_of(value_id).marker is None and step.missing_values is not None:
+            numbers[place] = np.nan
+            outputs[place] = values.values[value_id]
     results = values.add("fill", filled, outputs, markers=markers, values=numbers)
     return results + (_indicate(values, step.indicator_, inputs) if step.add_indicator else [])
 
@@ -190,6 +157,8 @@ def _markers(values: PipelineTracer, step: Any, inputs: list[int]) -> list[float
 def _encode(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
     """Import an encoder by having it encode each category, so that all its options hold."""
     title = type(step).__name__
+    if sum(map(len, step.categories_)) > _MOST_CATEGORIES:
+        raise UnsupportedModelError(f"its {title} has over {_MOST_CATEGORIES:,} categories")
     step = copy.copy(step)
     is_one_hot = hasattr(step, "drop_idx_")
     step.sparse_output = True
@@ -247,111 +216,6 @@ def _one_hot(values: PipelineTracer, value_id: int, count: int) -> list[int]:
     return values.add("one_hot", [value_id], [values.opaque(value_id)] * count, count=int(count))
 
 
-def _discretise(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    values.require(inputs, ["NaN", "an infinity"], "KBinsDiscretizer")
-    outputs = []
-    for value_id, edges in zip(inputs, step.bin_edges_, strict=True):
-        if inverse := values.values[value_id].inverse:
-            values.source_of(value_id).samples = inverse(
-                np.append(np.nan_to_num(edges), edges[1:-1] / 2)
-            )
-        bin_numbers = values.add("bins", [value_id], [values.opaque(value_id)], edges=edges[1:-1])
-        if step.encode == "ordinal":
-            outputs += bin_numbers
-        else:
-            outputs += _one_hot(values, bin_numbers[0], len(edges) - 1)
-    return outputs
-
-
-def _binarise(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    _require_as(values, step, inputs)
-    edges = [float(np.nextafter(step.threshold, np.inf))]
-    return values.add("bins", inputs, list(map(values.opaque, inputs)), edges=edges)
-
-
-def _power(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    if step.method != "yeo-johnson":
-        return _convert_to_onnx(values, step, inputs)
-    _require_as(values, step, inputs)
-    outputs = [replace(values.derived(value_id), inverse=None) for value_id in inputs]
-    results = values.add("yeo_johnson", inputs, outputs, powers=step.lambdas_)
-    if step.standardize:
-        return add_step(values, step._scaler, results)
-    return results
-
-
-def _multiply(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    _require_as(values, step, inputs)
-    outputs = [values.opaque(inputs[0])] * len(step.powers_)
-    return values.add("products", inputs, outputs, powers=step.powers_)
-
-
-def _normalise(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    _require_as(values, step, inputs)
-    return values.add("normalise", inputs, list(map(values.opaque, inputs)), norm=step.norm)
-
-
-def _vectorise(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    params = {"norm": None, "use_idf": False, **step.get_params()}
-    if any(callable(params[key]) for key in ("analyzer", "preprocessor", "tokenizer")):
-        raise UnsupportedModelError(f"its {type(step).__name__} runs a Python function of your own")
-    vocabulary = step.get_feature_names_out().tolist()
-    stop_words = sorted(step.get_stop_words() or ()) or None
-    values.keep_as_text(inputs[0], vocabulary)
-    settings = {key: params[key] for key in steps.WORD_SETTINGS if key in params}
-    settings |= {"vocabulary": vocabulary, "stop_words": stop_words}
-    settings |= {"idf": step.idf_} if params["use_idf"] else {}
-    return values.add("words", inputs, [values.opaque(inputs[0])] * len(vocabulary), **settings)
-
-
-def _weigh_words(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    """Join a TfidfTransformer to the CountVectorizer before it."""
-    if not values.steps or values.steps[-1].kind != "words":
-        return _convert_to_onnx(values, step, inputs)
-    last = values.steps[-1]
-    if last.settings["norm"] or last.settings["use_idf"] or len(inputs) != last.count:
-        return _convert_to_onnx(values, step, inputs)
-    settings = {key: getattr(step, key) for key in ("norm", "sublinear_tf", "use_idf")}
-    settings |= {"idf": step.idf_.tolist()} if step.use_idf else {}
-    values.steps[-1] = replace(last, settings={**last.settings, **settings})
-    return inputs
-
-
-def _convert_to_onnx(values: PipelineTracer, step: Any, inputs: list[int]) -> list[int]:
-    title = type(step).__name__
-    _require_as(values, step, inputs)
-    rows = rows_near(step, len(inputs), _TRIAL_ROWS, None)
-    if getattr(step, "method", None) == "box-cox":
-        rows = abs(rows) + 1
-    failure = None
-    for dtype in (np.float64, np.float32):
-        try:
-            entry = converted(step, len(inputs), dtype)
-            expected = dense(_transform(step, rows))
-            actual = steps.prepare(Step("graph", [], 0, entry), store.own_folder(), 1)(rows.T).T
-            if (gap := differences(actual, expected).max()) > _CLOSE:
-                raise UnsupportedModelError(f"its results differ by {gap:.2g}")
-        except Exception as error:
-            failure = failure or error
-            continue
-        values.are_precise &= bool(gap < _PRECISE) and dtype is np.float64
-        passed = frozenset[int]().union(
-            *(values.values[value_id].missing_with for value_id in inputs)
-        )
-        output_value = TracedValue(
-            values.values[inputs[0]].source, frozenset() if "Imputer" in title else passed
-        )
-        return values.add("graph", inputs, [output_value] * expected.shape[1], **entry)
-    raise UnsupportedModelError(
-        f"skl2onnx cannot convert its step {title} exactly: {first_line(failure)}"
-    )
-
-
-def _require_as(values: PipelineTracer, step: Any, inputs: list[int]) -> None:
-    refused = refusals(functools.partial(_transform, step), np.ones((1, len(inputs))))
-    values.require(inputs, refused, type(step).__name__)
-
-
 def refusals(run: Callable[[Array], Any], usual: Array) -> list[str]:
     """Return which of "NaN" and "an infinity" a library refuses in place of the usual numbers."""
     refused = []
@@ -363,17 +227,9 @@ def refusals(run: Callable[[Array], Any], usual: Array) -> list[str]:
     return refused
 
 
-def first_line(error: object) -> str:
-    return str(error).strip().partition("\n")[0][:300].rstrip(".") or repr(error)
-
-
 _KNOWN: dict[str, Callable[[PipelineTracer, Any, list[int]], list[int]]] = {
-    "Binarizer": _binarise,
     "ColumnTransformer": _by_columns,
-    "CountVectorizer": _vectorise,
-    "FeatureUnion": _union,
-    "FunctionTransformer": _function,
-    "KBinsDiscretizer": _discretise,
+    "FunctionTransformer": _identity,
     "MaxAbsScaler": _scaler(lambda scaler: [("divide", scaler.scale_), *_clipped(scaler, -1, 1)]),
     "MinMaxScaler": _scaler(
         lambda scaler: [
@@ -382,17 +238,12 @@ _KNOWN: dict[str, Callable[[PipelineTracer, Any, list[int]], list[int]]] = {
             *_clipped(scaler, *scaler.feature_range),
         ]
     ),
-    "MissingIndicator": _indicate,
-    "Normalizer": _normalise,
     "OneHotEncoder": _encode,
     "OrdinalEncoder": _encode,
     "Pipeline": _pipeline,
-    "PolynomialFeatures": _multiply,
-    "PowerTransformer": _power,
     "RobustScaler": _scaler(
         lambda scaler: [("subtract", scaler.center_), ("divide", scaler.scale_)]
     ),
-    "SelectorMixin": _select,
     "SimpleImputer": _impute,
     "StandardScaler": _scaler(
         lambda scaler: [
@@ -401,5 +252,4 @@ _KNOWN: dict[str, Callable[[PipelineTracer, Any, list[int]], list[int]]] = {
         ]
     ),
     "TargetEncoder": _encode,
-    "TfidfTransformer": _weigh_words,
 }

@@ -14,7 +14,7 @@ import numpy as np
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.errors import UnsupportedModelError
 from sparkml_infer.importers.base import Candidate
-from sparkml_infer.importers.estimators import EstimatorReader, KernelReader
+from sparkml_infer.importers.estimators import EstimatorReader, is_linear
 from sparkml_infer.importers.pipeline_steps import add_step
 from sparkml_infer.importers.trees import TREE_ENGINE, Tree, from_treelite, join_trees, treelite
 from sparkml_infer.importers.values import PipelineTracer
@@ -39,14 +39,12 @@ _LINKS: dict[str, tuple[Link, float]] = {
 def estimator_reader(model: Any) -> EstimatorReader:
     if _way_to_read(model):
         return TreesReader(model)
-    if KernelReader.takes(model):
-        return KernelReader(model)
+    if not is_linear(model):
+        raise UnsupportedModelError(f"a {type(model).__name__} is neither trees nor linear")
     return EstimatorReader(model)
 
 
 class TreesReader(EstimatorReader):
-    has_splits = True
-
     def take(
         self, values: PipelineTracer, inputs: list[int], is_sparse: Callable[[], bool]
     ) -> list[int]:

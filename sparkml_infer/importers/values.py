@@ -30,7 +30,6 @@ class TracedFeature:
     pandas_categories: Any = None
     #: Values that are worth trying, or None if any number is.
     samples: Array | None = None
-    words: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,6 @@ class PipelineTracer:
             for position in range(width)
         ]
         self.steps: list[Step] = []
-        #: False once a step is known to differ from scikit-learn's by more than rounding doubles.
-        self.are_precise = True
 
     @property
     def inputs(self) -> list[int]:
@@ -122,14 +119,13 @@ class PipelineTracer:
             )
         return float(category)
 
-    def keep_as_text(self, value_id: int, words: Sequence[str] = ()) -> None:
+    def keep_as_text(self, value_id: int) -> None:
         if value_id >= len(self.sources):
             raise UnsupportedModelError(
                 f"a step changes the text of {self.source_of(value_id).name!r}"
             )
         source = self._claim(value_id, "text")
         source.takes_missing = False
-        source.words = words
 
     def _claim(self, value_id: int, kind: FeatureType) -> TracedFeature:
         source = self.source_of(value_id)
@@ -242,6 +238,15 @@ class PipelineTracer:
 
     def frame(self, columns: Sequence[Array]) -> Any:
         """Return the features as the library takes them."""
+        is_plain = (
+            source.kind == "number" and source.pandas_categories is None and source.marker is np.nan
+            for source in self.sources
+        )
+        if all(is_plain):  # There may be many thousands.
+            matrix = np.column_stack(columns)
+            if self.has_names:
+                return pd.DataFrame(matrix, columns=[source.name for source in self.sources])
+            return matrix
         series = {}
         for position, (source, column) in enumerate(zip(self.sources, columns, strict=True)):
             values = pd.Series(column, dtype=column.dtype)
@@ -268,7 +273,7 @@ class PipelineTracer:
 
 def _column(source: TracedFeature, numbers: Array, random: np.random.RandomState) -> Array:
     if source.kind == "text":
-        words = np.array([*source.words, "The", "of", "naïve", "1", "2,", "x-ray"], object)
+        words = np.array(["The", "of", "naïve", "1", "2,", "x-ray"], object)
         lengths = random.randint(1, 9, len(numbers))
         return np.array([" ".join(random.choice(words, size)) for size in lengths], object)
     if source.kind != "category":

@@ -286,13 +286,13 @@ def choose_fills(
     by_column: Fills = {}
     for key, value in fill_nulls.items():
         of_column = [pair for pair in pairs if columns.same(pair[1], key)]
-        named_input = find_variable(key, inputs, ARGUMENT_PREFIX)
+        named_input = find_variable(key, [*inputs, *names], ARGUMENT_PREFIX)
         chosen = of_column or [
             pair for pair in pairs if named_input and pair[0].name == named_input.name
         ]
         if not chosen and named_input is None:
             raise SchemaError(
-                f"fillNulls names {key!r}, which is neither an input ({names_text(inputs)}) "
+                f"fillNulls names {key!r}, which is neither an input ({names_text(list(names))}) "
                 f"nor a column that feeds one ({format_names(name for _, name in pairs)})."
             )
         for variable, name in chosen:

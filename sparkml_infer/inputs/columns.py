@@ -14,6 +14,9 @@ from sparkml_infer.errors import SchemaError, format_names
 from sparkml_infer.model.variables import STRING, Variable, tensor_dtype
 from sparkml_infer.sessions import setting
 
+#: In a column's metadata: the Arrow type that numbers which were read from text seem to have.
+NUMBER_TYPE = "sparkml_infer.number_type"
+
 _TEXT = (T.StringType, T.CharType, T.VarcharType)
 _NUMBERS = (T.NumericType, T.BooleanType)
 _PART = r"`(?:[^`]|``)*`|[^.`]+"
@@ -172,6 +175,10 @@ def is_text(data_type: T.DataType) -> bool:
 
 def is_number(data_type: T.DataType) -> bool:
     return isinstance(data_type, _NUMBERS)
+
+
+def is_wide_number(data_type: T.DataType) -> bool:
+    return isinstance(data_type, T.DoubleType | T.LongType | T.IntegerType)
 
 
 def is_whole_number(data_type: T.DataType) -> bool:

@@ -24,8 +24,9 @@ BIAS = "(bias)"
 #: The number of a text that is not among its feature's categories, which count from 1.
 UNSEEN = -1
 
-#: A "category" is text that becomes a number, and a "text" stays text.
-FeatureType = Literal["number", "category", "text", "unused"]
+#: A "category" is text that becomes a number, and a "text" stays text. A Python model may
+#: take "any" type.
+FeatureType = Literal["number", "category", "text", "any", "unused"]
 StepKind = Literal[
     "arithmetic", "bins", "blank", "fill", "function", "graph", "is_missing", "kernel", "look_up",
     "normalise", "one_hot", "products", "require", "words", "yeo_johnson",

@@ -94,6 +94,17 @@ class OutputLayout:
 
 
 @dataclass(frozen=True)
+class ArrowLayout(OutputLayout):
+    """An output that its engine gives as an Arrow array with an entry for each row."""
+
+    #: None if nothing shows it.
+    arrow_type: Any = None
+
+    def by_row(self, result: Any, rows: int) -> Any:
+        return result
+
+
+@dataclass(frozen=True)
 class RowCost:
     """The bytes that a sample row of `elements` input values took. Longer rows scale with it."""
 

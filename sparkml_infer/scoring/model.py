@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol
 
+import pyarrow as pa
+
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.base import Device, EngineSpec
 from sparkml_infer.errors import ModelError, ParamError, SchemaError, format_names
@@ -17,7 +19,6 @@ from sparkml_infer.inputs.binding import InputKind, InputRequest
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.registry import JoinedBinding
 from sparkml_infer.model.bundle import PinnedGraph
-from sparkml_infer.model.limits import Limits
 from sparkml_infer.model.probe_result import KnownGoodBatch, ProbeResult
 from sparkml_infer.model.variables import (
     OUTPUT_PREFIX,
@@ -27,12 +28,13 @@ from sparkml_infer.model.variables import (
     names_text,
 )
 from sparkml_infer.scoring.plan import EngineForColumns
-from sparkml_infer.sources.model_files import ModelFile
+from sparkml_infer.sources.model_files import ModelFile, ModelObject
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.classification.task import ClassifierSettings, ClassifierTask
+from sparkml_infer.tasks.raw import OutputFormat, OutputTask
 
 HandleInvalid = Literal["error", "keep", "skip"]
-EngineChoice = Literal["auto", "onnxruntime"]
+EngineChoice = Literal["auto", "library", "onnxruntime"]
 TransportName = Literal["auto", "arrow", "pandas", "map"]
 
 
@@ -58,6 +60,10 @@ class ScoringRequest(InputRequest):
     device_column: str | None = None
     #: Whether the results join the input's columns, so that their names must be free.
     appends_results: bool = True
+    #: Whether a pickle that came with a saved stage may be opened.
+    allows_pickle: bool = False
+    #: The session's, in which a Python model reads timestamps.
+    time_zone: str = "UTC"
 
     @property
     def tensors(self) -> frozenset[str]:
@@ -103,11 +109,9 @@ class Model(Protocol):
 
     #: The suffix of its main stored file, by which a saved stage tells its kind.
     stored_suffix: ClassVar[str]
-    #: The suffixes by which its file is found in a folder without an ONNX file.
-    file_suffixes: ClassVar[Sequence[str]] = ()
 
     @classmethod
-    def from_object(cls, source: object, limits: Limits) -> ModelReference | None:
+    def from_object(cls, source: ModelObject) -> ModelReference | None:
         """Pin a Python object, or return None if it is not of this kind."""
         return None
 
@@ -168,6 +172,15 @@ class Model(Protocol):
         """The columns that it was fitted on, in order, if it names them."""
         return ()
 
+    @property
+    def takes_any_columns(self) -> bool:
+        """Whether it knows its columns only by the names that it is given."""
+        return False
+
+    def for_saving(self) -> Model:
+        """Return the model in the form that a saved stage holds."""
+        return self
+
     def check_request(self, request: ScoringRequest) -> None:
         """Refuse Params that this kind of model cannot follow."""
         return
@@ -179,6 +192,16 @@ class Model(Protocol):
     def describe(self, request: ScoringRequest, analysis: Analysis | None) -> Mapping[str, str]:
         """Return facts for a description, by topic. There is no analysis if that has failed."""
         return {}
+
+    def output_tasks(
+        self, column: str | None, format: OutputFormat, result_type: pa.DataType | None
+    ) -> list[Task]:
+        """Return the tasks that give its outputs as they are, or only the first one in `column`."""
+        if result_type is not None:
+            raise ParamError("resultType is for Python models, and this model states its types.")
+        names = [variable.name for variable in self.outputs]
+        columns = names if column is None else [column]
+        return [OutputTask(*pair, format) for pair in zip(names, columns, strict=False)]
 
     def classifier_task(
         self, pinned: ModelReference, settings: ClassifierSettings

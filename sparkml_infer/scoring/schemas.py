@@ -85,6 +85,8 @@ def variable_to_array_schema(variable: Variable) -> ArrayType:
 
 
 def field_type(field: Field, nullable: bool = True) -> DataType:
+    if field.arrow_type is not None:
+        return from_arrow_type(field.arrow_type, prefer_timestamp_ntz=True)
     element = from_arrow_type(element_type(field.dtype))
     if field.keys is not None:
         keys: DataType

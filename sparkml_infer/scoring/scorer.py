@@ -15,7 +15,13 @@ from sparkml_infer.batching.arrays import Array, Indices, bounds_of
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.batching.streams import BatchStream
 from sparkml_infer.engines.base import CONVERTED, Placement, release
-from sparkml_infer.errors import DeviceError, InvalidRowError, OutOfMemoryError, format_names
+from sparkml_infer.errors import (
+    DeviceError,
+    InvalidRowError,
+    OutOfMemoryError,
+    RefusedNullsError,
+    format_names,
+)
 from sparkml_infer.inputs.base import RowFaults
 from sparkml_infer.scoring.batcher import Batcher, buckets, load_batchers, load_pieces
 from sparkml_infer.scoring.plan import DEVICE_FIELD, ON_CPU, REASON_FIELD, ScoringPlan, wire_name
@@ -154,6 +160,9 @@ class Scorer:
             if values <= self._most_values or not can_shrink:
                 extras = {name: batcher.faults.extras[name][rows] for name in self._extras}
                 results = self._run(batch, RunInfo(partial(batcher.padding, rows), extras))
+        except RefusedNullsError as refusal:
+            for column, mask in refusal.rows.items():
+                batcher.faults.mark_missing(batch.index[mask], f"Column {column!r} holds a null.")
         except InvalidRowError as error:
             if len(rows) == 1:
                 self._check_is_rows_fault(error)
@@ -176,6 +185,9 @@ class Scorer:
             yield rows, results
         elif batcher.faults.invalid[rows[0]]:
             self._raise_if_asked(batcher.faults)
+        elif (is_missing := batcher.faults.missing[rows]).any():
+            if not is_missing.all():
+                yield from self._run_or_halve(batcher, batcher.make_batch(rows[~is_missing]))
         else:
             for half in filter(len, np.array_split(rows, 2)):
                 yield from self._run_or_halve(batcher, batcher.make_batch(half))

@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -17,22 +19,25 @@ _FILES = {
     **dict.fromkeys(["onnx", "lightgbm", "xgboost", "catboost"], "data"),
     "sklearn": "pickled_model",
 }
-_RECIPES = {
-    "spark": "onnxmltools.convert_sparkml(model, initial_types=types)",
-    "pytorch": "torch.onnx.export(model, example_inputs, path)",
-    "tensorflow": "tf2onnx.convert.from_keras(model)",
-    "keras": "model.export(path, format='onnx')",
-}
-_SAVED_AS_FOLDERS = ("transformers", "sentence_transformers")
 
 
 @dataclass(frozen=True)
 class MLmodel:
-    #: The model's file, relative to the model's folder.
-    graph: str
-    signature: list[str] | None
+    #: The model's file, relative to its folder. None if the pyfunc flavour has to load the folder.
+    graph: str | None
+    #: The inputs and outputs of its signature, as MLflow writes them.
+    inputs: Sequence[Mapping[str, Any]]
+    outputs: Sequence[Mapping[str, Any]]
     #: The class that a CatBoost model was saved from, which its own file does not keep.
     class_name: str | None
+
+    @property
+    def signature(self) -> list[str] | None:
+        """The names of its columns, in order."""
+        names = [column.get("name") for column in self.inputs if column.get("type") != "tensor"]
+        if not (names and all(isinstance(name, str) for name in names)):
+            return None
+        return list(map(str, names))
 
 
 def download(uri: Uri, folder: Path) -> tuple[str, Path]:
@@ -73,27 +78,23 @@ def read_mlmodel(path: Path, origin: str) -> MLmodel:
     try:
         described = yaml.safe_load(path.read_bytes())
         flavours = described["flavors"]
-        columns = json.loads((described.get("signature") or {}).get("inputs") or "[]")
+        signature = described.get("signature") or {}
+        inputs, outputs = (json.loads(signature.get(key) or "[]") for key in ("inputs", "outputs"))
         flavour = next((name for name in _FILES if name in flavours), None)
-        graph = flavour and flavours[flavour][_FILES[flavour]]
+        graph = flavours[flavour][_FILES[flavour]] if flavour else None
     except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
         raise ModelError(f"The MLmodel file of {origin} is damaged: {error!r}") from None
-    if graph is None and (library := next(filter(flavours.__contains__, _SAVED_AS_FOLDERS), None)):
+    if "spark" in flavours:
         raise ModelError(
-            f"The MLflow model {origin} is not ONNX but {format_names(flavours)}. Load it with "
-            f"mlflow.{library}.load_model, call save_pretrained(folder), and give that folder."
+            f"The MLflow model {origin} is a Spark ML model. Load it with mlflow.spark.load_model, "
+            "and call its own `transform`."
         )
-    if graph is None:
-        recipe = next((_RECIPES[name] for name in flavours if name in _RECIPES), "its own exporter")
+    if graph is None and "python_function" not in flavours:
         raise ModelError(
-            f"The MLflow model {origin} is not ONNX but {format_names(flavours)}. Load it "
-            f"yourself, export it with {recipe}, and log the result with mlflow.onnx.log_model."
+            f"The MLflow model {origin} has no pyfunc flavour, only {format_names(flavours)}. Load "
+            "it yourself, and pass the object as the model."
         )
-    if graph.endswith(".pkl"):
-        raise ModelError(
-            f"The MLflow model {origin} is a Python pickle, which is never loaded. If you trust "
-            f"it, load it with mlflow.{flavour}.load_model and pass the object as the model."
-        )
-    names = [column.get("name") for column in columns if column.get("type") != "tensor"]
-    is_named = bool(names) and all(isinstance(name, str) for name in names)
-    return MLmodel(graph, names if is_named else None, flavours[flavour].get("model_type"))
+    settings = flavours.get(flavour, {})
+    if settings.get("code") and str(graph).endswith((".pkl", ".skops")):
+        graph = None  # It names classes of the code that was logged beside it.
+    return MLmodel(graph, inputs, outputs, settings.get("model_type"))

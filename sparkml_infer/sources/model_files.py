@@ -1,17 +1,23 @@
 """Finding a model's file in bytes, at a path or a URI, in MLflow or on the hub."""
 
 import contextlib
+import hashlib
+import io
 import os
 import posixpath
+import re
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import onnx
 
+from sparkml_infer.engines.python.loading import load_stored
 from sparkml_infer.errors import ModelError, format_names
+from sparkml_infer.importers.files import NATIVE_SUFFIXES, load_file, needs_permission
 from sparkml_infer.model.limits import Limits
 from sparkml_infer.sources import mlflow_models
 from sparkml_infer.sources.base_models import note_base_model
@@ -19,10 +25,16 @@ from sparkml_infer.sources.exporting.cache import can_be_exported, exported_fold
 from sparkml_infer.sources.hub import HubFiles
 from sparkml_infer.sources.locations import open_location
 from sparkml_infer.sources.preprocessors import pin_companions
+from sparkml_infer.storage import store
 from sparkml_infer.storage.files import Files, LocalFiles
 from sparkml_infer.storage.uris import Uri
 
 OnnxSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+
+
+_PICKLE_SUFFIXES = (".joblib", ".pickle", ".pkl")
+#: How boosters are saved by hand, and by Spark's text writer for SynapseML.
+_USUAL_NAME = re.compile(r"model\.(json|txt)|part-[-\w]+\.txt")
 
 
 @dataclass(frozen=True)
@@ -36,36 +48,77 @@ class ModelFile:
     fetch: Callable[[str], Path]
     #: Returns stored copies of the configs that lie beside it.
     pin_companions: Callable[[], Mapping[str, Path]] = dict
-    #: The columns of its MLflow signature, and the class that MLflow recorded.
-    signature: Sequence[str] | None = None
-    class_name: str | None = None
+    #: What MLflow recorded about it.
+    logged: mlflow_models.MLmodel | None = None
+
+    @property
+    def signature(self) -> Sequence[str] | None:
+        return self.logged.signature if self.logged else None
+
+
+@dataclass(frozen=True)
+class ModelObject:
+    """A Python object that the user gave as a model, or that their file holds."""
+
+    value: Any
+    origin: str
+    limits: Limits
+    logged: mlflow_models.MLmodel | None = None
+    #: The hash of the file that it came from.
+    digest: str | None = None
+    #: The stored folder of an MLflow model that only its own loader can load.
+    archive: Path | None = None
+
+    @property
+    def signature(self) -> Sequence[str] | None:
+        return self.logged.signature if self.logged else None
 
 
 @contextlib.contextmanager
-def open_model_file(
-    source: object, limits: Limits, suffixes: tuple[str, ...]
-) -> Iterator[ModelFile]:
-    """Open a model's file. In a folder without an ONNX file, it is one with any of `suffixes`."""
+def open_source(
+    source: object, limits: Limits, allows_pickle: bool
+) -> Iterator[ModelFile | ModelObject]:
+    """Give the object that a source is or holds, or else its file, which lasts until the exit."""
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | onnx.ModelProto):
+        title = getattr(source, "__name__", type(source).__name__).strip("<>")
+        yield ModelObject(source, f"<{title}>", limits)
+        return
+    with _open_file(source, limits, allows_pickle) as file:
+        yield _object_in(file, allows_pickle) or file
+
+
+def _object_in(file: ModelFile, allows_pickle: bool) -> ModelObject | None:
+    logged = file.logged
+    archive = None
+    if logged and logged.graph is None:
+        archive = store.put_bytes(file.content, ".zip")
+        value = load_stored(archive, "mlflow")
+    else:
+        class_name = logged.class_name if logged else None
+        value = load_file(file.content, file.origin, file.limits, allows_pickle, class_name)
+    if value is None:
+        return None
+    digest = hashlib.sha256(file.content).hexdigest()
+    return ModelObject(value, file.origin, file.limits, logged, digest, archive)
+
+
+@contextlib.contextmanager
+def _open_file(source: OnnxSource, limits: Limits, allows_pickle: bool) -> Iterator[ModelFile]:
     if isinstance(source, onnx.ModelProto):
         yield _from_bytes(source.SerializeToString(), "<ModelProto>", limits)
         return
     if isinstance(source, bytes | bytearray | memoryview):
         yield _from_bytes(bytes(source), "<bytes>", limits)
         return
-    if not isinstance(source, str | os.PathLike):
-        raise ModelError(
-            "A model is a path, a URI, bytes, an onnx.ModelProto or a model of LightGBM, XGBoost, "
-            f"CatBoost or scikit-learn, not a {type(source).__name__}. Export it to ONNX first."
-        )
     location = os.fspath(source)
     uri = Uri.parse(location)
     if uri is not None and uri.scheme in mlflow_models.SCHEMES:
         with tempfile.TemporaryDirectory() as scratch:
             origin, local = mlflow_models.download(uri, Path(scratch))
-            yield _from_path(LocalFiles(), local, origin, limits, suffixes)
+            yield _from_path(LocalFiles(), local, origin, limits, allows_pickle)
     else:
         with open_location(location) as (files, path, origin):
-            yield _from_path(files, path, origin, limits, suffixes)
+            yield _from_path(files, path, origin, limits, allows_pickle)
 
 
 def _from_bytes(data: bytes, origin: str, limits: Limits) -> ModelFile:
@@ -80,23 +133,28 @@ def _from_bytes(data: bytes, origin: str, limits: Limits) -> ModelFile:
 
 
 def _from_path(
-    files: Files, path: PurePath, origin: str, limits: Limits, suffixes: tuple[str, ...]
+    files: Files, path: PurePath, origin: str, limits: Limits, allows_pickle: bool
 ) -> ModelFile:
-    signature = None
-    class_name = None
+    logged = None
     if (names := files.names(path)) is not None:
         if "MLmodel" in names:
-            described = mlflow_models.read_mlmodel(_fetch(files, path / "MLmodel", origin), origin)
-            path = _inside(path, described.graph, origin)
-            signature = described.signature
-            class_name = described.class_name
-        elif graph_name := _graph_in_folder(files, path, names, origin, suffixes):
+            logged = mlflow_models.read_mlmodel(_fetch(files, path / "MLmodel", origin), origin)
+            if logged.graph is None:
+                if not allows_pickle:
+                    raise needs_permission(origin, "has code or a loader of its own")
+                archive = _zipped(files, path, origin, limits)
+                return ModelFile(archive, origin, limits, Path, logged=logged)
+            path = _inside(path, logged.graph, origin)
+        elif graph_name := _graph_in_folder(files, path, names, origin):
             path = path / graph_name
         else:
             files, path = LocalFiles(), exported_folder(files, path, origin, limits) / "model.onnx"
     graph = _fetch(files, path, origin)
     sizes = [graph.stat().st_size]
-    limits.check_graph(sizes[0], origin)
+    if path.name.lower().endswith((*NATIVE_SUFFIXES, *_PICKLE_SUFFIXES)):
+        limits.check_model(sizes[0], origin)
+    else:
+        limits.check_graph(sizes[0], origin)
 
     def fetch_weights(location: str) -> Path:
         weights = _fetch(files, _inside(path.parent, location, origin), origin)
@@ -113,7 +171,22 @@ def _from_path(
         return companions
 
     content = graph.read_bytes()
-    return ModelFile(content, origin, limits, fetch_weights, pin_configs, signature, class_name)
+    return ModelFile(content, origin, limits, fetch_weights, pin_configs, logged)
+
+
+def _zipped(files: Files, folder: PurePath, origin: str, limits: Limits) -> bytes:
+    """Return a folder as a zip archive that holds no times, so that equal folders have one hash."""
+    content = io.BytesIO()
+    pending = [PurePath()]
+    with zipfile.ZipFile(content, "w") as archive:
+        for relative in pending:
+            if (names := files.names(folder / relative)) is not None:
+                pending += [relative / name for name in sorted(names) if name != "__pycache__"]
+                continue
+            local = _fetch(files, folder / relative, origin)
+            limits.check_model(content.tell() + local.stat().st_size, origin)
+            archive.writestr(zipfile.ZipInfo(relative.as_posix()), local.read_bytes())
+    return content.getvalue()
 
 
 def _homes_of(graph: Path) -> list[Path]:
@@ -130,9 +203,7 @@ def _homes_of(graph: Path) -> list[Path]:
     return homes
 
 
-def _graph_in_folder(
-    files: Files, folder: PurePath, names: list[str], origin: str, suffixes: tuple[str, ...]
-) -> str | None:
+def _graph_in_folder(files: Files, folder: PurePath, names: list[str], origin: str) -> str | None:
     """Return the name of the model's file in a folder, or None if there is a model to export."""
     nested = None
     if "onnx" in names:
@@ -141,7 +212,11 @@ def _graph_in_folder(
     graphs = [
         name for name in all_names if name.lower().endswith(".onnx") and "/._" not in f"/{name}"
     ]
-    graphs = graphs or [name for name in names if name.lower().endswith(suffixes)]
+    graphs = graphs or [name for name in names if name.lower().endswith(NATIVE_SUFFIXES)]
+    if not (graphs or can_be_exported(names)):
+        graphs = [
+            name for name in names if _USUAL_NAME.fullmatch(name) or name.endswith(_PICKLE_SUFFIXES)
+        ]
     for usual in ("onnx/model.onnx", "model.onnx"):
         if usual in graphs:
             return usual

@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from pyspark.ml.functions import array_to_vector
@@ -36,6 +36,7 @@ def prepare_job(
     spark: SparkSession, request: ScoringRequest, columns: Columns, *, sends_inputs: bool = True
 ) -> Job:
     """Plan for rows of `columns`, and ship the files. With `sends_inputs`, the JVM sends them."""
+    request = replace(request, time_zone=str(spark.conf.get("spark.sql.session.timeZone")))
     plan = make_plan(request, columns, has_gpus=float(setting(spark, TASK_AMOUNT) or 0) > 0)
     if sends_inputs and plan.decodes:
         warn_of_unbounded_batches(spark)

@@ -104,7 +104,7 @@ class FunctionScorer:
             results = [array for _, array in scorer.plan.result_arrays(fields)]
             if scorer.plan.gives_reasons:
                 results += [fields[REASON_FIELD]]
-            if not pa.types.is_struct(self._result):
+            if len(results) == 1:
                 yield _as_type(results[0], self._result)
             else:
                 typed = [

@@ -54,7 +54,10 @@ def column_function(request: ScoringRequest) -> Callable[..., Column]:
         if (spark := running_session()) is None:
             raise ParamError("No SparkSession is running. Start one before calling the function.")
         names = [column if isinstance(column, str) else column_name(column) for column in columns]
-        function = _prepare(spark, request, _fitting(request, [*names, *keywords], not keywords))
+        named = request
+        if request.model.takes_any_columns and not (request.input_columns or request.inputs):
+            named = replace(request, input_columns=[*names, *keywords])
+        function = _prepare(spark, named, _fitting(named, [*names, *keywords], not keywords))
         order = function.order(names, list(keywords))
         arguments = [F.col(column) if isinstance(column, str) else column for column in passed]
         arguments = [arguments[position] for position in order]
@@ -109,6 +112,9 @@ class _Function:
 
     @property
     def sent(self) -> T.DataType:
+        fields = self.overloads[0].setup.plan.fields.values()
+        if any(field.arrow_type is not None for field in fields):
+            return self.result
         return _without_null_elements(self.result)
 
     @property

@@ -114,6 +114,9 @@ def _encode(column: Column, data_type: T.DataType) -> tuple[list[Column], Decode
         }
         decoders = {name: decoder for name, (_, decoder) in fields.items()}
         return [part for parts, _ in fields.values() for part in parts], partial(_struct, decoders)
+    if isinstance(data_type, T.TimestampType):  # Local times would repeat when the clocks go back.
+        parts, decode = _encode(F.unix_micros(column), T.LongType())
+        return parts, lambda received: decode(received).cast(pa.timestamp("us", "UTC"))
     element, depth = innermost(data_type)
     if isinstance(element, T.NullType | T.CharType | T.VarcharType):
         if isinstance(element, T.NullType):

@@ -79,7 +79,7 @@ def _result_columns(plan: ScoringPlan, stage_heads: int) -> Iterator[CountedColu
                 yield replace(column, kind="numbers", width=result.size)
             if field.labels:
                 yield replace(column, known=_names(field.labels))
-            elif field.dtype == STRING:
+            elif field.dtype == STRING and field.arrow_type in (None, pa.string()):
                 yield replace(column, kind="text") if result.form == "records" else column
 
 

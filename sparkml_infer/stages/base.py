@@ -308,9 +308,9 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         df : DataFrame
             The rows to compare on.
         reference : model or callable
-            A model of LightGBM, XGBoost, CatBoost or scikit-learn, which runs on the driver. Or a
-            function from a pandas DataFrame of the input columns to the expected probabilities,
-            predictions or first output.
+            A fitted model, which its library runs on the driver. Or a function from a pandas
+            DataFrame of the input columns to the expected probabilities, predictions or first
+            output.
         rows : int, default 1000
             How many rows to compare.
         tolerance : float, default 1e-5

@@ -21,8 +21,8 @@ class OnnxClassifier(OnnxPredictor):
 
     Parameters
     ----------
-    model : str, path, bytes or model object
-        An ONNX file, a folder, a URI, or a model of LightGBM, XGBoost, CatBoost or scikit-learn.
+    model : str, path, bytes, model object or function
+        A file, a folder or a URI, any fitted model, or a function of a pandas DataFrame.
     inputCol, inputCols, inputs : optional
         The input columns. By default, columns are matched to the model's inputs by name.
     predictionCol, predictedLabelCol, probabilityCol, rawPredictionCol : str, optional

@@ -74,7 +74,7 @@ class EngineParams(DeclaredParams):
     getDevice, setDevice = accessors(device)
     engine: Declared[EngineChoice, str] = declare(
         check.one_of(*get_args(EngineChoice)),
-        "'auto', or 'onnxruntime' to keep an ONNX file's trees from the tree engine.",
+        "'auto', or 'library' to turn every shortcut off; 'onnxruntime' does so for ONNX files.",
         default="auto",
     )
     getEngine, setEngine = accessors(engine)

@@ -93,6 +93,7 @@ class StageWriter(MLWriter):
         params = given_values(stage)
         model = params.pop("model", None)
         tokenizer = params.pop("tokenizer", None)
+        params.pop("allowPickle", None)
         params |= {name: redacted(params[name]) for name in _FREE_OPTIONS if name in params}
         (folder / "model").mkdir()
         entries = write_files(model, tokenizer, folder / "model")
@@ -180,8 +181,8 @@ def write_files(
     entries: dict[str, Any] = {"model": None, "tokenizer": None}
     paths: list[Path] = []
     if model is not None:
-        paths += [*model.model.paths, *model.companions.values()]
-        graph = {"graph": model.model.paths[0].name, "signature": model.signature}
+        paths += [*model.model.for_saving().paths, *model.companions.values()]
+        graph = {"graph": paths[0].name, "signature": model.signature}
         entries["model"] = _entry(model, paths) | graph
     if tokenizer is not None:
         paths += tokenizer.companions.values()

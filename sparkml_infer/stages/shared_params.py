@@ -32,9 +32,16 @@ LIMITS = (MODEL_BYTES, *(limit for kind in reversed(INPUT_KINDS) for limit in ki
 class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EngineParams, JobParams):
     model: Declared[ModelReference | None, ModelSource] = declare(
         pin_model,
-        "a path, URI, bytes, ModelProto or library's model; its content is pinned when set.",
+        "a path, URI, bytes, ModelProto, fitted object or function; it is pinned when set.",
     )
     getModel, setModel = accessors(model)
+
+    allowPickle: Plain[bool] = declare(
+        check.flag,
+        "whether a model may be loaded from a pickle, or from anything else that can run code.",
+        default=False,
+    )
+    getAllowPickle, setAllowPickle = accessors(allowPickle)
     limits: Plain[Mapping[str, int] | None] = declare(
         check.limits(*(limit.key for limit in LIMITS)),
         f"{{limit: the most}}, for any of {format_names(limit.key for limit in LIMITS)}.",
@@ -63,12 +70,14 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         64
         """
         self._check_names(params)
-        if params.get("model") is not None:  # Its converter could not see the limits.
+        if params.get("model") is not None:  # Its converter could not see the other Params.
             given_limits = params.get("limits", self.getLimits())
             limits = Limits.of(
                 None if given_limits is None else self.limits.typeConverter(given_limits)
             )
-            params["model"] = pin_model(params["model"], limits)
+            allows_pickle = params.get("allowPickle", self.getAllowPickle())
+            is_allowed = allows_pickle is not None and self.allowPickle.typeConverter(allows_pickle)
+            params["model"] = pin_model(params["model"], limits, is_allowed)
         super().setParams(**params)
         self._unconfirmed -= frozenset(params)
         return self
@@ -108,9 +117,10 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         return list(columns)
 
     def _restore(self, saved_defaults: Mapping[str, Any], params: Mapping[str, Any]) -> None:
-        set_defaults(self, saved_defaults)
+        set_defaults(self, {**saved_defaults, "allowPickle": False})
         # The release that saved the stage may have allowed credentials in pathRoot.
-        self.setParams(**{**params, "pathRoot": redacted(params.get("pathRoot"))})
+        path_root = redacted(params.get("pathRoot"))
+        self.setParams(**{**params, "pathRoot": path_root, "allowPickle": None})
         self._unconfirmed = risky_params({**saved_defaults, **params})
 
     @abstractmethod
@@ -183,6 +193,7 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
             transport=self.getTransport(),
             staging_dir=self.getStagingDir(),
             log_every=self.getLogEvery(),
+            allows_pickle=self.getAllowPickle(),
         )
 
     def _check_is_confirmed(self) -> None:

@@ -1,12 +1,16 @@
 """The stage that gives a model's outputs as they are."""
 
-from sparkml_infer.errors import ParamError
+import pyarrow as pa
+from pyspark.errors import PySparkException
+
+from sparkml_infer.errors import ParamError, first_line
 from sparkml_infer.params import converters as check
 from sparkml_infer.params.declaration import Plain, accessors, declare
+from sparkml_infer.pyspark_internals import parse_ddl, to_arrow_type
 from sparkml_infer.scoring.model import ModelReference
+from sparkml_infer.sessions import running_session
 from sparkml_infer.stages.base import OnnxStage
 from sparkml_infer.tasks.base import Task
-from sparkml_infer.tasks.raw import OutputTask
 
 
 class OnnxTransformer(OnnxStage):
@@ -14,14 +18,16 @@ class OnnxTransformer(OnnxStage):
 
     Parameters
     ----------
-    model : str, path, bytes or model object
-        An ONNX file, a folder, a URI, or a model of LightGBM, XGBoost, CatBoost or scikit-learn.
+    model : str, path, bytes, model object or function
+        A file, a folder or a URI, any fitted model, or a function of a pandas DataFrame.
     inputCol, inputCols, inputs : optional
         The input columns. By default, columns are matched to the model's inputs by name.
     outputCol : str, optional
         The column for the first output. The other outputs are then left out.
     outputs : dict, optional
         ``{model output or inner tensor: column}``. By default every output keeps its own name.
+    resultType : str, optional
+        The Spark type of a Python model's result, as DDL. A struct gives a column for each field.
     **params
         Any of the Params that every stage has. ``explainParams()`` lists them.
 
@@ -43,18 +49,31 @@ class OnnxTransformer(OnnxStage):
     )
     getOutputCol, setOutputCol = accessors(outputCol)
 
+    resultType: Plain[str | None] = declare(
+        check.name, "the Spark type of a Python model's result, as DDL; else it is found by trial."
+    )
+    getResultType, setResultType = accessors(resultType)
+
     def _own_tasks(self, pinned: ModelReference) -> list[Task]:
         self._require_at_most_one("outputCol", "outputs")
         if self.getOutputs() == {}:
             raise ParamError("outputs is empty. Name at least one output, or unset it to get all.")
         if self.getOutputs():
             return []
-        names = [variable.name for variable in pinned.model.outputs]
-        if first := self.getOutputCol():
-            columns = [first]
-        else:
-            columns = names
-        return [
-            OutputTask(name, column, self.getOutputFormat())
-            for name, column in zip(names, columns, strict=False)
-        ]
+        return pinned.model.output_tasks(
+            self.getOutputCol(), self.getOutputFormat(), self._result_type()
+        )
+
+    def _result_type(self) -> pa.DataType | None:
+        ddl = self.getResultType()
+        if ddl is None:
+            return None
+        if running_session() is None:
+            raise ParamError("Spark reads resultType, so start a SparkSession first.")
+        try:
+            return to_arrow_type(parse_ddl(ddl))
+        except PySparkException as error:
+            raise ParamError(
+                "resultType must be a Spark type such as 'double' or 'label string, score double', "
+                f"not {ddl!r} ({first_line(error)})."
+            ) from None

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from sparkml_infer.batching.arrays import Array, Mask
+from sparkml_infer.engines.python.parts import is_booster
 from sparkml_infer.errors import (
     ParamError,
     UnsupportedModelError,
@@ -18,15 +19,19 @@ from sparkml_infer.errors import (
     raising_worker_errors,
 )
 from sparkml_infer.importers.base import ReferencePredictions, differences
-from sparkml_infer.importers.importing import LibraryModel, library_of
+from sparkml_infer.importers.importing import LibraryModel
 from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.importers.values import TracedFeature
 from sparkml_infer.inputs.columns import Columns, quoted, scratch_name
 from sparkml_infer.inputs.matching import candidates_among
+from sparkml_infer.model.limits import DEFAULT_LIMITS
+from sparkml_infer.model.native import LABEL
 from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.scoring.planner import make_plan
+from sparkml_infer.sources.model_files import ModelObject
 from sparkml_infer.spark.frames import score_frame
+from sparkml_infer.stages.loaded_tabular import LoadedTabularModel, frame_columns
 from sparkml_infer.tasks.base import ResultColumn
 from sparkml_infer.tasks.classification.head import ClassifierHead
 
@@ -97,10 +102,10 @@ def verify(
 ) -> Verification:
     if frame.isStreaming:
         raise ParamError("A stream has no first rows to compare. Call verify on a DataFrame.")
-    if not (library_of(reference) or callable(reference)):
+    if not (_is_model(reference) or callable(reference)):
         raise ParamError(
-            "reference must be a model of LightGBM, XGBoost, CatBoost or scikit-learn, or a "
-            f"function of a pandas DataFrame, not a {type(reference).__name__}."
+            "reference must be a fitted model or a function of a pandas DataFrame, not a "
+            f"{type(reference).__name__}."
         )
     request = replace(request, handle_invalid="keep", error_column=scratch_name())
     columns = Columns.of(frame)
@@ -180,12 +185,28 @@ def _series(values: list[Any], field: Any) -> pd.Series:
     return pd.Series(values, dtype=_PANDAS_TYPES.get(field.dataType.simpleString()))
 
 
+def _is_model(reference: Any) -> bool:
+    methods = ("predict", "predict_proba", "transform")
+    return not isinstance(reference, str) and any(hasattr(reference, name) for name in methods)
+
+
+def _answers_of_object(reference: Any, input_frame: pd.DataFrame) -> ReferencePredictions | Any:
+    source = ModelObject(reference, "that is the reference", DEFAULT_LIMITS)
+    model = LoadedTabularModel(source, engine="library")
+    results = model.run_columns(frame_columns(input_frame), None, by_name=False)
+    if LABEL in results:
+        return ReferencePredictions(**results)
+    return next(iter(results.values()))
+
+
 def _answers(reference: Any, input_frame: pd.DataFrame) -> ReferencePredictions | Any:
-    if not library_of(reference):
+    if not _is_model(reference):
         return reference(input_frame.copy())
+    if not is_booster(reference):
+        return _answers_of_object(reference, input_frame)
     with quietly():
         original = LibraryModel(reference)
-        # The library runs every step itself. This only finds how it wants its categories.
+        # This only finds how the booster wants its categories.
         with contextlib.suppress(Exception):
             original.follow()
     sources = original.values.sources

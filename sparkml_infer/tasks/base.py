@@ -50,6 +50,8 @@ class Field:
     keys: tuple[Label, ...] | None = None
     #: The values that it can take, if it holds labels.
     labels: tuple[Label, ...] | None = None
+    #: Given this, the values are an Arrow array of this type, which may hold nulls at any level.
+    arrow_type: pa.DataType | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,10 @@ def element_type(dtype: DType) -> pa.DataType:
 
 def to_column(pieces: Sequence[NestedValues], field: Field) -> pa.Array:
     """Join the rows of several runs into one column."""
+    if field.arrow_type is not None:
+        return pa.concat_arrays(
+            [pa.nulls(0, field.arrow_type), *(piece.values for piece in pieces)]
+        )
     column = _elements(_joined([piece.values for piece in pieces], field.dtype), field.dtype)
     for level in reversed(range(field.depth)):
         lengths = _joined([piece.lengths[level] for piece in pieces], np.dtype(np.int64))

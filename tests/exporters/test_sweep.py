@@ -1,5 +1,5 @@
 """Every export equals its library, is refused, or is wrong in the file itself.
-The same models, as they are, equal their library or are refused.
+The same models, as they are, equal their library.
 
 An export is named `model/target/options`, and the tables below match those names. The counts are
 recorded as properties, which `--junitxml` shows.
@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from sparkml_infer import ModelError, OnnxClassifier, OnnxRegressor, SparkMLInferError
+from sparkml_infer import OnnxClassifier, OnnxRegressor, SparkMLInferError
 from tests.support.customers import assert_close
 from tests.support.tables import DOUBLE, FLOAT, array, score_without_spark
 
@@ -158,12 +158,6 @@ def test_every_export(score_alone, record_property, family):
     assert failures == {}
 
 
-#: As they are, these have no conversion that passes the check. Every other model must be exact.
-NOT_IMPORTED = (
-    r"(CategoricalNB|GaussianProcessClassifier|RadiusNeighbors\w+|TunedThresholdClassifierCV"
-    r"|(Stacking|Voting)Regressor|KNeighbors\w+\(distance\)|SGDClassifier\(modified_huber\)"
-    r"|OneVsOneClassifier.*|(Bagging|OneVsRest)Classifier\(\w+\)|CalibratedClassifierCV\(\w+\))/.*"
-)
 #: The libraries themselves score these.
 NOT_TREES = r"LightGBM\(regression,linear_tree\)|CatBoost\(RMSEWithUncertainty\)"
 
@@ -174,20 +168,17 @@ def test_every_model_as_it_is(family):
     assert fitted
     for each in fitted:
         kind = OnnxRegressor if each.labels is None else OnnxClassifier
-        try:
-            stage = kind(model=each.model, inputCol="x")
-        except ModelError as error:
-            assert re.fullmatch(NOT_IMPORTED, each.name), str(error)
-            continue
+        stage = kind(model=each.model, inputCol="x")
         results = score_without_spark(stage, {"x": (array(DOUBLE), TEST.tolist())})
-        own = stage.getModel().model.native.predictor
-        assert bool(own.booster and not own.forest) == bool(re.fullmatch(NOT_TREES, family))
+        if family.startswith(("LightGBM", "XGBoost", "CatBoost")):
+            has_trees = stage.getModel().model.native.predictor.forest is not None
+            assert has_trees != bool(re.fullmatch(NOT_TREES, family))
         if each.labels is None:
             assert_close(results["prediction"], each.values)
             continue
         assert results["predictedLabel"] == each.labels
         if "logitraw" not in family and each.values is not None:  # Its wrapper's are no shares.
             assert_close(results["probability"], each.values)
-        if each.margins is not None and own.has_margin:
+        if each.margins is not None and family != "SVC(ovo)":
             raw = np.array(results["rawPrediction"])
             assert_close(raw[:, 1] if each.margins.ndim == 1 else raw, each.margins)

@@ -166,11 +166,14 @@ def in_ascii(frame):
 
 
 @needs_categories
-def test_categories_that_xgboost_has_garbled_are_refused():
+def test_categories_that_are_not_ascii_are_refused_where_xgboost_garbles_them():
     frame = pd.DataFrame(
         {"city": pd.Categorical(np.array(["Évora", "Ñu"])[TWO], ["Évora", "Ñu", "x"])}
     )
     model = xgboost.XGBClassifier(n_estimators=2, enable_categorical=True).fit(frame, TWO)
+    if not xgboost.__version__.startswith(("3.1.", "3.2.")):
+        assert_equals_library(model, frame)
+        return
     with pytest.raises(ModelError, match="unless they are ASCII, and those of 'city' are not"):
         OnnxClassifier(model=model)
 
@@ -259,13 +262,7 @@ def test_trees_that_were_read_wrongly_are_found_out(monkeypatch, caplog, spoil):
     assert "The tree engine is not used: the output 'prediction' differs on" in caplog.text
 
 
-def test_a_model_that_nothing_matches_is_refused():
-    class Doubling(lightgbm.LGBMRegressor):
-        def predict(self, rows):
-            return super().predict(rows) * 2
-
-    with pytest.raises(ModelError, match="<Doubling> cannot be scored exactly"):
-        OnnxRegressor(model=Doubling(**LIGHT).fit(TRAIN[NUMBERS], SIGNAL))
+def test_a_booster_that_is_not_fitted_is_refused():
     with pytest.raises(ModelError, match="fit"):
         OnnxRegressor(model=lightgbm.LGBMRegressor())
 

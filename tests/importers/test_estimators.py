@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sparkml_infer import ModelError, OnnxClassifier, OnnxRegressor
+from sparkml_infer import OnnxClassifier, OnnxRegressor
 from tests.support.customers import (
     CATEGORIES,
     NUMBERS,
@@ -204,8 +204,7 @@ def test_a_category_that_the_encoder_refuses_makes_its_row_invalid():
     ],
     ids=lambda steps: "-".join(type(step).__name__ for step in steps),
 )
-def test_other_steps_and_estimators_are_converted(steps):
-    pytest.importorskip("skl2onnx")
+def test_other_steps_and_estimators_are_run_by_the_library(steps):
     model = make_pipeline(SimpleImputer(), pre.StandardScaler(), *steps).fit(TRAIN[NUMBERS], TWO)
     assert_equals_library(model, TEST[NUMBERS])
 
@@ -237,7 +236,7 @@ def test_text_pipelines(score_alone, steps, last):
     assert_equals_library(model, tried, results=results)
 
 
-def test_what_cannot_be_exact_is_refused_with_the_step_s_name():
+def test_a_subclass_s_own_methods_are_followed():
     class Halving(pre.StandardScaler):
         def transform(self, rows):
             return super().transform(rows) / 2
@@ -246,9 +245,10 @@ def test_what_cannot_be_exact_is_refused_with_the_step_s_name():
         def predict(self, rows):
             return 1 - super().predict(rows)
 
-    with pytest.raises(ModelError, match="a Contrary predicts in a way of its own"):
-        OnnxClassifier(model=Contrary([("trees", forest())]).fit(FULL_TRAIN, TWO))
-    steps = {"<lambda>": pre.FunctionTransformer(lambda rows: rows + 1), "Halving": Halving()}
-    for name, step in steps.items():
-        with pytest.raises(ModelError, match=f"cannot be scored exactly.*{name}"):
-            OnnxClassifier(model=make_pipeline(step, forest()).fit(FULL_TRAIN, TWO))
+    class Shifted(lightgbm.LGBMRegressor):
+        def predict(self, rows):
+            return super().predict(rows) + 1
+
+    assert_equals_library(make_pipeline(Halving(), forest()).fit(FULL_TRAIN, TWO), FULL_TEST)
+    assert_equals_library(Contrary([("trees", forest())]).fit(FULL_TRAIN, TWO), FULL_TEST)
+    assert_equals_library(Shifted(n_estimators=3, verbose=-1).fit(FULL_TRAIN, TWO), FULL_TEST)

@@ -1,13 +1,13 @@
 """The libraries' own files, and MLflow's models of them."""
 
 import codecs
-import pickle
+import struct
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sparkml_infer import ModelError, OnnxClassifier, OnnxRegressor, load_model
+from sparkml_infer import ModelError, OnnxClassifier, OnnxRegressor
 from sparkml_infer.importers.quiet import quietly
 from tests.support.customers import (
     NUMBERS,
@@ -101,19 +101,6 @@ def test_a_file_that_is_cut_off_is_refused(tmp_path, light, stopped, format):
             OnnxClassifier(model=data[:end])
 
 
-class Explosive:
-    def __reduce__(self):
-        return pytest.fail, ("The pickle was loaded.",)
-
-
-@pytest.mark.parametrize("compress", [0, 3])
-def test_a_pickle_is_never_loaded(tmp_path, compress):
-    pytest.importorskip("joblib").dump(Explosive(), tmp_path / "model.joblib", compress)
-    for source in (tmp_path / "model.joblib", pickle.dumps(Explosive())):
-        with pytest.raises(ModelError, match=r"never loaded.*pass the object"):
-            OnnxClassifier(model=source)
-
-
 def test_a_skops_file_with_other_types_is_not_loaded():
     import os
 
@@ -122,11 +109,6 @@ def test_a_skops_file_with_other_types_is_not_loaded():
     data = pytest.importorskip("skops.io").dumps(FunctionTransformer(os.getcwd))
     with pytest.raises(ModelError, match=r"getcwd.*could run code"):
         OnnxClassifier(model=data)
-
-
-def test_load_model_says_that_it_is_for_onnx(light):
-    with pytest.raises(ModelError, match="Give it to a stage"):
-        load_model(light)
 
 
 @pytest.mark.parametrize("kind", ["booster", "lightgbm", "xgboost", "catboost", "sklearn"])
@@ -150,7 +132,7 @@ def test_an_mlflow_model(assert_scores_as, tmp_path, light, stopped, kind):
     assert_scores_as(tmp_path / "m", model, rows)
 
 
-def test_an_mlflow_signature_names_the_features_and_a_pickle_is_refused(assert_scores_as, tmp_path):
+def test_an_mlflow_signature_names_the_features(assert_scores_as, tmp_path):
     mlflow = pytest.importorskip("mlflow")
     model = lightgbm.LGBMRegressor(n_estimators=3, verbose=-1).fit(
         TRAIN[NUMBERS].to_numpy(), SIGNAL
@@ -158,11 +140,28 @@ def test_an_mlflow_signature_names_the_features_and_a_pickle_is_refused(assert_s
     options = {"signature": mlflow.models.infer_signature(TRAIN[NUMBERS]), "pip_requirements": []}
     mlflow.lightgbm.save_model(model.booster_, tmp_path / "named", **options)
     assert_scores_as(tmp_path / "named", model, TEST[NUMBERS].to_numpy())
-    mlflow.lightgbm.save_model(
-        model, tmp_path / "pickled", serialization_format="pickle", **options
+
+
+def test_a_ranker_s_file(assert_scores_as, tmp_path):
+    model = xgboost.XGBRanker(n_estimators=3).fit(TRAIN[NUMBERS], THREE, qid=TRAIN.index // 20)
+    model.save_model(tmp_path / "model.json")
+    assert_scores_as(tmp_path, model, TEST[NUMBERS])
+
+
+def test_a_folder_that_spark_wrote_a_booster_to(assert_scores_as, tmp_path, light):
+    (tmp_path / "_SUCCESS").touch()
+    light.booster_.save_model(tmp_path / "part-00000-1f0c-c000.txt")
+    assert_scores_as(tmp_path, light, with_categories(TEST))
+
+
+@pytest.mark.parametrize("signature", [b"", b"binf"])
+def test_xgboost_s_oldest_format_is_named(signature):
+    names = b"".join(
+        struct.pack("<Q", len(name)) + name for name in (b"binary:logistic", b"gbtree")
     )
-    with pytest.raises(ModelError, match=r"mlflow\.lightgbm\.load_model and pass the object"):
-        OnnxRegressor(model=tmp_path / "pickled")
+    data = signature + struct.pack("<fI128x", 0.5, 4) + names + bytes(200)
+    with pytest.raises(ModelError, match="XGBoost's old binary format"):
+        OnnxRegressor(model=data)
 
 
 def test_stages_made_in_threads_leave_the_warning_filters(light):

@@ -68,9 +68,9 @@ def test_file_of_a_newer_xgboost_is_refused_only_if_something_would_be_lost(scor
     saved = json.loads(model.get_booster().save_raw("json")) | {"version": [9, 4, 1]}
     results = score_alone(json.dumps(saved).encode(), columns_of(frame), OnnxRegressor)
     assert_close(results["prediction"], model.predict(frame))
-    # From release 3.4, this is where a dart model keeps its weights.
-    saved["learner"]["gradient_booster"]["model"]["weight_drop"] = [0.5, 1.0]
-    with pytest.raises(ModelError, match=rf"9\.4\.1.*{xgboost.__version__}.*'weight_drop'"):
+    # Release 3.4 added the weights of dart in this way, and earlier ones pass over them.
+    saved["learner"]["gradient_booster"]["model"]["new_weights"] = [0.5, 1.0]
+    with pytest.raises(ModelError, match=rf"9\.4\.1.*{xgboost.__version__}.*'new_weights'"):
         OnnxRegressor(model=json.dumps(saved).encode())
 
 

@@ -123,7 +123,8 @@ class FractionModel(Model):
     file: Path
 
     @classmethod
-    def from_object(cls, source, limits):
+    def from_object(cls, opened):
+        source = opened.value
         if not isinstance(source, Fraction):
             return None
         file = store.put_bytes(str(source).encode(), cls.stored_suffix)

@@ -29,8 +29,8 @@ def test_folder_gives_its_usual_or_only_model(tmp_path, names):
 
 
 def test_folder_with_no_model_or_several(tmp_path):
-    (tmp_path / "model.pkl").touch()
-    with pytest.raises(ModelError, match=r"no \.onnx file, only 'model\.pkl'"):
+    (tmp_path / "notes.md").touch()
+    with pytest.raises(ModelError, match=r"no \.onnx file, only 'notes\.md'"):
         load_model(tmp_path)
     for name in ("a.onnx", "b.onnx"):
         (tmp_path / name).touch()

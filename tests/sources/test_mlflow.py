@@ -74,16 +74,6 @@ def test_what_is_not_there(logged, uri):
         OnnxRegressor(model=uri)
 
 
-@pytest.mark.torch
-def test_other_flavour_gets_its_export_recipe(tmp_path):
-    import torch
-
-    options = {"pip_requirements": [], "serialization_format": "pickle"}
-    mlflow.pytorch.save_model(torch.nn.Linear(1, 1), tmp_path / "m", **options)
-    with pytest.raises(ModelError, match=r"not ONNX but .*'pytorch'.*torch\.onnx\.export"):
-        OnnxRegressor(model=tmp_path / "m")
-
-
 def test_a_logged_scikit_learn_model_is_scored_as_it_is(logged, score_alone):
     from sklearn.linear_model import LinearRegression
 

@@ -62,6 +62,8 @@ VALUES = {
     "threshold": 0.1,
     "topK": 2,
     "topKCol": "top",
+    "allowPickle": True,
+    "resultType": "double",
 }
 
 
@@ -141,7 +143,8 @@ def test_round_trip_keeps_every_param_and_the_bytes(spark, kind, values, tmp_pat
     stage = kind(**values)
     stage.save(tmp_path / "stage")
     loaded = kind.load(tmp_path / "stage")
-    assert_has(loaded, values)
+    # Whoever loads a stage decides whether to trust it.
+    assert_has(loaded, {**values, "allowPickle": False})
     assert loaded.uid == stage.uid
     assert (
         loaded.getModel().model.bundle.graph_path.read_bytes()

@@ -4,7 +4,17 @@ import numpy as np
 import pandas as pd
 
 from sparkml_infer import OnnxClassifier, OnnxRegressor
-from tests.support.tables import BOOL, DOUBLE, FLOAT, LONG, STRING, score_without_spark
+from tests.support.tables import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    LONG,
+    SHORT,
+    STRING,
+    plan_of,
+    schema_of,
+    score_without_spark,
+)
 
 CITIES = ["Aarhus", "Évora", "Lyon", "Oslo", "Porto", "Riga", "東京"]
 NUMBERS = ["age", "seen at", "income", "visits"]
@@ -55,7 +65,7 @@ def with_categories(frame, **options):
 
 def columns_of(frame):
     """{name: (Spark type, values)}, in reverse order and with nulls where values are missing."""
-    kinds = {"float64": DOUBLE, "float32": FLOAT, "int64": LONG, "bool": BOOL}
+    kinds = {"float64": DOUBLE, "float32": FLOAT, "int64": LONG, "int16": SHORT, "bool": BOOL}
     return {
         name: (
             kinds.get(str(frame[name].dtype), STRING),
@@ -75,10 +85,12 @@ def stage_for(model, **params):
     return (OnnxClassifier if hasattr(model, "classes_") else OnnxRegressor)(model=model, **params)
 
 
-def assert_equals_library(model, frame, prepared=None, results=None, **params):
+def assert_equals_library(model, frame, prepared=None, results=None, reference=None, **params):
     """`prepared` is `frame` as the library takes it. Gives the stage's results."""
     rows = frame if prepared is None else prepared
-    results = results or score_without_spark(stage_for(model, **params), columns_of(frame))
+    source, model = model, model if reference is None else reference
+    kind = OnnxClassifier if hasattr(model, "classes_") else OnnxRegressor
+    results = results or score_without_spark(kind(model=source, **params), columns_of(frame))
     if "predictedLabel" not in results:
         assert_close(results["prediction"], model.predict(rows))
         return results
@@ -92,3 +104,11 @@ def engine_of(model):
     """What `describe()` says scores it."""
     text = str(stage_for(model).describe())
     return text.partition("Engine:")[2].partition("\n")[0].strip()
+
+
+def route_of(stage, columns):
+    """What scores these columns: our "copy", the library with our "trees", or the "library"."""
+    engine = plan_of(stage, schema_of(columns)).engine
+    if not hasattr(engine, "stored"):
+        return "copy"
+    return "trees" if engine.stored.trees else "library"

@@ -7,11 +7,10 @@ from pyspark.errors import PythonException
 from pyspark.ml.linalg import Vector, VectorUDT
 from pyspark.sql import Row
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import to_arrow_type
 
 from sparkml_infer.errors import worker_error
 from sparkml_infer.inputs.columns import Columns
-from sparkml_infer.pyspark_internals import is_connect
+from sparkml_infer.pyspark_internals import is_connect, to_arrow_type
 from sparkml_infer.scoring.plan import wire_name
 from sparkml_infer.scoring.planner import make_plan
 from sparkml_infer.scoring.scorer import Scorer

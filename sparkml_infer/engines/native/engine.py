@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -39,11 +39,15 @@ class NativeSpec:
     outputs: tuple[str, ...]
     #: Those whose columns are float32, in which scikit-learn's steps would then compute.
     float32_features: tuple[int, ...]
+    #: Whether a booster's own library scores, and not the tree engine.
+    uses_library: bool = False
     device: Device = CPU
 
     def open(self, folder: Path, placement: Placement) -> "NativeEngine":
         def open_engine() -> NativeEngine:
             model = NativeModel.parse((folder / self.files[0]).read_bytes())
+            if self.uses_library:
+                model = replace(model, predictor=replace(model.predictor, forest=None))
             threads = placement.thread_count
             return NativeEngine(model, folder, self.outputs, self.float32_features, threads)
 
@@ -79,7 +83,8 @@ class NativeEngine:
         if CONTRIBUTIONS in outputs:
             _ = self._booster  # A missing library fails now, and is not blamed on a row.
 
-    def run(self, batch: DataBatch) -> dict[str, Array]:
+    def fed_rows(self, batch: DataBatch) -> Array:
+        """Return the rows that the steps make for the predictor."""
         texts = None
         if len(batch.data) > 1:
             texts = batch.data[1]
@@ -88,6 +93,10 @@ class NativeEngine:
             rows = rows.astype(object)
             for feature, position in self._texts.items():
                 rows[:, position] = texts[:, self._model.text_features.index(feature)]
+        return rows
+
+    def run(self, batch: DataBatch) -> dict[str, Array]:
+        rows = self.fed_rows(batch)
         with np.errstate(over="ignore", invalid="ignore"):
             results = dict(self._predict(rows))
         if CONTRIBUTIONS in self._wanted:

@@ -1,4 +1,4 @@
-"""Running the parts of an imported model that were converted to ONNX."""
+"""Running the parts of a model that a stage of format 2 holds as ONNX graphs."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,19 +10,7 @@ from sparkml_infer.engines.base import CPU
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.model.bundle import ModelBundle
-from sparkml_infer.model.variables import Variable, tensor_dtype
-
-
-def graph_entry(bundle: ModelBundle) -> dict[str, Any]:
-    """Return the entry that describes a graph of one input in a model's file."""
-    (features,) = bundle.inputs
-    return {
-        "file": bundle.graph_path.name,
-        "input": features.name,
-        "dtype": tensor_dtype(features).name,
-        "outputs": [variable.name for variable in bundle.outputs],
-        "operators": sorted(bundle.operators),
-    }
+from sparkml_infer.model.variables import Variable
 
 
 def open_graph(

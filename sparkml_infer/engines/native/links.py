@@ -7,14 +7,19 @@ import numpy as np
 from sparkml_infer.batching.arrays import Array
 
 
+def _exp(raw: Array) -> Array:
+    """Exponentiate and round once, as the libraries do. numpy's float32 is off by a bit or two."""
+    return np.asarray(np.exp(raw, dtype=np.float64), raw.dtype)
+
+
 def softmax(raw: Array) -> Array:
-    powers = np.exp(raw - raw.max(axis=1, keepdims=True))
+    powers = _exp(raw - raw.max(axis=1, keepdims=True))
     shares: Array = powers / powers.sum(axis=1, keepdims=True, dtype=np.float64).astype(raw.dtype)
     return shares
 
 
 def sigmoid(raw: Array) -> Array:
-    shares: Array = 1 / (1 + np.exp(-raw))
+    shares: Array = 1 / (1 + _exp(-raw))
     return shares
 
 
@@ -31,7 +36,7 @@ LINKS: Mapping[str, Callable[[Array], Array]] = {
     "sigmoid": sigmoid,
     "shares": _shares,
     "softmax": softmax,
-    "exp": np.exp,
+    "exp": _exp,
     "softplus": lambda raw: np.log1p(np.exp(raw)),
     "signed square": lambda raw: raw * abs(raw),
     "step": lambda raw: (raw > 0).astype(raw.dtype),

@@ -1,6 +1,8 @@
 """The steps of a pipeline, with the arithmetic that scikit-learn does for them.
 
-A block holds a line for each value, with an entry for each row.
+Only `arithmetic`, `blank`, `fill`, `is_missing`, `look_up`, `one_hot` and `require` are still
+imported. Stages of format 2 hold the others too. A block holds a line for each value, with an entry
+for each row.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -149,7 +151,10 @@ def _look_up(settings: Settings, block: Array) -> Array:
     """
     keys = np.append(settings["keys"], np.nan)
     values = block[0]
-    lines = np.searchsorted(keys, values)
+    if np.array_equal(keys[:-1], np.arange(1, len(keys))):  # As texts are numbered.
+        lines = np.clip(values.astype(np.int64) - 1, 0, len(keys) - 1)
+    else:
+        lines = np.searchsorted(keys, values)
     lines[keys[lines] != values] = len(keys) - 1
     lines[np.isnan(values)] = len(keys)
     if not settings["takes_unseen"]:
@@ -209,7 +214,7 @@ def _kernel(settings: Settings, block: Array) -> Array:
 
 
 def _words(settings: Settings) -> Function:
-    text = require("sklearn.feature_extraction.text", "export", "A text vectorizer")
+    text = require("sklearn.feature_extraction.text", "trees", "A text vectorizer")
     word_settings = {key: value for key, value in settings.items() if key in WORD_SETTINGS}
     word_settings["ngram_range"] = tuple(word_settings["ngram_range"])
     vectorizer = text.TfidfVectorizer(**word_settings).fit([""])

@@ -80,7 +80,7 @@ def plan_runtime(bundle: ModelBundle, device: Device, options: RuntimeOptions) -
 
 
 class LoadedModel:
-    """An ONNX model that is ready to run. Get one from `load_model`.
+    """A model that is ready to run. Get one from `load_model`.
 
     Attributes
     ----------
@@ -131,6 +131,7 @@ class LoadedModel:
         ----------
         batch : DataBatch
             Its arrays go to the inputs that their descriptors name, or else to the inputs in order.
+            A tabular model also takes a pandas DataFrame, or one matrix of all its features.
         outputs : list of str, optional
             The outputs to compute. By default all are.
 

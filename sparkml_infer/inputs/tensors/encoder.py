@@ -1,5 +1,6 @@
 """Reading columns of scalars, arrays and Spark ML Vectors as the values of a tensor."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -33,7 +34,7 @@ from sparkml_infer.inputs.tensors.shapes import (
     column_shape,
 )
 from sparkml_infer.model.limits import Limit, Limits
-from sparkml_infer.model.variables import STRING, range_text
+from sparkml_infer.model.variables import DOUBLE, STRING, range_text
 
 _SPARSE = 0
 _DENSE = 1
@@ -190,6 +191,15 @@ def read_elements(
             ),
         )
 
+    is_nan_fill = isinstance(column.fill, float) and math.isnan(column.fill)
+    if (
+        is_nan_fill
+        and plan.table_size is None
+        and array.type == pa.float64()
+        and plan.dtype == DOUBLE
+    ):
+        doubles: Array = array.to_numpy(zero_copy_only=False)  # Arrow makes each null a NaN.
+        return doubles
     values, unfit = convert_elements(array, plan.dtype)
     if array.null_count:
         nulls = null_mask(array)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,14 +12,22 @@ from pathlib import Path
 from pyspark.sql.types import StructType
 
 from sparkml_infer.engines.native.engine import NativeSpec
-from sparkml_infer.errors import DeviceError, ModelError, ParamError, format_names
-from sparkml_infer.importers.files import NATIVE_SUFFIXES, load_native
-from sparkml_infer.importers.importing import import_model, library_of
+from sparkml_infer.engines.python.parts import is_booster
+from sparkml_infer.errors import (
+    DeviceError,
+    ModelError,
+    ParamError,
+    UnclearModelError,
+    UnsupportedModelError,
+    format_names,
+)
+from sparkml_infer.importers.from_xgboost import from_spark_model
+from sparkml_infer.importers.importing import import_model
+from sparkml_infer.importers.python_objects import check_is_fitted
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.features.kind import FeatureKind
 from sparkml_infer.inputs.registry import bind_inputs
 from sparkml_infer.model import configs
-from sparkml_infer.model.limits import Limits
 from sparkml_infer.model.native import PREDICTION, NativeModel
 from sparkml_infer.model.probe_result import OutputLayout, ProbeResult, RowCost
 from sparkml_infer.model.variables import DOUBLE, Variable, row_shape, tensor_dtype
@@ -31,7 +40,7 @@ from sparkml_infer.scoring.model import (
     ScoringRequest,
     make_reference,
 )
-from sparkml_infer.sources.model_files import ModelFile
+from sparkml_infer.sources.model_files import ModelObject
 from sparkml_infer.storage import store
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.classification.native import NativeClassificationTask
@@ -39,11 +48,12 @@ from sparkml_infer.tasks.classification.task import ClassifierSettings, Classifi
 from sparkml_infer.tasks.contributions import ContributionsTask
 from sparkml_infer.tasks.regression.task import RegressionTask
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class ImportedModel(Model):
     stored_suffix = ".json"
-    file_suffixes = NATIVE_SUFFIXES
 
     #: The stored form of `native`.
     file: Path
@@ -52,30 +62,30 @@ class ImportedModel(Model):
     selected: tuple[Variable, ...] | None = None
 
     @classmethod
-    def from_object(cls, source: object, limits: Limits) -> ModelReference | None:
-        if not library_of(source):
+    def from_object(cls, source: ModelObject) -> ModelReference | None:
+        """Import a booster. It is data alone, so it needs no pickle."""
+        booster = source.value
+        columns = None
+        if type(booster).__module__.startswith("xgboost.spark") and hasattr(booster, "get_booster"):
+            booster, columns = from_spark_model(booster)
+        if not is_booster(booster):
             return None
-        return cls._imported(source, f"<{type(source).__name__}>", limits)
+        check_is_fitted(booster, source.origin)
+        try:
+            native, coded_features = import_model(booster, source.signature)
+        except UnsupportedModelError as error:
+            if isinstance(error, UnclearModelError) or columns:
+                raise unclear_model(source.origin, error) from error
+            return None
+        if not native.predictor.forest:
+            logger.warning("The model %s is scored by %s", source.origin, native.note)
+        model = cls.stored(native)
+        source.limits.check_model(model.size, source.origin)
+        return make_reference(source.origin, model, coded_features_note(coded_features), columns)
 
     @classmethod
-    def from_file(cls, file: ModelFile) -> ModelReference | None:
-        source = load_native(file.content, file.origin, file.limits, file.class_name)
-        if source is None:
-            return None
-        return cls._imported(source, file.origin, file.limits, file.signature)
-
-    @classmethod
-    def _imported(
-        cls, source: object, origin: str, limits: Limits, names: Sequence[str] | None = None
-    ) -> ModelReference:
-        native, coded_features = import_model(source, origin, names)
-        model = cls(store.put_bytes(native.to_bytes(), cls.stored_suffix), native)
-        limits.check_model(model.size, origin)
-        notes = {}
-        if coded_features:
-            content = json.dumps(coded_features).encode()
-            notes[configs.CODED_FEATURES] = store.put_bytes(content, ".json")
-        return make_reference(origin, model, notes)
+    def stored(cls, native: NativeModel) -> ImportedModel:
+        return cls(store.put_bytes(native.to_bytes(), cls.stored_suffix), native)
 
     @classmethod
     def from_saved(cls, main: Path, files: Mapping[str, Path], origin: str) -> ImportedModel:
@@ -111,25 +121,17 @@ class ImportedModel(Model):
         return [feature.name for feature in self.native.features if self.native.has_names]
 
     def check_request(self, request: ScoringRequest) -> None:
-        options = request.options
-        of_runtime = {
-            "engine": request.engine != "auto",
-            "precision": options.precision != "model",
-            "providers": options.providers or options.provider_options,
-            "sessionOptions": options.session_options,
-            "customOps": options.custom_ops,
-        }
-        unfit = [name for name, is_set in of_runtime.items() if is_set]
-        for kind_options in request.kind_options:
-            unfit += [name for name in kind_options.set_params if name != "zeroAsMissing"]
-        if unfit:
+        check_is_for_cpu(request)
+        if request.engine == "library" and not self._is_booster:
             raise ParamError(
-                f"{format_names(unfit)} is for ONNX files, and this model is none. Unset it."
+                "The stage was saved without the model's own object, so engine='library' cannot "
+                "run it. Make the stage again, or unset engine."
             )
-        if request.device.kind == "cuda":
-            raise DeviceError(
-                f"Cannot use {request.device}: only ONNX files run on a GPU. Unset device."
-            )
+
+    @property
+    def _is_booster(self) -> bool:
+        """Whether the booster's own library can run the whole model."""
+        return bool(self.native.predictor.booster) and not self.native.fed_names
 
     def select(self, request: ScoringRequest) -> ImportedModel:
         wanted = request.tensors
@@ -162,6 +164,7 @@ class ImportedModel(Model):
             size=self.size,
             outputs=tuple(variable.name for variable in self.outputs),
             float32_features=(),
+            uses_library=analysis.request.engine == "library",
         )
         encoders = analysis.binding.encoders
         inputs = [bound.plan for bound in analysis.binding.inputs]
@@ -170,6 +173,8 @@ class ImportedModel(Model):
 
     def describe(self, request: ScoringRequest, analysis: Analysis | None) -> dict[str, str]:
         facts = {"Kind": self.native.title, "Engine": self.native.note, "Device": "cpu"}
+        if request.engine == "library":
+            facts["Engine"] = f"{self.native.predictor.library} on the workers."
         if self.native.classes:
             facts["Labels"] = format_names(self.native.classes)
         return facts
@@ -177,7 +182,15 @@ class ImportedModel(Model):
     def classifier_task(
         self, pinned: ModelReference, settings: ClassifierSettings
     ) -> ClassifierTask:
-        return NativeClassificationTask(self.native, settings)
+        native = self.native
+        predictor = native.predictor
+        return NativeClassificationTask(
+            native.title,
+            native.classes,
+            predictor.has_probabilities,
+            predictor.has_margin,
+            settings,
+        )
 
     def regressor_task(self, pinned: ModelReference, output: str | None, column: str) -> Task:
         if not (output or self.native.predicts_numbers):
@@ -188,3 +201,37 @@ class ImportedModel(Model):
         if self.native.predictor.booster is None:
             return super().contributions_task(column)
         return ContributionsTask(column)
+
+
+def unclear_model(origin: str, error: UnsupportedModelError) -> ModelError:
+    return ModelError(f"The model {origin} cannot be scored exactly as its library does: {error}.")
+
+
+def coded_features_note(names: Sequence[str]) -> dict[str, Path]:
+    """Return the companion that lists the features which a booster takes as codes, if any."""
+    if not names:
+        return {}
+    return {configs.CODED_FEATURES: store.put_bytes(json.dumps(names).encode(), ".json")}
+
+
+def check_is_for_cpu(request: ScoringRequest) -> None:
+    """Refuse the Params that only an ONNX graph can follow."""
+    options = request.options
+    of_runtime = {
+        "engine": request.engine == "onnxruntime",
+        "precision": options.precision != "model",
+        "providers": options.providers or options.provider_options,
+        "sessionOptions": options.session_options,
+        "customOps": options.custom_ops,
+    }
+    unfit = [name for name, is_set in of_runtime.items() if is_set]
+    for kind_options in request.kind_options:
+        unfit += [name for name in kind_options.set_params if name != "zeroAsMissing"]
+    if unfit:
+        raise ParamError(
+            f"{format_names(unfit)} is for ONNX files, and this model is none. Unset it."
+        )
+    if request.device.kind == "cuda":
+        raise DeviceError(
+            f"Cannot use {request.device}: only ONNX files run on a GPU. Unset device."
+        )

@@ -118,7 +118,7 @@ def _make_head(
     pairwise = graph.pairwise and label is not None and len(model_classes or ()) > 2
     is_listed = model_classes is not None or graph.label_is_position or settings.classes is None
     if model_classes is None and label is not None and not (multi_label or graph.label_is_position):
-        model_classes = _labels_given(label, settings.classes)
+        model_classes = labels_given(label, settings.classes)
     if width == 1 and len(config.classes or ()) == 1:  # It names the score, and not two classes.
         config = replace(config, classes=None)
     classes = name_classes(model_classes, config, settings.classes, None if pairwise else count)
@@ -257,7 +257,7 @@ def _label_text(
     return f"{text}, checked on {len(seen.labels)} trial rows"
 
 
-def _labels_given(
+def labels_given(
     label: OutputLayout, user_classes: Sequence[Label] | None
 ) -> Sequence[Label] | None:
     """Return the user's classes for labels that the graph does not list, if their type fits."""
@@ -265,7 +265,7 @@ def _labels_given(
     if user_classes and isinstance(user_classes[0], str) == is_text:
         return user_classes
     if is_text:
-        raise ModelError(f"The graph does not list the labels of {label.name!r}. Set classes.")
+        raise ModelError(f"The model does not list the labels of {label.name!r}. Set classes.")
     return None
 
 

@@ -1,6 +1,6 @@
-"""Loading an ONNX model on a device, without Spark."""
+"""Loading a model for use without Spark."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sparkml_infer.engines.base import Device, Placement
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel, OnnxRuntimeSpec
@@ -8,28 +8,34 @@ from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import ModelError
 from sparkml_infer.graph.loading import bundle_file
 from sparkml_infer.graph.repairs import repaired
-from sparkml_infer.importers.files import NATIVE_SUFFIXES, load_native
-from sparkml_infer.importers.importing import library_of
-from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.limits import DEFAULT_LIMITS
-from sparkml_infer.sources.model_files import OnnxSource, open_model_file
+from sparkml_infer.sources.model_files import ModelFile, open_source
+
+if TYPE_CHECKING:
+    from sparkml_infer.model_kinds.pinning import ModelSource
 
 
 def load_model(
-    source: OnnxSource, device: str | Device = "auto", *, num_threads: int | None = None
+    source: "ModelSource",
+    device: str | Device = "auto",
+    *,
+    num_threads: int | None = None,
+    allow_pickle: bool = False,
 ) -> LoadedModel:
-    """Load an ONNX model on a device, for use without Spark.
+    """Load a model on a device, for use without Spark.
 
     Models with equal content on the same device share one session of the runtime.
 
     Parameters
     ----------
-    source : str, path, bytes or onnx.ModelProto
-        The model, from any place that a stage can read it from.
+    source : str, path, bytes, model object or function
+        Whatever a stage takes as its `model`.
     device : str or Device, default "auto"
         "auto", "cpu", "cuda" or "cuda:N".
     num_threads : int, optional
         The threads of the runtime. By default it uses every core.
+    allow_pickle : bool, default False
+        Whether the source may be a pickle, or anything else whose loading can run code.
 
     Returns
     -------
@@ -46,7 +52,22 @@ def load_model(
     LoadedModel('x' -> 'y', cpu)
     """
     device = Device.parse(device)
-    bundle = repaired(_bundle_of(source))
+    if isinstance(source, str) and hasattr(source, "model"):  # The value of a stage's getModel().
+        bundle = getattr(source.model, "bundle", None)
+        opened: Any = source
+    else:
+        with open_source(source, DEFAULT_LIMITS, allow_pickle) as opened:
+            bundle = None
+            if isinstance(opened, ModelFile):
+                bundle = bundle_file(opened.content, opened.origin, opened.fetch)
+    if bundle is None:
+        # An ONNX model is loaded without PySpark.
+        from sparkml_infer.stages.loaded_tabular import LoadedTabularModel
+
+        return LoadedTabularModel(
+            opened, device=device, numThreads=num_threads, allowPickle=allow_pickle
+        )
+    bundle = repaired(bundle)
     spec = OnnxRuntimeSpec(bundle, device, RuntimeOptions())
     return spec.open(bundle.folder, Placement(num_threads))
 
@@ -82,19 +103,3 @@ def load_model_from_bytes(
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ModelError(f"Expected bytes, not a {type(data).__name__}. Use load_model for that.")
     return load_model(data, device, num_threads=num_threads)
-
-
-def _bundle_of(source: Any) -> ModelBundle:
-    if isinstance(source, str) and hasattr(source, "model"):  # The value of a stage's getModel().
-        bundle: ModelBundle = source.model.as_graph(source, "load_model").bundle
-        return bundle
-    if library_of(source):
-        raise _not_onnx(f"<{type(source).__name__}>")
-    with open_model_file(source, DEFAULT_LIMITS, NATIVE_SUFFIXES) as file:
-        if load_native(file.content, file.origin, file.limits, file.class_name) is not None:
-            raise _not_onnx(file.origin)
-        return bundle_file(file.content, file.origin, file.fetch)
-
-
-def _not_onnx(origin: str) -> ModelError:
-    return ModelError(f"load_model takes ONNX, and {origin} is not. Give it to a stage.")

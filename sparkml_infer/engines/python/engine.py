@@ -1,0 +1,185 @@
+"""The engine of a Python model: its own library, and which of its errors are a row's fault."""
+
+import contextlib
+import functools
+import logging
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pyarrow as pa
+from threadpoolctl import ThreadpoolController
+
+from sparkml_infer.batching.data_batch import DataBatch
+from sparkml_infer.engines.base import CPU, Device, Placement, cached_engine
+from sparkml_infer.engines.native.engine import NativeEngine
+from sparkml_infer.engines.python.frames import model_input
+from sparkml_infer.engines.python.loading import (
+    check_versions,
+    limit_threads,
+    load_stored,
+    missing_module,
+)
+from sparkml_infer.engines.python.nulls import NullRefusals, null_masks
+from sparkml_infer.engines.python.parts import walk
+from sparkml_infer.engines.python.results import as_arrow
+from sparkml_infer.engines.python.runner import ObjectRunner
+from sparkml_infer.engines.python.trees import TreeShortcut, tree_inputs
+from sparkml_infer.engines.trees.compiled import lacks_kernel
+from sparkml_infer.errors import (
+    DeviceError,
+    InvalidRowError,
+    ModelError,
+    OutOfMemoryError,
+    RefusedNullsError,
+    first_line,
+)
+from sparkml_infer.model.native import CONTRIBUTIONS, NativeModel
+from sparkml_infer.model.python_model import RESULT, FrameLayout, ObjectFormat
+from sparkml_infer.model.variables import Label
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_ERROR = 500
+_DEVICE_FAILURE = re.compile(r"CUDA (error|driver|runtime)|cudaError|cu(DNN|BLAS)|CU(DNN|BLAS)_")
+
+
+@dataclass(frozen=True)
+class StoredObject:
+    file: str
+    format: ObjectFormat
+    size: int
+    #: The driver's, as pairs of a library and its version.
+    versions: tuple[tuple[str, str], ...]
+    #: Pairs of a place in the object and the file of the imported trees that stand there.
+    trees: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class PythonSpec:
+    stored: StoredObject
+    files: tuple[str, ...]
+    layout: FrameLayout
+    outputs: tuple[str, ...]
+    classes: tuple[Label, ...] | None
+    result_type: pa.DataType | None
+    #: The file of the imported trees that give CONTRIBUTIONS.
+    last_trees: str | None
+    #: Made-up rows that the model scored on the driver.
+    good_rows: pa.RecordBatch | None = field(compare=False)
+    device: Device = CPU
+
+    def open(self, folder: Path, placement: Placement) -> "PythonEngine":
+        threads = placement.thread_count
+        load = functools.partial(LoadedObject, self.stored, folder, threads)
+        loaded = cached_engine((self.stored, threads), self.stored.size, load)
+        return PythonEngine(self, loaded, folder, threads)
+
+
+class LoadedObject:
+    """A worker's own copy of a model, which all of its stages and tasks share."""
+
+    device = CPU
+
+    def __init__(self, stored: StoredObject, folder: Path, threads: int) -> None:
+        check_versions(dict(stored.versions))
+        self.model = load_stored(folder / stored.file, stored.format)
+        limit_threads(self.model, threads)
+        #: By the id of the tree model that each answers for.
+        self.shortcuts: dict[int, TreeShortcut] = {}
+        trees = dict(stored.trees)
+        if trees and (reason := lacks_kernel()):
+            logger.warning("The trees are scored by their library, which is slower. %s", reason)
+            trees = {}
+        for place, part in list(walk(self.model)):
+            if place in trees:
+                imported = NativeModel.parse((folder / trees[place]).read_bytes())
+                self.shortcuts[id(part)] = TreeShortcut(part, imported, folder, threads)
+        self.thread_pools = ThreadpoolController()
+
+
+class PythonEngine:
+    device = CPU
+
+    def __init__(self, spec: PythonSpec, loaded: LoadedObject, folder: Path, threads: int) -> None:
+        self._spec = spec
+        self._loaded = loaded
+        self._threads = threads
+        self._runner = ObjectRunner(loaded.model, spec.classes)
+        self._nulls = NullRefusals(self._takes)
+        self._good_rows = spec.good_rows
+        if CONTRIBUTIONS in spec.outputs:
+            self._last_trees = NativeModel.parse((folder / str(spec.last_trees)).read_bytes())
+            self._explainer = NativeEngine(
+                self._last_trees, folder, [CONTRIBUTIONS], threads=threads
+            )
+
+    def run(self, batch: DataBatch) -> dict[str, Any]:
+        tables, positions = batch.data
+        rows = tables[0].take(positions)
+        if refused := self._nulls.known(rows):
+            raise RefusedNullsError(refused)
+        with self._loaded.thread_pools.limit(limits=self._threads):
+            try:
+                return self._score(rows)
+            except Exception as error:  # The model's own code may raise anything.
+                self._blame(error, rows, is_alone=positions[0] == positions[-1])
+
+    def _score(self, rows: pa.RecordBatch) -> dict[str, Any]:
+        spec = self._spec
+        data = self._runner.transformed(model_input(rows, spec.layout))
+        shortcut = self._loaded.shortcuts.get(id(self._runner.last))
+        with shortcut.holding(data) if shortcut else contextlib.nullcontext():
+            results = self._runner.answers(data, rows.num_rows, spec.outputs)
+        if RESULT in results:
+            results[RESULT] = as_arrow(results[RESULT], spec.result_type, spec.layout.time_zone)
+        if CONTRIBUTIONS in spec.outputs:
+            results |= self._explainer.run(tree_inputs(self._last_trees, data))
+        self._nulls.note_scored(rows)
+        if self._good_rows is None:
+            self._good_rows = rows.take([0, 0])
+        return results
+
+    def _takes(self, rows: pa.RecordBatch) -> bool:
+        try:
+            self._score(rows)
+        except Exception as error:
+            raise_if_fatal(error)
+            return False
+        return True
+
+    def _blame(self, error: Exception, rows: pa.RecordBatch, is_alone: bool) -> NoReturn:
+        raise_if_fatal(error)
+        nulls = null_masks(rows)
+        if (is_alone or nulls) and self._good_rows is not None and not self._takes(self._good_rows):
+            raise ModelError(
+                "The model fails even on rows that it has scored before, so no row is at fault. It "
+                f"raised {error_text(error)}. Check that the workers have the files, services and "
+                "libraries that it uses."
+            ) from error
+        if nulls and (refused := self._nulls.find(rows, self._good_rows)):
+            raise RefusedNullsError(refused)
+        if nulls and is_alone:
+            raise RefusedNullsError(nulls)
+        raise InvalidRowError(
+            f"The model raised {error_text(error)}.", f"The model raised {type(error).__name__}."
+        ) from error
+
+
+def error_text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:_LONGEST_ERROR].rstrip('.')}"
+
+
+def raise_if_fatal(error: Exception) -> None:
+    """Raise an error of ours if this one is about an import, the memory or the device."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, ImportError):
+            raise missing_module(cause) from error
+        if isinstance(cause, MemoryError) or type(cause).__name__ == "OutOfMemoryError":
+            raise OutOfMemoryError(f"The model ran out of memory: {first_line(cause)}.") from error
+        # A row's own text may be quoted in the errors that are about values.
+        if not isinstance(cause, ValueError | LookupError) and _DEVICE_FAILURE.search(str(cause)):
+            raise DeviceError(f"The model's device failed: {error_text(cause)}.") from error
+        cause = cause.__cause__

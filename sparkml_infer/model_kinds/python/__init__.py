@@ -1,0 +1,1 @@
+"""A model that is a Python object, which its own library runs."""
