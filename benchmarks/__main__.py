@@ -19,6 +19,7 @@ from benchmarks.kernel import report_kernel
 from benchmarks.long_texts import report_chunks, report_entities
 from benchmarks.memory import report_memory
 from benchmarks.mlp import Mlp
+from benchmarks.neural import NEURAL
 from benchmarks.pipelines import PIPELINES, report_pipelines
 from benchmarks.profiling import report_profiling
 from benchmarks.scaling import report_driver_time, report_growth
@@ -63,6 +64,7 @@ PARTS = [
     *WORKLOADS,
     *FILES,
     *PIPELINES,
+    *NEURAL,
     "files-growth",
     "kernel",
     "growth",
@@ -114,6 +116,8 @@ def main(
     if "kernel" in parts:
         report_kernel([WORKLOADS["trees"], WORKLOADS["trees-500"]], rounds)
     with start_spark(CORES) as spark:
+        for name in (name for name in parts if name in NEURAL):
+            NEURAL[name](spark, rounds)
         if "growth" in parts:
             report_growth(spark, rounds)
         if "csv" in parts:

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import re
+import reprlib
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
@@ -77,6 +78,21 @@ class InvalidRowError(SparkMLInferError):
         super().__init__(message)
         #: The message without anything that it quotes from the row, for a report.
         self.summary = summary or str(self)
+
+
+class UnseenCategoryError(InvalidRowError):
+    """An encoder of a pipeline does not know a category."""
+
+    def __init__(self, message: str = "", feature: str = "") -> None:
+        super().__init__(message)
+        self._feature = feature
+
+    def quoting(self, columns: Mapping[str, Any], row: int) -> str:
+        """Return the message with the value, since the engine sees only a category's number."""
+        if self._feature not in columns:
+            return str(self)
+        value = reprlib.repr(columns[self._feature][row].as_py())
+        return f"{str(self).removesuffix('.')}: {value}."
 
 
 class RefusedNullsError(Exception):

@@ -143,6 +143,16 @@ def arrow_originals() -> Iterator[list[tuple[Any, "pa.ChunkedArray"]]]:
         serializer.arrow_to_pandas = convert
 
 
+def stream_to_jvm() -> Any:
+    """Return the buffered socket on which this worker sends results, if its thread is calling."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__") == "pyspark.worker" and "outfile" in frame.f_locals:
+            return frame.f_locals["outfile"]
+        frame = frame.f_back
+    return None
+
+
 def spark_refusal() -> str | None:
     """Return why Spark would refuse this machine's pandas or pyarrow."""
     from pyspark.sql.pandas import utils

@@ -19,6 +19,7 @@ os.environ.update(
     SPARK_SUBMIT_OPTS=QUICK_JVM,
     # The other core runs other tests.
     OMP_NUM_THREADS="1",
+    KERAS_BACKEND="torch",
     DO_NOT_TRACK="true",
     MLFLOW_DISABLE_TELEMETRY="true",
     HF_HUB_DISABLE_TELEMETRY="1",
@@ -32,7 +33,7 @@ os.environ.setdefault("HF_ASSETS_CACHE", EXPORTS.name)
 TESTS = Path(__file__).parent
 #: {suite: its files}. A single test joins one by the mark of that name. All others are "core".
 SUITES = {
-    "torch": ("exporters/test_pytorch", "pretrained/", "sources/test_exporting"),
+    "torch": ("exporters/test_pytorch", "neural/", "pretrained/", "sources/test_exporting"),
     "launcher": ("deployment/test_conf", "deployment/test_notebooks"),
     "sweep": ("exporters/test_sweep", "python_models/test_sweep"),
 }

@@ -46,7 +46,7 @@ def examples(page):
 def with_marks(pages):
     for page in filter(lambda page: any(examples(page)), pages):
         marks = [pytest.mark.hub] * any("hf://" in example for _, example in examples(page))
-        marks += [pytest.mark.torch] * ("'.[export]'" in read(page))
+        marks += [pytest.mark.torch] * ("'.[export]'" in read(page) or "from torch" in read(page))
         yield pytest.param(page, marks=marks)
 
 

@@ -17,7 +17,6 @@ from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.limits import MOST_FEATURES
 from sparkml_infer.storage import store
 
-_EXPORT = "Export the model to ONNX, such as with torch.onnx.export, skl2onnx or onnxmltools."
 _OLD_XGBOOST = (
     "in XGBoost's old binary format. Load it with an XGBoost before 3.1, and save it again under "
     "a name that ends in .ubj."
@@ -28,8 +27,7 @@ _OLD_XGBOOST_NAMES = re.compile(rb"(?s).{137}\0{7}[a-z]+:[a-z]+.\0{7}(gbtree|gbl
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to fetch the real file.",
-    b"PK\x03\x04": f"a zip archive, such as a PyTorch or Keras checkpoint. {_EXPORT}",
-    b"\x89HDF": f"an HDF5 file, such as a Keras model. {_EXPORT}",
+    b"PK\x03\x04": "a zip archive that is cut off, or holds no known model.",
     b"\x1f\x8b": "a gzip archive. Unpack it first.",
     b"binf": _OLD_XGBOOST,
     b"<": "a web page or XML. Download the raw file.",

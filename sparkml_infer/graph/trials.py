@@ -10,10 +10,11 @@ import numpy as np
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.batching.data_batch import DataBatch
-from sparkml_infer.engines.base import CPU
+from sparkml_infer.engines.base import CPU, Placement
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import SparkMLInferError
+from sparkml_infer.graph.library_calls import plan_library_call
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.probe_result import synthetic_rows
 from sparkml_infer.model.variables import STRING, RowShape, Variable, tensor_dtype
@@ -95,6 +96,8 @@ def load_for_trials(
     bundle: ModelBundle, custom_ops: tuple[str, ...], threads: int | None = None
 ) -> LoadedModel:
     """Load a graph without optimising it, which would cost more than a few rows save."""
+    if bundle.calls_library:
+        return plan_library_call(bundle, CPU).open(bundle.folder, Placement())
     unoptimised = {"graph_optimization_level": "ORT_DISABLE_ALL"}
     options = RuntimeOptions(threads, unoptimised, custom_ops=custom_ops)
     return LoadedModel(bundle, CPU, options)

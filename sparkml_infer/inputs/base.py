@@ -75,10 +75,19 @@ class RowFaults:
         self.summaries = np.full(count, None, object)
         #: What the encoders note about each row for the heads, such as a picture's size.
         self.extras: dict[str, Array] = {TRUNCATED: self.truncated}
+        #: The column of each named feature, from which a reason may quote.
+        self.feature_columns: dict[str, pa.Array] = {}
 
     @property
     def usable(self) -> Mask:
         return ~(self.missing | self.invalid)
+
+    def repeated(self, copies: Indices) -> "RowFaults":
+        """Return the faults with each row as often as `copies` says."""
+        faults = RowFaults(int(copies.sum()))
+        for name in ("missing", "invalid", "truncated", "reasons", "summaries"):
+            getattr(faults, name)[:] = getattr(self, name).repeat(copies)
+        return faults
 
     def mark_missing(self, rows: Indices, reason: str) -> None:
         fresh = rows[~self.missing[rows]]
@@ -125,6 +134,8 @@ class Encoder(ABC):
     #: Whether it makes its values, which may be far larger than the columns. Then the rows are
     #: encoded in buckets.
     decodes: ClassVar[bool] = True
+    #: Whether its models are so slow that looking for equal rows costs next to nothing.
+    merges_equal_rows: ClassVar[bool] = False
     #: What a report advises when encoding takes most of a job's time.
     advice: ClassVar[str]
     #: The names of the extras that it notes.

@@ -7,6 +7,11 @@ from pathlib import Path
 from sparkml_infer.model import configs
 from sparkml_infer.model.variables import Variable
 
+#: The first node of a graph whose model could not be exported. It stands for a call of the model's
+#: own library, and its last input is a pickle. docs/architecture.md explains it.
+LIBRARY_CALL = "LibraryCall"
+LIBRARY_DOMAIN = "sparkml_infer"
+
 
 @dataclass(frozen=True)
 class ModelBundle:
@@ -27,6 +32,10 @@ class ModelBundle:
     operators: frozenset[str] = field(compare=False)
     #: Whether its matrix products and convolutions are in fp16.
     is_fp16: bool = field(default=False, compare=False)
+
+    @property
+    def calls_library(self) -> bool:
+        return LIBRARY_CALL in self.operators
 
     @property
     def graph_path(self) -> Path:

@@ -1,6 +1,7 @@
 """How a model treats rows: what the driver learns once and the workers rely on."""
 
 import math
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -99,6 +100,8 @@ class ArrowLayout(OutputLayout):
 
     #: None if nothing shows it.
     arrow_type: Any = None
+    #: What happened on made-up rows, for a message.
+    failure: str = ""
 
     def by_row(self, result: Any, rows: int) -> Any:
         return result
@@ -134,6 +137,13 @@ def synthetic_rows(shape: tuple[int, ...], dtype: DType, varied: bool) -> Array:
     steps = (3 * np.arange(rows)[:, np.newaxis] + np.arange(width)).reshape(shape)
     values: Array = 1 + steps % 7 / 8 if dtype.kind == "f" else 1 + steps % 2
     return values.astype(dtype)
+
+
+def black_picture(side: int = 32) -> bytes:
+    """Make the content of a BMP file, without a library for images."""
+    size = 3 * side * side
+    header = struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + size, 54, 40, side, side, 1, 24)
+    return header + bytes(size)
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,8 @@ class PythonManifest:
     has_probabilities: bool
     has_margin: bool
     is_regressor: bool
+    #: Whether it is a neural pipeline, which takes few rows at a time and may use a GPU.
+    is_heavy: bool
     #: The outputs of its MLflow signature.
     logged_outputs: Sequence[Mapping[str, Any]]
     #: The file of our copy of the whole model, or else why there is none.

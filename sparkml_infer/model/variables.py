@@ -141,6 +141,21 @@ class Variable:
         return f"{self.name!r} ({type_text(self)})"
 
 
+@dataclass(frozen=True)
+class ShapeHint:
+    """What a stage's columns and Params show about one row of an input that a model leaves open."""
+
+    #: The only shapes that it can have, if they are known.
+    shapes: tuple[tuple[int, ...], ...] = ()
+    #: Whether all rows have the same one.
+    is_fixed: bool = False
+    #: The levels of its arrays.
+    depth: int | None = None
+    may_be_whole: bool = True
+    #: Whether its columns hold integers, if there are any.
+    is_whole: bool | None = None
+
+
 def type_text(variable: Variable) -> str:
     """Write a variable's type, such as `float[N,3,?]`."""
     if isinstance(variable.dtype, str):

@@ -87,6 +87,20 @@ def labels(value: Any) -> list[Scalar]:
     return plain
 
 
+def distinct_texts(value: Any) -> list[str]:
+    texts = [label for label in labels(value) if isinstance(label, str) and label.strip()]
+    if len(texts) != len(value):
+        raise Expected("a list of distinct strings that are not empty")
+    return texts
+
+
+def template(value: object) -> str:
+    before, braces, after = text(value).partition("{}")
+    if not braces or {"{", "}"} & set(before + after):
+        raise Expected("a sentence with one {} and no other braces")
+    return str(value)
+
+
 def shape(value: Any) -> list[int | None]:
     if not isinstance(value, list | tuple):
         raise Expected("a list of sizes, with None for a dynamic one")

@@ -6,6 +6,7 @@
 The annotation also types the getter, the setter and the constructor's keyword.
 """
 
+import difflib
 import inspect
 import os
 import reprlib
@@ -136,9 +137,13 @@ class DeclaredParams(Params):
 
     def _check_names(self, names: Iterable[str]) -> None:
         if unknown := [name for name in names if not self.hasParam(name)]:
-            known = format_names(param.name for param in self.params)
+            spellings = {param.name.lower(): param.name for param in self.params}
+            similar = difflib.get_close_matches(unknown[0].replace("_", "").lower(), spellings, 1)
+            advice = "explainParams() lists them."
+            if similar:
+                advice = f"Did you mean {spellings[similar[0]]}?"
             raise ParamError(
-                f"{type(self).__name__} has no Param {format_names(unknown)}, only {known}."
+                f"{type(self).__name__} has no Param {format_names(unknown)}. {advice}"
             )
 
 

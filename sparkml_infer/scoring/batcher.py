@@ -1,5 +1,6 @@
 """Loading the rows of an Arrow batch, and choosing which of them run together."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -17,6 +18,12 @@ from sparkml_infer.scoring.plan import ScoringPlan
 
 #: Results are handed to Spark in pieces of about this size, far below Arrow's 2 GiB.
 WINDOW_BYTES = 64 << 20
+#: The rows in a task's first buckets, so that an action such as show() ends early.
+FIRST_BUCKETS = (32, 128, 512)
+#: Equal rows are looked for within runs of rows whose results may take this much memory.
+_HELD_BYTES = 4 * WINDOW_BYTES
+#: A side of a picture of any size counts as this long.
+_USUAL_SIDE = 1000
 #: The runtime keeps a convolution's plan only for the last shape that it saw. So a short batch is
 #: filled to the usual size, or to this many rows if that is less.
 _LEAST_FOR_A_CONVOLUTION = 256
@@ -149,7 +156,9 @@ class Batcher:
         return self._plan.cost.working_bytes(self._elements(shapes))
 
 
-def load_batchers(batch: pa.RecordBatch, plan: ScoringPlan, device: Device) -> Iterable[Batcher]:
+def load_batchers(
+    parts: Iterable[pa.RecordBatch], plan: ScoringPlan, device: Device
+) -> Iterable[Batcher]:
     plans = _by_name(plan)
     resources = _resources(plan)
 
@@ -160,12 +169,9 @@ def load_batchers(batch: pa.RecordBatch, plan: ScoringPlan, device: Device) -> I
             values |= encoder.encode(bucket, plans, faults, resources)
         return Batcher(values, faults, plan, device)
 
-    if not plan.decodes:
-        return [load(batch)]
-    overlaps = any(encoder.loads_ahead(device) for encoder in plan.encoders)
-    if overlaps:
-        return StagedLoader(buckets(batch, plan), load)
-    return map(load, buckets(batch, plan))
+    if plan.decodes and any(encoder.loads_ahead(device) for encoder in plan.encoders):
+        return StagedLoader(parts, load)
+    return map(load, parts)
 
 
 def load_pieces(
@@ -179,9 +185,34 @@ def load_pieces(
     )
 
 
-def buckets(batch: pa.RecordBatch, plan: ScoringPlan) -> Iterator[pa.RecordBatch]:
+def buckets(
+    batch: pa.RecordBatch, plan: ScoringPlan, first_sizes: Iterator[int]
+) -> Iterator[pa.RecordBatch]:
+    """Cut a batch into the parts that are encoded at once. Each takes one of `first_sizes`."""
+    if not plan.decodes:
+        yield batch
+        return
+    multiple = plan.batch_size or 1
     row_bytes = np.sum([encoder.row_bytes(batch) for encoder in plan.encoders], axis=0)
-    for rows in windows(row_bytes, BUCKET_BYTES, multiple=plan.batch_size or 1):
+    for rows in windows(row_bytes, BUCKET_BYTES, multiple):
+        bucket = batch.slice(rows.start, len(rows))
+        for size in first_sizes:
+            size += -size % multiple
+            if size >= len(bucket):
+                break
+            yield bucket.slice(0, size)
+            bucket = bucket.slice(size)
+        yield bucket
+
+
+def held_spans(batch: pa.RecordBatch, plan: ScoringPlan) -> Iterator[pa.RecordBatch]:
+    """Cut a batch into runs of rows whose results can all be held at once."""
+    elements = sum(
+        math.prod(size or input_plan.most_tokens or _USUAL_SIDE for size in input_plan.row_shape)
+        for input_plan in plan.inputs
+    )
+    row_bytes = plan.cost.result_bytes(np.full(batch.num_rows, elements))
+    for rows in windows(row_bytes, _HELD_BYTES):
         yield batch.slice(rows.start, len(rows))
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import difflib
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import pyarrow as pa
+from pyspark.sql import DataFrame
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.base import Device, EngineSpec
@@ -101,6 +102,18 @@ class EnginePlan:
     for_columns: EngineForColumns | None = None
 
 
+@dataclass(frozen=True)
+class StageInputs:
+    """What a stage knows about its inputs before it makes a request."""
+
+    input_columns: Sequence[str] | None
+    inputs: Mapping[str, Sequence[str]]
+    image_config: Mapping[str, Any] | None
+    engine: EngineChoice
+    #: Returns the DataFrame that is to be scored, if there is one yet.
+    rows: Callable[[], DataFrame] | None = None
+
+
 class Model(Protocol):
     """A pinned model of some kind. `model_kinds/registry.py` lists the kinds.
 
@@ -176,6 +189,10 @@ class Model(Protocol):
     def takes_any_columns(self) -> bool:
         """Whether it knows its columns only by the names that it is given."""
         return False
+
+    def settled(self, pinned: ModelReference, stage: StageInputs) -> ModelReference:
+        """Return the model that is scored, for a kind that depends on the stage's inputs."""
+        return pinned
 
     def for_saving(self) -> Model:
         """Return the model in the form that a saved stage holds."""

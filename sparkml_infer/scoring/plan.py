@@ -12,7 +12,7 @@ from sparkml_infer.engines.base import EngineSpec, Precision
 from sparkml_infer.inputs.base import Encoder, InputPlan, Splitter
 from sparkml_infer.model.probe_result import KnownGoodBatch, RowCost
 from sparkml_infer.scoring.rounding import Float32CollisionCheck
-from sparkml_infer.tasks.base import Field, Head, ResultColumn
+from sparkml_infer.tasks.base import Field, Head, MergingHead, ResultColumn
 
 REASON_FIELD = "reason"
 #: The index of the GPU that a row went to, or ON_CPU.
@@ -53,6 +53,8 @@ class ScoringPlan:
     batch_size: int | None
     #: A batch with fewer rows is padded to this many.
     fewest_rows: int
+    #: Whether the equal rows of a batch are scored once.
+    merges_equal_rows: bool
     cost: RowCost
     good_batch: KnownGoodBatch | None
     raises_on_invalid: bool
@@ -103,6 +105,18 @@ class ScoringPlan:
             wire_name(index, name): field
             for index, head in enumerate(self.heads)
             for name, field in head.fields.items()
+        }
+
+    @property
+    def run_fields(self) -> dict[str, Field]:
+        """The fields that the heads give for each of the model's rows, which may be pieces."""
+        if self.splitter is None:
+            return self.fields
+        return {
+            wire_name(index, name): field
+            for index, head in enumerate(self.heads)
+            if isinstance(head, MergingHead)
+            for name, field in head.piece_fields.items()
         }
 
     def result_arrays(

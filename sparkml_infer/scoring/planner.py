@@ -58,6 +58,8 @@ def make_plan(request: ScoringRequest, columns: Columns, *, has_gpus: bool = Fal
         heads=tuple(heads),
         batch_size=batch_size,
         fewest_rows=probe_result.fixed_batch_size or (2 if probe_result.fails_on_one_row else 1),
+        merges_equal_rows=not probe_result.mixed_outputs
+        and any(encoder.merges_equal_rows for encoder in engine.encoders),
         cost=probe_result.cost,
         good_batch=engine.good_batch,
         raises_on_invalid=request.handle_invalid == "error",

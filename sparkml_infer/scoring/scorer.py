@@ -20,10 +20,19 @@ from sparkml_infer.errors import (
     InvalidRowError,
     OutOfMemoryError,
     RefusedNullsError,
+    UnseenCategoryError,
     format_names,
 )
 from sparkml_infer.inputs.base import RowFaults
-from sparkml_infer.scoring.batcher import Batcher, buckets, load_batchers, load_pieces
+from sparkml_infer.scoring.batcher import (
+    FIRST_BUCKETS,
+    Batcher,
+    buckets,
+    held_spans,
+    load_batchers,
+    load_pieces,
+)
+from sparkml_infer.scoring.equal_rows import EqualRows
 from sparkml_infer.scoring.plan import DEVICE_FIELD, ON_CPU, REASON_FIELD, ScoringPlan, wire_name
 from sparkml_infer.tasks.base import MergingHead, NestedValues, RunInfo, to_column
 
@@ -43,7 +52,7 @@ class Scorer:
         self._plan = plan
         self._engine = plan.engine.open(plan.folder, placement or Placement(plan.threads))
         self._layouts = {layout.name: layout for head in plan.heads for layout in head.layouts}
-        self._fields = plan.fields
+        self._fields = plan.run_fields
         self._extras = [name for encoder in plan.encoders for name in encoder.extras]
         self._batches = self._truncated = 0
         self.device = self._engine.device
@@ -52,6 +61,9 @@ class Scorer:
         self._budget = min(encoder.batch_bytes(self.device) for encoder in plan.encoders)
         #: The most input values in a run, once a larger one has run out of memory.
         self._most_values = math.inf
+        self._first_sizes = iter(FIRST_BUCKETS)
+        #: While equal rows are merged, how many rows each unfinished one stands for.
+        self._copies: Indices | None = None
         #: The kinds of error that good rows were seen not to get.
         self._row_errors: set[str] = set()
 
@@ -61,20 +73,34 @@ class Scorer:
         self._truncated = 0
         if self._batches.bit_count() == 1:  # Batches 1, 2, 4, 8 and so on cost next to nothing.
             self._plan.rounding.warn_of_merged_values(batch)
-        if self._plan.splitter:
-            yield from map(self._score_in_pieces, buckets(batch, self._plan))
+        if self._plan.merges_equal_rows:
+            for span in held_spans(batch, self._plan):
+                yield from self._score_distinct(span)
         else:
-            for batcher in load_batchers(batch, self._plan, self.device):
-                self._raise_if_asked(batcher.faults)
-                for window in batcher.windows():
-                    yield self._as_batch(
-                        self._score_window(batcher, window), batcher.faults, window
-                    )
-                self._finish(batcher.faults)
+            yield from self._score_rows(batch)
         if self._truncated:
             logger.warning(
                 "%d of %d rows were truncated to maxLength.", self._truncated, len(batch)
             )
+
+    def _score_distinct(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        equal_rows = EqualRows.find(batch)
+        if equal_rows is None:
+            self._copies = None
+            return self._score_rows(batch)
+        self._copies = equal_rows.copies
+        return equal_rows.expand(self._score_rows(batch.take(equal_rows.firsts)))
+
+    def _score_rows(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        parts = buckets(batch, self._plan, self._first_sizes)
+        if self._plan.splitter:
+            yield from map(self._score_in_pieces, parts)
+            return
+        for batcher in load_batchers(parts, self._plan, self.device):
+            self._raise_if_asked(batcher.faults)
+            for window in batcher.windows():
+                yield self._as_batch(self._score_window(batcher, window), batcher.faults, window)
+            self._finish(batcher.faults)
 
     def _score_window(self, batcher: Batcher, window: range) -> dict[str, pa.Array]:
         chosen = batcher.choose_batches(window, self._budget)
@@ -114,7 +140,7 @@ class Scorer:
             assert isinstance(head, MergingHead)
             pieces = {
                 name: pa.concat_arrays([part[wire_name(index, name)] for part in parts])
-                for name in head.fields
+                for name in head.piece_fields
             }
             whole_rows = {name: column.filter(pa.array(is_kept)) for name, column in pieces.items()}
             merged = head.merge(whole_rows, bounds_of(counts))
@@ -137,6 +163,9 @@ class Scorer:
         return pa.RecordBatch.from_pydict(columns)
 
     def _finish(self, faults: RowFaults) -> None:
+        if self._copies is not None:
+            copies, self._copies = np.split(self._copies, [len(faults.missing)])
+            faults = faults.repeated(copies)
         self._truncated += int((faults.truncated & faults.usable).sum())
         for observer in self.observers:
             observer.finished(faults)
@@ -167,8 +196,11 @@ class Scorer:
             if len(rows) == 1:
                 self._check_is_rows_fault(error)
                 source = f"(from column {format_names(self._plan.columns)})"
+                reason = str(error)
+                if isinstance(error, UnseenCategoryError):
+                    reason = error.quoting(batcher.faults.feature_columns, rows[0])
                 batcher.faults.mark_row_invalid(
-                    rows[0], f"{error.summary} {source}", f"{error} {source}"
+                    rows[0], f"{error.summary} {source}", f"{reason} {source}"
                 )
         except OutOfMemoryError:
             if release(lambda engine: engine is not self._engine):

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
 
 from sparkml_infer.errors import ModelError, format_names, require
+from sparkml_infer.storage.files import Files
 from sparkml_infer.storage.uris import Uri
 
 SCHEMES = ("models", "runs")
@@ -21,6 +22,15 @@ _FILES = {
 }
 
 
+_NEURAL_FILES = {"keras": "data/model.keras", "pytorch": "data/model.pt2"}
+#: The tasks of transformers' pipelines whose models the stages read themselves.
+EXPORTED_TASKS = (
+    *("feature-extraction", "image-classification", "image-feature-extraction", "ner"),
+    *("object-detection", "sentiment-analysis", "text-classification", "token-classification"),
+    *("zero-shot-classification", "zero-shot-image-classification"),
+)
+
+
 @dataclass(frozen=True)
 class MLmodel:
     #: The model's file, relative to its folder. None if the pyfunc flavour has to load the folder.
@@ -30,6 +40,8 @@ class MLmodel:
     outputs: Sequence[Mapping[str, Any]]
     #: The class that a CatBoost model was saved from, which its own file does not keep.
     class_name: str | None
+    #: The folders that together are a model of Hugging Face's, if `graph` is the first of them.
+    folders: Sequence[str] = ()
 
     @property
     def signature(self) -> list[str] | None:
@@ -97,4 +109,33 @@ def read_mlmodel(path: Path, origin: str) -> MLmodel:
     settings = flavours.get(flavour, {})
     if settings.get("code") and str(graph).endswith((".pkl", ".skops")):
         graph = None  # It names classes of the code that was logged beside it.
-    return MLmodel(graph, inputs, outputs, settings.get("model_type"))
+    folders = []
+    if graph is None and not flavours["python_function"].get("code"):
+        graph = next((file for name, file in _NEURAL_FILES.items() if name in flavours), None)
+        folders = _hub_folders(flavours)
+    return MLmodel(next(iter(folders), graph), inputs, outputs, settings.get("model_type"), folders)
+
+
+def _hub_folders(flavours: Mapping[str, Any]) -> list[str]:
+    if "sentence_transformers" in flavours:
+        return ["model.sentence_transformer"]
+    settings = flavours.get("transformers", {})
+    if settings.get("task") not in EXPORTED_TASKS or settings.get("peft_adaptor"):
+        return []
+    parts = (f"components/{name}" for name in settings.get("components", ()))
+    return [settings.get("model_binary", "model"), *parts]
+
+
+def with_present_file(logged: MLmodel, files: Files, folder: PurePath) -> MLmodel:
+    """Leave a neural model to MLflow's loader if it was saved in another way than the usual one."""
+    if logged.folders:
+        is_present = any(
+            ".safetensors" in name for name in files.names(folder / logged.folders[0]) or ()
+        )
+    else:
+        is_present = logged.graph not in _NEURAL_FILES.values() or bool(
+            files.fetch(folder / str(logged.graph))
+        )
+    if is_present:
+        return logged
+    return replace(logged, graph=None, folders=())

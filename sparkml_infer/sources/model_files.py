@@ -9,7 +9,7 @@ import re
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any, NoReturn, TypeAlias
 
@@ -24,15 +24,18 @@ from sparkml_infer.sources.base_models import note_base_model
 from sparkml_infer.sources.exporting.cache import can_be_exported, exported_folder
 from sparkml_infer.sources.hub import HubFiles
 from sparkml_infer.sources.locations import open_location
+from sparkml_infer.sources.neural_files import NEURAL_SUFFIXES, load_neural_file
 from sparkml_infer.sources.preprocessors import pin_companions
 from sparkml_infer.storage import store
-from sparkml_infer.storage.files import Files, LocalFiles
+from sparkml_infer.storage.files import Files, LocalFiles, MergedFiles
 from sparkml_infer.storage.uris import Uri
 
 OnnxSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
 
-_PICKLE_SUFFIXES = (".joblib", ".pickle", ".pkl")
+_OBJECT_SUFFIXES = (".joblib", ".pickle", ".pkl", *NEURAL_SUFFIXES)
+#: It has no suffix of a file, though it may have a version such as 1.5.
+_HUB_NAME = re.compile(r"([\w-]+/)?[\w-]+(\.(?!(onnx|json|txt|pkl|pt2?)$)[\w.-]*\d[\w.-]*)?")
 #: How boosters are saved by hand, and by Spark's text writer for SynapseML.
 _USUAL_NAME = re.compile(r"model\.(json|txt)|part-[-\w]+\.txt")
 
@@ -50,6 +53,8 @@ class ModelFile:
     pin_companions: Callable[[], Mapping[str, Path]] = dict
     #: What MLflow recorded about it.
     logged: mlflow_models.MLmodel | None = None
+    #: Whether a graph may hold a pickle, as one that this package has written itself may.
+    allows_pickle: bool = False
 
     @property
     def signature(self) -> Sequence[str] | None:
@@ -97,6 +102,8 @@ def _object_in(file: ModelFile, allows_pickle: bool) -> ModelObject | None:
         class_name = logged.class_name if logged else None
         value = load_file(file.content, file.origin, file.limits, allows_pickle, class_name)
     if value is None:
+        value = load_neural_file(file.content, file.origin, file.limits, allows_pickle)
+    if value is None:
         return None
     digest = hashlib.sha256(file.content).hexdigest()
     return ModelObject(value, file.origin, file.limits, logged, digest, archive)
@@ -111,6 +118,8 @@ def _open_file(source: OnnxSource, limits: Limits, allows_pickle: bool) -> Itera
         yield _from_bytes(bytes(source), "<bytes>", limits)
         return
     location = os.fspath(source)
+    if page := re.match(r"https?://(?:www\.)?(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+)", location):
+        raise ModelError(f"That is the address of a page on the hub. Write 'hf://{page[1]}'.")
     uri = Uri.parse(location)
     if uri is not None and uri.scheme in mlflow_models.SCHEMES:
         with tempfile.TemporaryDirectory() as scratch:
@@ -139,19 +148,23 @@ def _from_path(
     if (names := files.names(path)) is not None:
         if "MLmodel" in names:
             logged = mlflow_models.read_mlmodel(_fetch(files, path / "MLmodel", origin), origin)
+            logged = mlflow_models.with_present_file(logged, files, path)
             if logged.graph is None:
                 if not allows_pickle:
                     raise needs_permission(origin, "has code or a loader of its own")
                 archive = _zipped(files, path, origin, limits)
                 return ModelFile(archive, origin, limits, Path, logged=logged)
+            if logged.folders:
+                parts = MergedFiles(files, [_inside(path, name, origin) for name in logged.folders])
+                return own_graph(exported_folder(parts, PurePath(), origin, limits), origin, limits)
             path = _inside(path, logged.graph, origin)
         elif graph_name := _graph_in_folder(files, path, names, origin):
             path = path / graph_name
         else:
-            files, path = LocalFiles(), exported_folder(files, path, origin, limits) / "model.onnx"
+            return own_graph(exported_folder(files, path, origin, limits), origin, limits)
     graph = _fetch(files, path, origin)
     sizes = [graph.stat().st_size]
-    if path.name.lower().endswith((*NATIVE_SUFFIXES, *_PICKLE_SUFFIXES)):
+    if path.name.lower().endswith((*NATIVE_SUFFIXES, *_OBJECT_SUFFIXES)):
         limits.check_model(sizes[0], origin)
     else:
         limits.check_graph(sizes[0], origin)
@@ -172,6 +185,12 @@ def _from_path(
 
     content = graph.read_bytes()
     return ModelFile(content, origin, limits, fetch_weights, pin_configs, logged)
+
+
+def own_graph(folder: Path, origin: str, limits: Limits) -> ModelFile:
+    """Open what an export has written."""
+    file = _from_path(LocalFiles(), folder / "model.onnx", origin, limits, allows_pickle=False)
+    return replace(file, allows_pickle=True)
 
 
 def _zipped(files: Files, folder: PurePath, origin: str, limits: Limits) -> bytes:
@@ -215,7 +234,7 @@ def _graph_in_folder(files: Files, folder: PurePath, names: list[str], origin: s
     graphs = graphs or [name for name in names if name.lower().endswith(NATIVE_SUFFIXES)]
     if not (graphs or can_be_exported(names)):
         graphs = [
-            name for name in names if _USUAL_NAME.fullmatch(name) or name.endswith(_PICKLE_SUFFIXES)
+            name for name in names if _USUAL_NAME.fullmatch(name) or name.endswith(_OBJECT_SUFFIXES)
         ]
     for usual in ("onnx/model.onnx", "model.onnx"):
         if usual in graphs:
@@ -251,7 +270,13 @@ def _fetch(files: Files, path: PurePath, origin: str) -> Path:
         where = "there"
         if _sees_only_cache(files):
             where = "in the cache, and the hub is out of reach"
-        raise ModelError(f"Cannot read the model {origin}: there is no file {path.name!r} {where}.")
+        advice = ""
+        if isinstance(files, LocalFiles) and _HUB_NAME.fullmatch(origin):
+            name = origin if "/" in origin else f"OWNER/{origin}"
+            advice = f" For a model on the Hugging Face Hub, write 'hf://{name}'."
+        raise ModelError(
+            f"Cannot read the model {origin}: there is no file {path.name!r} {where}.{advice}"
+        )
     return local
 
 

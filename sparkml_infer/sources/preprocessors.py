@@ -10,6 +10,7 @@ from sparkml_infer.errors import ModelError, ParamError
 from sparkml_infer.model import configs
 from sparkml_infer.model.bundle import TokenizerReference, make_tokenizer_reference
 from sparkml_infer.sources.locations import open_location
+from sparkml_infer.sources.torchvision_steps import is_of_torchvision, read_transforms
 from sparkml_infer.storage import store
 from sparkml_infer.storage.files import Files
 
@@ -72,13 +73,20 @@ def pin_image_config(source: Any) -> dict[str, Any]:
     """Return the settings of an image config as plain JSON values."""
     if isinstance(source, str | os.PathLike):
         source = _read_image_config(os.fspath(source))
+    elif is_of_torchvision(source):
+        source = read_transforms(source)
+    elif hasattr(source, "to_json_string"):  # An image processor of transformers.
+        source = json.loads(source.to_json_string())
     if isinstance(source, Mapping):
         try:
             settings = dict(source.get("image_processor", source))
             return dict(json.loads(json.dumps(settings, default=lambda value: value.tolist())))
         except (AttributeError, TypeError, ValueError):
             pass
-    raise ParamError(f"imageConfig must be a dict of JSON values, or a {configs.PREPROCESSOR}.")
+    raise ParamError(
+        f"imageConfig must be a dict of JSON values, a {configs.PREPROCESSOR}, an image processor "
+        "or torchvision's transforms."
+    )
 
 
 def _read_image_config(location: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import functools
 import gc
 import logging
 import os
+import select
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from sparkml_infer.engines.shared.client import SharedSpec
 from sparkml_infer.errors import DeviceError
 from sparkml_infer.inputs.base import RowFaults
 from sparkml_infer.monitoring.speedometer import Speedometer
+from sparkml_infer.pyspark_internals import stream_to_jvm
 from sparkml_infer.scoring.batcher import Batcher
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.scoring.scorer import Scorer
@@ -89,7 +91,10 @@ class TaskScorer:
 
     def score(self, columns: list[pa.Array]) -> Iterator[pa.StructArray]:
         """Yield the results for the plan's columns in order, as one struct column in pieces."""
-        for results in self.scorer.score(pa.RecordBatch.from_arrays(columns, self.columns)):
+        pieces = self.scorer.score(pa.RecordBatch.from_arrays(columns, self.columns))
+        if self.plan.decodes:
+            pieces = _sent_at_once(pieces)
+        for results in pieces:
             yield pa.StructArray.from_arrays(results.columns, results.schema.names)
 
     def score_beside(
@@ -152,6 +157,27 @@ def run_task(
     batches: Iterable[Any],
 ) -> Iterator[Any]:
     return score(TaskScorer(setup, folder), batches)
+
+
+def _sent_at_once(pieces: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Send each piece of results as it comes, and end the worker once Spark wants no more.
+
+    After a limit, Spark closes the socket. PySpark would print a traceback at its next write.
+    """
+    stream = stream_to_jvm()
+    if stream is None or not hasattr(select, "poll"):
+        yield from pieces
+        return
+    hang_up = select.poll()
+    hang_up.register(stream, getattr(select, "POLLRDHUP", select.POLLHUP))
+    for piece in pieces:
+        if hang_up.poll(0):
+            os._exit(0)
+        yield piece
+        try:
+            stream.flush()
+        except ConnectionError:
+            os._exit(0)
 
 
 @functools.cache

@@ -63,6 +63,7 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         >>> stage.transform(df).collect()
         [Row(rooms=1, prediction=100.0), Row(rooms=2, prediction=250.0)]
         """
+        _check_is_spark_s(dataset)
         return super().transform(dataset, params)
 
     def describe(self, dataset: DataFrame | None = None) -> Description:
@@ -88,7 +89,7 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         Model:  <DecisionTreeRegressor>...
         output  prediction...
         """
-        request = self._request()
+        request = self._request(None if dataset is None else lambda: dataset)
         return describe(
             self._pinned_model(), request, None if dataset is None else Columns.of(dataset)
         )
@@ -192,7 +193,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         [Row(rooms=2, prediction=250.0)]
         """
         source, kept_names, condition = _parquet_arguments(path, keepCols, where)
-        return transform_parquet(spark, source, kept_names, condition, self._request())
+        request = self._request(lambda: spark.read.parquet(source))
+        return transform_parquet(spark, source, kept_names, condition, request)
 
     def scoreParquet(
         self,
@@ -243,8 +245,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         1
         """
         start = time.perf_counter()
-        request = self._request()
         source, kept_names, condition = _parquet_arguments(path, keepCols, where)
+        request = self._request(lambda: spark.read.parquet(source))
         target = _location("output", output)
         replaces = checked("overwrite", check.flag, overwrite)
         destination = Destination(spark, target, replaces, request.staging_dir)
@@ -294,7 +296,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         >>> stage.profile(df).rows_scored
         2
         """
-        request = self._request()
+        _check_is_spark_s(dataset)
+        request = self._request(lambda: dataset)
         profile_request = _profile_request(self._pinned_model(), baseline, tensors, weights, bins)
         return profile_frame(dataset, request, profile_request)
 
@@ -334,7 +337,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         allowed = checked("tolerance", check.number, tolerance)
         if allowed < 0:
             raise ParamError(f"tolerance must be 0 or more, not {tolerance!r}.")
-        return verify(df, self._request(), reference, count, allowed)
+        _check_is_spark_s(df)
+        return verify(df, self._request(lambda: df), reference, count, allowed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Save the stage with its Params and its model, so that it needs the source no more.
@@ -432,7 +436,7 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         return StageReader(cls)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        return score_frame(dataset, self._request())
+        return score_frame(dataset, self._request(lambda: dataset))
 
 
 class OnnxTaskStage(OnnxStage):
@@ -473,6 +477,15 @@ class OnnxPredictor(OnnxTaskStage):
         if column is None:
             return []
         return [pinned.model.contributions_task(column)]
+
+
+def _check_is_spark_s(dataset: object) -> None:
+    if not hasattr(type(dataset), "sparkSession"):
+        raise ParamError(
+            "A stage scores a Spark DataFrame, and not a "
+            f"{type(dataset).__module__.partition('.')[0]} {type(dataset).__name__}. Convert it "
+            "with spark.createDataFrame, or use load_model."
+        )
 
 
 def _parquet_arguments(

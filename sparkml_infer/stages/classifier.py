@@ -1,16 +1,20 @@
 """The stage that predicts classes."""
 
+import functools
 from collections.abc import Sequence
 from typing import Literal, get_args
 
+from sparkml_infer.errors import ParamError
 from sparkml_infer.model.variables import Label
 from sparkml_infer.params import converters as check
 from sparkml_infer.params.declaration import Declared, Plain, accessors, declare
 from sparkml_infer.scoring.model import ModelReference
 from sparkml_infer.stages.base import OnnxPredictor
+from sparkml_infer.stages.label_embeddings import embed_labels
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.classification.head import ScoreType
 from sparkml_infer.tasks.classification.task import ClassifierSettings, ClassifierTask
+from sparkml_infer.tasks.classification.zero_shot import EntailmentTask, SimilarityTask
 
 
 class OnnxClassifier(OnnxPredictor):
@@ -29,6 +33,10 @@ class OnnxClassifier(OnnxPredictor):
         Other names for the results. An empty name leaves out any of the last three.
     classes : list, optional
         The labels in the order of the scores, in place of the model's own.
+    candidateLabels : list of str, optional
+        Zero-shot classes, in this order, for a model of entailment or one like CLIP.
+    labelTemplate : str, optional
+        A sentence in which ``{}`` stands for a label. By default it is that of transformers.
     threshold : float, optional
         What the second class of two, or each label of a multi-label model, must exceed.
     topK, topKCol : optional
@@ -81,6 +89,14 @@ class OnnxClassifier(OnnxPredictor):
         check.labels, "the labels in the order of the scores, in place of the model's."
     )
     _getClasses, setClasses = accessors(classes)
+    candidateLabels: Declared[list[str] | None, Sequence[str]] = declare(
+        check.distinct_texts, "zero-shot classes, for a model of entailment or one like CLIP."
+    )
+    getCandidateLabels, setCandidateLabels = accessors(candidateLabels)
+    labelTemplate: Plain[str | None] = declare(
+        check.template, "a sentence with {} for a candidate label; else that of transformers."
+    )
+    getLabelTemplate, setLabelTemplate = accessors(labelTemplate)
     threshold: Plain[float | None] = declare(
         check.number, "what the second class, or each of many labels, must exceed."
     )
@@ -122,4 +138,17 @@ class OnnxClassifier(OnnxPredictor):
                 "top": self.getTopKCol(),
             },
         )
-        return pinned.model.classifier_task(pinned, settings)
+        labels = self.getCandidateLabels()
+        template = self.getLabelTemplate()
+        if labels is None:
+            if template is not None:
+                raise ParamError("labelTemplate is set, but candidateLabels is not.")
+            return pinned.model.classifier_task(pinned, settings)
+        self._require_at_most_one("classes", "candidateLabels")
+        graph = pinned.model.as_graph(pinned, "candidateLabels")
+        if SimilarityTask.suits(graph):
+            embed = functools.partial(embed_labels, pinned, self._configs(pinned))
+            return SimilarityTask(
+                graph, settings, tuple(labels), template, embed, self.getImageConfig()
+            )
+        return EntailmentTask(graph, settings, tuple(labels), template)

@@ -32,10 +32,16 @@ class _Settings(SharedParams):
         return pinned.model.output_tasks(None, "nested", None)
 
 
+def settled(source: ModelObject | ModelReference) -> ModelReference:
+    """Pin a model, and export it if it is a neural one."""
+    pinned = source if isinstance(source, ModelReference) else pin_opened(source)
+    return _Settings().setModel(pinned)._pinned_model()
+
+
 class LoadedTabularModel(LoadedModel):
     def __init__(self, source: ModelObject | ModelReference, **params: Any) -> None:
         self.device = CPU
-        self._pinned = source if isinstance(source, ModelReference) else pin_opened(source)
+        self._pinned = settled(source)
         self._stage = _Settings().setParams(model=self._pinned, **params)
         self._pinned.model.check_request(self._stage._request())
         self._scorers: dict[object, tuple[ScoringPlan, Scorer]] = {}

@@ -6,8 +6,10 @@ from sparkml_infer.engines.base import Device, Placement
 from sparkml_infer.engines.onnx_runtime.engine import LoadedModel, OnnxRuntimeSpec
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
 from sparkml_infer.errors import ModelError
+from sparkml_infer.graph.library_calls import plan_library_call
 from sparkml_infer.graph.loading import bundle_file
 from sparkml_infer.graph.repairs import repaired
+from sparkml_infer.importers.files import needs_permission
 from sparkml_infer.model.limits import DEFAULT_LIMITS
 from sparkml_infer.sources.model_files import ModelFile, open_source
 
@@ -62,11 +64,21 @@ def load_model(
                 bundle = bundle_file(opened.content, opened.origin, opened.fetch)
     if bundle is None:
         # An ONNX model is loaded without PySpark.
-        from sparkml_infer.stages.loaded_tabular import LoadedTabularModel
+        from sparkml_infer.stages import loaded_tabular
 
-        return LoadedTabularModel(
-            opened, device=device, numThreads=num_threads, allowPickle=allow_pickle
-        )
+        pinned = loaded_tabular.settled(opened)
+        bundle = getattr(pinned.model, "bundle", None)
+        if bundle is None:
+            return loaded_tabular.LoadedTabularModel(
+                pinned, device=device, numThreads=num_threads, allowPickle=allow_pickle
+            )
+        is_trusted = True
+    else:
+        is_trusted = allow_pickle
+    if bundle.calls_library:
+        if not is_trusted:
+            raise needs_permission("in this graph", "is a Python pickle")
+        return plan_library_call(bundle, device).open(bundle.folder, Placement(num_threads))
     bundle = repaired(bundle)
     spec = OnnxRuntimeSpec(bundle, device, RuntimeOptions())
     return spec.open(bundle.folder, Placement(num_threads))

@@ -88,10 +88,12 @@ class StageWriter(MLWriter):
 
     def _write_locally(self, folder: Path) -> None:
         stage = self._stage
-        with contextlib.suppress(SparkMLInferError):  # It may have no model yet, or no network.
-            stage._pinned_model()  # That fetches any configs of a base model.
         params = given_values(stage)
         model = params.pop("model", None)
+        with contextlib.suppress(SparkMLInferError):  # It may have no model yet, or no network.
+            model = (
+                stage._pinned_model()
+            )  # That exports a module, or fetches a base model's configs.
         tokenizer = params.pop("tokenizer", None)
         params.pop("allowPickle", None)
         params |= {name: redacted(params[name]) for name in _FREE_OPTIONS if name in params}

@@ -1,10 +1,11 @@
 """The Params that every stage has, and the scoring request that they make."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pyspark.ml.param import Param
+from pyspark.sql import DataFrame
 from typing_extensions import Self
 
 from sparkml_infer.engines.base import Device
@@ -20,7 +21,7 @@ from sparkml_infer.params import converters as check
 from sparkml_infer.params.declaration import Declared, Plain, accessors, declare
 from sparkml_infer.pyspark_internals import set_defaults, set_value
 from sparkml_infer.redaction import redacted
-from sparkml_infer.scoring.model import ModelReference, ScoringRequest, with_companions
+from sparkml_infer.scoring.model import ModelReference, ScoringRequest, StageInputs, with_companions
 from sparkml_infer.sources.base_models import with_base_configs
 from sparkml_infer.stages.param_groups import EngineParams, JobParams, OutputParams
 from sparkml_infer.stages.persistence import risky_params
@@ -110,7 +111,7 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         pinned = self.getModel()
         columns = self._getInputCols()
         named_columns = columns or self.getInputCol() or self.getInputs()
-        if not named_columns and pinned and pinned.signature and len(pinned.model.inputs) == 1:
+        if not named_columns and pinned and pinned.signature and len(pinned.model.inputs) <= 1:
             return list(pinned.signature)
         if columns is None:
             return None
@@ -127,11 +128,19 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
     def _own_tasks(self, pinned: ModelReference) -> list[Task]:
         """Return the tasks that this kind of stage runs, before those named in `outputs`."""
 
-    def _pinned_model(self) -> ModelReference:
-        """Return the model, with the configs of its base model if it needs those."""
+    def _pinned_model(self, rows: Callable[[], DataFrame] | None = None) -> ModelReference:
+        """Return the model that scores `rows`, with any configs that it needs of its base model."""
         pinned = self.getModel()
         if pinned is None:
             raise ParamError("No model is set. Give model= a path, a URI, bytes or an object.")
+        stage = StageInputs(
+            self._input_columns(),
+            self._named_inputs(),
+            self.getImageConfig(),
+            self.getEngine(),
+            rows,
+        )
+        pinned = pinned.model.settled(pinned, stage)
         if BASE_MODELS not in pinned.companions:
             return pinned
         stand_ins = self._stand_ins(pinned.model.inputs, self._configs(pinned))
@@ -150,8 +159,16 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         without_notes = {name: path for name, path in files if not name.startswith(NOTE_PREFIX)}
         set_value(self, "model", with_companions(pinned, without_notes))
 
-    def _request(self) -> ScoringRequest:
-        pinned = self._pinned_model()
+    def _input_columns(self) -> list[str] | None:
+        column = self.getInputCol()
+        return [column] if column else self.getInputCols()
+
+    def _named_inputs(self) -> dict[str, Sequence[str]]:
+        inputs = (self.getInputs() or {}).items()
+        return {key: [columns] if isinstance(columns, str) else columns for key, columns in inputs}
+
+    def _request(self, rows: Callable[[], DataFrame] | None = None) -> ScoringRequest:
+        pinned = self._pinned_model(rows)
         model = pinned.model
         self._check_is_confirmed()
         self._require_at_most_one("inputCol", "inputCols", "inputs")
@@ -165,7 +182,6 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         configs = self._configs(pinned)
         extra_tasks = self._extra_tasks(model)
         tasks = [*self._own_tasks(pinned), *extra_tasks]
-        column = self.getInputCol()
         return ScoringRequest(
             model=model,
             stage_uid=self.uid,
@@ -174,11 +190,8 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
             shares_model=bool(self.getShareModel()),
             options=self._runtime_options(),
             locale=self.getLocale(),
-            input_columns=[column] if column else self.getInputCols(),
-            inputs={
-                key: [columns] if isinstance(columns, str) else columns
-                for key, columns in (self.getInputs() or {}).items()
-            },
+            input_columns=self._input_columns(),
+            inputs=self._named_inputs(),
             signature=pinned.signature,
             configs=configs,
             kind_options=self._kind_options(configs),

@@ -2,6 +2,7 @@
 
 import functools
 import uuid
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Protocol
@@ -37,6 +38,25 @@ class LocalFiles:
         if not Path(path).is_file():
             return None
         return Path(path)
+
+
+class MergedFiles:
+    """Several folders, seen as one whose own path is empty."""
+
+    def __init__(self, files: Files, folders: Sequence[PurePath]) -> None:
+        self._files = files
+        self._folders = folders
+
+    def names(self, path: PurePath) -> list[str] | None:
+        listed = [self._files.names(folder / path) for folder in self._folders]
+        if all(names is None for names in listed):
+            return None
+        return sorted({name for names in listed for name in names or ()})
+
+    def fetch(self, path: PurePath) -> Path | None:
+        return next(
+            filter(None, (self._files.fetch(folder / path) for folder in self._folders)), None
+        )
 
 
 class S3Files:

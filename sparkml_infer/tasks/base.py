@@ -184,6 +184,10 @@ class Head(Protocol):
 class MergingHead(Head, Protocol):
     """A head that can make one row's result from those of the row's pieces."""
 
+    @property
+    def piece_fields(self) -> Mapping[str, Field]:
+        """The fields that `finish` gives for a piece."""
+
     def merge(self, fields: Mapping[str, pa.Array], bounds: Indices) -> Mapping[str, pa.Array]:
         """Merge the results of each row's pieces.
 

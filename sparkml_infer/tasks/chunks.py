@@ -57,6 +57,10 @@ class ChunksHead:
         }
         return {**places, "embedding": NestedValues(embedding.values, [ones, *embedding.lengths])}
 
+    @property
+    def piece_fields(self) -> dict[str, Field]:
+        return self.fields
+
     def merge(self, fields: Mapping[str, pa.Array], bounds: Indices) -> dict[str, pa.Array]:
         return {name: joined_lists(lists, bounds) for name, lists in fields.items()}
 

@@ -19,7 +19,15 @@ from sparkml_infer.model.bundle import PinnedGraph
 from sparkml_infer.model.encoder_outputs import head_outputs
 from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.model.variables import DOUBLE, STRING, shape_text
-from sparkml_infer.tasks.base import INT, NestedValues, RecordsHead, RunInfo, Task, joined_lists
+from sparkml_infer.tasks.base import (
+    INT,
+    Field,
+    NestedValues,
+    RecordsHead,
+    RunInfo,
+    Task,
+    joined_lists,
+)
 
 _TYPES = {"label": STRING, "text": STRING, "start": INT, "end": INT, "score": DOUBLE}
 _OUTSIDE = "O"
@@ -48,6 +56,10 @@ class EntityHead(RecordsHead):
     def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
         rows = map(self._entities, tensors[self.layout.name], run.extras[PIECE])
         return self._as_fields(list(rows))
+
+    @property
+    def piece_fields(self) -> dict[str, Field]:
+        return self.fields
 
     def merge(self, fields: Mapping[str, pa.Array], bounds: Indices) -> dict[str, pa.Array]:
         whole = {name: joined_lists(lists, bounds) for name, lists in fields.items()}

@@ -49,6 +49,10 @@ class TruncationTask(Task):
     def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
         return {TRUNCATED: NestedValues(run.extras[TRUNCATED])}
 
+    @property
+    def piece_fields(self) -> dict[str, Field]:
+        return self.fields
+
     def merge(self, fields: Mapping[str, pa.Array], bounds: Indices) -> dict[str, pa.Array]:
         flags = fields[TRUNCATED].to_numpy(zero_copy_only=False)
         return {TRUNCATED: pa.array(np.logical_or.reduceat(flags, bounds[:-1]), pa.bool_())}

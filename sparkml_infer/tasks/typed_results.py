@@ -70,8 +70,8 @@ class TypedResultTask(Task):
         assert isinstance(layout, ArrowLayout)
         if layout.arrow_type is None:
             raise ModelError(
-                "Made-up rows do not show the type of the model's result. Set resultType, such as "
-                "'double' or 'label string, score double'."
+                f"Made-up rows do not show the type of the model's result.{layout.failure} Set "
+                "resultType, such as 'double' or 'label string, score double'."
             )
         return TypedResultHead(layout, self.column)
 

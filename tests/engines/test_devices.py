@@ -39,11 +39,10 @@ def test_bad_names(text):
 
 
 @no_gpu
-def test_auto_logs_what_it_chose_and_why(caplog):
+def test_auto_says_nothing_on_a_machine_without_a_gpu(caplog):
     with caplog.at_level(logging.INFO):
         assert load_model(models.scale(11.0)).device == Device("cpu")
-    assert "auto chose cpu" in caplog.text
-    assert "no NVIDIA driver" in caplog.text or "built without CUDA" in caplog.text
+    assert not caplog.text
 
 
 @no_gpu

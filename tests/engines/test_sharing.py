@@ -212,9 +212,10 @@ def test_worker_encodes_while_it_waits(host, tmp_path, monkeypatch):
     monkeypatch.setattr(TextEncoder, "encode", encode)
     stage = OnnxEmbedder(model=texts.save(tmp_path, texts.encoder()), inputCol="x", device="cpu")
     with ThreadPoolExecutor(1) as pool:
-        job = pool.submit(score_without_spark, stage, {"x": (STRING, ["a b"] * 5000)}, host.share)
+        column = (STRING, list(map(str, range(5000))))
+        job = pool.submit(score_without_spark, stage, {"x": column}, host.share)
         try:
-            wait_until(lambda: len(encoded) == 2)
+            wait_until(lambda: len(encoded) >= 2)
             assert not job.done()
         finally:
             process.resume()

@@ -181,7 +181,7 @@ def test_a_null_is_whatever_the_pipeline_took_for_missing(marker):
 def test_a_category_that_the_encoder_refuses_makes_its_row_invalid():
     model = make_pipeline(by_columns(pre.OneHotEncoder()), forest()).fit(TRAIN, TWO)
     results = score_without_spark(stage_for(model, errorCol="why"), columns_of(TEST))
-    assert "'city' holds a category that OneHotEncoder was not fitted on" in results["why"][0]
+    assert "'city' holds a category that OneHotEncoder was not fitted on: '" in results["why"][0]
     assert "'plan' holds a category" in results["why"][14]
     assert results["predictedLabel"] == [None] * 15 + model.predict(TEST[15:]).tolist()
 

@@ -99,7 +99,7 @@ def test_weights_that_would_be_left_unused_are_refused(tmp_path, architecture):
 
 def test_adapter_is_refused(bert):
     (bert / "adapter_config.json").write_text('{"peft_type": "LORA"}')
-    with pytest.raises(ModelError, match=r"has an adapter.*merge_and_unload"):
+    with pytest.raises(ModelError, match=r"has an adapter.*pass the object"):
         pin_model(bert)
 
 
@@ -183,7 +183,7 @@ def test_two_processes_export_once_and_a_third_needs_no_torch(bert, tmp_path, mo
     assert len([path for path in (tmp_path / "cache").glob("*/*/*/*") if path.is_dir()]) == 1
 
 
-def test_an_export_that_differs_is_refused_and_not_kept(tmp_path, monkeypatch):
+def test_an_export_that_differs_gives_way_to_the_library(tmp_path, monkeypatch, caplog):
     torch, transformers = tiny.libraries()
     tiny.save_text_model(tmp_path, "BertModel", num_hidden_layers=0)
     forward = transformers.models.bert.modeling_bert.BertEmbeddings.forward
@@ -196,20 +196,20 @@ def test_an_export_that_differs_is_refused_and_not_kept(tmp_path, monkeypatch):
         patch.setattr(
             transformers.models.bert.modeling_bert.BertEmbeddings, "forward", otherwise_when_long
         )
-        with pytest.raises(ModelError, match=r"'last_hidden_state' differs .* shape \[3, 24\]"):
-            pin_model(tmp_path)
-    first = pin_model(tmp_path)
+        first = pin_model(tmp_path)
+    assert first.model.bundle.calls_library
+    assert "'last_hidden_state' differs by 1 for an input of shape [3, 24]" in caplog.text
     tiny.save_text_model(tmp_path, "BertModel", num_hidden_layers=0, initializer_range=0.1)
-    assert pin_model(tmp_path).model.bundle != first.model.bundle
+    assert not pin_model(tmp_path).model.bundle.calls_library
 
 
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"architectures": ["GPT2LMHeadModel"]}, "Generation models are not supported"),
-        ({"architectures": ["T5ForConditionalGeneration"]}, "Generation models are not supported"),
-        ({"architectures": ["WhisperForConditionalGeneration"]}, "Audio models are not supported"),
-        ({"architectures": ["Wav2Vec2ForCTC"]}, "Audio models are not supported"),
+        ({"architectures": ["GPT2LMHeadModel"]}, "generates text.*pipeline"),
+        ({"architectures": ["T5ForConditionalGeneration"]}, "generates text.*pipeline"),
+        ({"architectures": ["WhisperForConditionalGeneration"]}, "an audio model.*pipeline"),
+        ({"architectures": ["Wav2Vec2ForCTC"]}, "an audio model.*pipeline"),
         ({"auto_map": {"AutoModel": "own.Model"}}, "code from its own repository"),
         ({"transformers_weights": "other.bin"}, "quantised or renamed weights"),
     ],

@@ -109,7 +109,7 @@ def with_versions(ir_version=8, opset=17, ml_opset=3):
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n", "Git LFS pointer"),
         (pickle.dumps({"weights": 1}), "a Python pickle"),
-        (zipped(), "PyTorch or Keras checkpoint"),
+        (zipped(), "a pickle of PyTorch.*allowPickle"),
         (b"<!DOCTYPE html>", "a web page"),
         (b"", "is empty"),
         (b"plain text", "not ONNX"),

@@ -14,6 +14,8 @@ from tests.support import models, texts
 from tests.support.tables import FLOAT, NAN, array, frame_of, same
 
 VALUES = {
+    "candidateLabels": ["billing", "配送"],
+    "labelTemplate": "It is about {}.",
     "inputCol": "a",
     "inputCols": ["a", "年齢"],
     "inputs": {"x": ["a"], "z": "b"},

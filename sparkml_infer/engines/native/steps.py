@@ -14,7 +14,7 @@ import numpy as np
 
 from sparkml_infer.batching.arrays import Array, Mask
 from sparkml_infer.engines.native.graphs import open_graph
-from sparkml_infer.errors import InvalidRowError, require
+from sparkml_infer.errors import InvalidRowError, UnseenCategoryError, require
 from sparkml_infer.model.native import NativeModel, Step
 
 Settings: TypeAlias = Mapping[str, Any]
@@ -157,9 +157,11 @@ def _look_up(settings: Settings, block: Array) -> Array:
         lines = np.searchsorted(keys, values)
     lines[keys[lines] != values] = len(keys) - 1
     lines[np.isnan(values)] = len(keys)
-    if not settings["takes_unseen"]:
-        unseen = (lines == len(keys) - 1)[np.newaxis]
-        _refuse(unseen, settings, f"a category that {settings['by']} was not fitted on")
+    if not settings["takes_unseen"] and (lines == len(keys) - 1).any():
+        name = str(settings["names"][0])
+        raise UnseenCategoryError(
+            f"The feature {name!r} holds a category that {settings['by']} was not fitted on.", name
+        )
     results: Array = settings["table"][lines].T
     return results
 

@@ -1,7 +1,7 @@
 """Running a model with ONNX Runtime, on the device that was asked for and on no other."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -169,14 +169,17 @@ class LoadedModel:
             variable.name: _as_input(array, variable)
             for variable, array in zip(inputs, batch.data, strict=True)
         }
-        try:
-            results = self._session.run([variable.name for variable in wanted], feed)
-        except Exception as error:
-            raise run_failure(error, self.device) from None
+        results = self._compute([variable.name for variable in wanted], feed)
         return {
             variable.name: _without_filler(result, variable, batch, batch_dims)
             for variable, result in zip(wanted, results, strict=True)
         }
+
+    def _compute(self, names: list[str], feed: Mapping[str, Array]) -> list[Any]:
+        try:
+            return list(self._session.run(names, feed))
+        except Exception as error:
+            raise run_failure(error, self.device) from None
 
     def _inputs_fed_by(self, batch: DataBatch) -> list[Variable]:
         inputs = self.inputs
@@ -268,12 +271,8 @@ def _open_session(
     except DeviceError as error:
         if device.kind == "cuda":
             raise
-        # A GPU that sits idle is worth a warning. Having none is not.
-        if nvidia.gpu_count():
-            level = logging.WARNING
-        else:
-            level = logging.INFO
-        logger.log(level, "Device auto chose cpu. %s", error)
+        if nvidia.gpu_count():  # Having no GPU is nothing to speak of.
+            logger.warning("Device auto chose cpu. %s", error)
         if options.precision == "fp16":
             logger.warning("On a CPU, precision='fp16' loses accuracy and gains no speed.")
         return _create(bundle, CPU, options), CPU

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,35 +13,30 @@ from threadpoolctl import ThreadpoolController
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.engines.base import CPU, Device, Placement, cached_engine
 from sparkml_infer.engines.native.engine import NativeEngine
+from sparkml_infer.engines.python.adapters import PipelineAdapter, adapted
+from sparkml_infer.engines.python.failures import error_text, raise_if_fatal, row_error
 from sparkml_infer.engines.python.frames import model_input
 from sparkml_infer.engines.python.loading import (
     check_versions,
     limit_threads,
     load_stored,
-    missing_module,
 )
 from sparkml_infer.engines.python.nulls import NullRefusals, null_masks
 from sparkml_infer.engines.python.parts import walk
 from sparkml_infer.engines.python.results import as_arrow
 from sparkml_infer.engines.python.runner import ObjectRunner
+from sparkml_infer.engines.python.torch_devices import on_device
 from sparkml_infer.engines.python.trees import TreeShortcut, tree_inputs
 from sparkml_infer.engines.trees.compiled import lacks_kernel
 from sparkml_infer.errors import (
-    DeviceError,
-    InvalidRowError,
     ModelError,
-    OutOfMemoryError,
     RefusedNullsError,
-    first_line,
 )
 from sparkml_infer.model.native import CONTRIBUTIONS, NativeModel
 from sparkml_infer.model.python_model import RESULT, FrameLayout, ObjectFormat
 from sparkml_infer.model.variables import Label
 
 logger = logging.getLogger(__name__)
-
-_LONGEST_ERROR = 500
-_DEVICE_FAILURE = re.compile(r"CUDA (error|driver|runtime)|cudaError|cu(DNN|BLAS)|CU(DNN|BLAS)_")
 
 
 @dataclass(frozen=True)
@@ -72,19 +66,23 @@ class PythonSpec:
 
     def open(self, folder: Path, placement: Placement) -> "PythonEngine":
         threads = placement.thread_count
-        load = functools.partial(LoadedObject, self.stored, folder, threads)
-        loaded = cached_engine((self.stored, threads), self.stored.size, load)
+        load = functools.partial(LoadedObject, self.stored, folder, self.device, placement)
+        loaded = cached_engine((self.stored, self.device, placement), self.stored.size, load)
         return PythonEngine(self, loaded, folder, threads)
 
 
 class LoadedObject:
     """A worker's own copy of a model, which all of its stages and tasks share."""
 
-    device = CPU
-
-    def __init__(self, stored: StoredObject, folder: Path, threads: int) -> None:
+    def __init__(
+        self, stored: StoredObject, folder: Path, device: Device, placement: Placement
+    ) -> None:
         check_versions(dict(stored.versions))
-        self.model = load_stored(folder / stored.file, stored.format)
+        self.model = adapted(load_stored(folder / stored.file, stored.format))
+        self.device = CPU
+        if isinstance(self.model, PipelineAdapter):
+            self.device = on_device(self.model.move_to, device, placement)[1]
+        threads = placement.thread_count
         limit_threads(self.model, threads)
         #: By the id of the tree model that each answers for.
         self.shortcuts: dict[int, TreeShortcut] = {}
@@ -100,9 +98,8 @@ class LoadedObject:
 
 
 class PythonEngine:
-    device = CPU
-
     def __init__(self, spec: PythonSpec, loaded: LoadedObject, folder: Path, threads: int) -> None:
+        self.device = loaded.device
         self._spec = spec
         self._loaded = loaded
         self._threads = threads
@@ -162,24 +159,4 @@ class PythonEngine:
             raise RefusedNullsError(refused)
         if nulls and is_alone:
             raise RefusedNullsError(nulls)
-        raise InvalidRowError(
-            f"The model raised {error_text(error)}.", f"The model raised {type(error).__name__}."
-        ) from error
-
-
-def error_text(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:_LONGEST_ERROR].rstrip('.')}"
-
-
-def raise_if_fatal(error: Exception) -> None:
-    """Raise an error of ours if this one is about an import, the memory or the device."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, ImportError):
-            raise missing_module(cause) from error
-        if isinstance(cause, MemoryError) or type(cause).__name__ == "OutOfMemoryError":
-            raise OutOfMemoryError(f"The model ran out of memory: {first_line(cause)}.") from error
-        # A row's own text may be quoted in the errors that are about values.
-        if not isinstance(cause, ValueError | LookupError) and _DEVICE_FAILURE.search(str(cause)):
-            raise DeviceError(f"The model's device failed: {error_text(cause)}.") from error
-        cause = cause.__cause__
+        raise row_error(error) from error

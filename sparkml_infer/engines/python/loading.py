@@ -17,7 +17,17 @@ from sparkml_infer.storage import store
 
 _INSTALLED_AS = {"sklearn": "scikit-learn"}
 #: These flavours keep an object that shows and gives more than its pyfunc wrapper does.
-_OPENED_FLAVOURS = tuple(f"mlflow.{library}" for library in (*LIBRARIES, "statsmodels"))
+_OPENED_FLAVOURS = tuple(
+    f"mlflow.{library}"
+    for library in (
+        *LIBRARIES,
+        "statsmodels",
+        "pytorch",
+        "transformers",
+        "sentence_transformers",
+        "keras",
+    )
+)
 
 
 class _PrivateUnpickler(pickle.Unpickler):

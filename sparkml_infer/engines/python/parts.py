@@ -17,7 +17,7 @@ _BOOSTERS = {"Booster", "CatBoost", "LGBMModel", "XGBModel"}
 _TREES = {"BaseDecisionTree", "BaseForest", "BaseGradientBoosting", "BaseHistGradientBoosting"}
 _ENSEMBLES = {"AdaBoostClassifier", "BaseBagging"}
 _PLAIN_VALUES = (str, bytes, int, float, type, types.ModuleType, type(None))
-_DATA_PACKAGES = ("numpy", "pandas", "scipy", "pyarrow", "logging")
+_DATA_PACKAGES = ("numpy", "pandas", "scipy", "pyarrow", "logging", "torch", "transformers")
 _MOST_PARTS = 100_000
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.engines.base import Device, Placement
+from sparkml_infer.engines.library_call import LibraryCallSpec
 from sparkml_infer.engines.native.engine import NativeSpec
 from sparkml_infer.engines.onnx_runtime.engine import OnnxRuntimeSpec
 from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
@@ -25,7 +26,7 @@ from sparkml_infer.errors import FastPathClosed
 from sparkml_infer.model.bundle import ModelBundle
 from sparkml_infer.model.variables import Variable
 
-_SPECS = (OnnxRuntimeSpec, OnnxTreesSpec, NativeSpec)
+_SPECS = (OnnxRuntimeSpec, OnnxTreesSpec, NativeSpec, LibraryCallSpec)
 _PARTS = (Device, Placement, RuntimeOptions, ModelBundle, Variable)
 _RECORDS = {kind.__name__: kind for kind in (*_SPECS, *_PARTS)}
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, frozenset)}

@@ -48,6 +48,7 @@ class FeatureEncoder(Encoder):
                 table[position] = 0
                 continue
             array = batch.column(column.name)
+            faults.feature_columns[feature.name] = array
             if feature.kind == "number":
                 table[position] = read_elements(array, bounds, column, plans[FEATURES], faults)
             elif feature.kind == "category":

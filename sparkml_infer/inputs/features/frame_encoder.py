@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +11,21 @@ import pyarrow as pa
 from sparkml_infer.batching.arrays import DenseRows, Indices, Rows, ShapedRows, bounds_of
 from sparkml_infer.engines.base import Device
 from sparkml_infer.inputs.arrow import null_mask
-from sparkml_infer.inputs.base import ColumnPlan, Encoder, InputPlan, Resources, RowFaults
+from sparkml_infer.inputs.base import (
+    BUCKET_BYTES,
+    ColumnPlan,
+    Encoder,
+    InputPlan,
+    Resources,
+    RowFaults,
+)
 from sparkml_infer.inputs.tensors.encoder import read_vectors
 from sparkml_infer.model.python_model import POSITIONS, TABLE
 from sparkml_infer.model.variables import DOUBLE, Scalar, Variable
 
 #: The libraries have a high cost for each call.
 _BATCH_BYTES = 64 << 20
+_HEAVY_BUCKET_ROWS = 8
 _VECTOR_FIELDS = ["type", "size", "indices", "values"]
 
 
@@ -33,7 +42,7 @@ class ArrowRows:
 
 @dataclass(frozen=True)
 class FrameEncoder(Encoder):
-    decodes = False
+    decodes: ClassVar[bool] = False
     advice = "filter out invalid rows first"
 
     def batch_bytes(self, device: Device) -> int:
@@ -101,3 +110,13 @@ def _filled(array: pa.Array, fill: Scalar) -> pa.Array:
     if pa.types.is_integer(kind) and isinstance(fill, int):
         return array.cast(pa.int64()).fill_null(int(fill))
     return array.cast(pa.float64(), safe=False).fill_null(float(fill))
+
+
+@dataclass(frozen=True)
+class HeavyFrameEncoder(FrameEncoder):
+    """For a slow model, whose results should leave a few rows at a time."""
+
+    decodes: ClassVar[bool] = True
+
+    def row_bytes(self, batch: pa.RecordBatch) -> Indices:
+        return np.full(batch.num_rows, BUCKET_BYTES // _HEAVY_BUCKET_ROWS)

@@ -32,7 +32,7 @@ from sparkml_infer.inputs.features.claims import (
     check_type,
     is_joined,
 )
-from sparkml_infer.inputs.features.frame_encoder import FrameEncoder
+from sparkml_infer.inputs.features.frame_encoder import FrameEncoder, HeavyFrameEncoder
 from sparkml_infer.inputs.features.kind import ARGUMENT_TYPES, FeatureBinding
 from sparkml_infer.inputs.tensors.kind import TensorOptions
 from sparkml_infer.model.native import Feature, NativeModel
@@ -128,7 +128,8 @@ class FrameKind(InputKind):
         ]
         by_name = {field.name: field for field in fields.values()}
         fed_names = self.manifest.fed_names or names
-        return FrameBinding(inputs, [FrameEncoder()], fed_names, layout, by_name)
+        encoder = HeavyFrameEncoder() if self.manifest.is_heavy else FrameEncoder()
+        return FrameBinding(inputs, [encoder], fed_names, layout, by_name)
 
     def signatures(
         self, request: InputRequest

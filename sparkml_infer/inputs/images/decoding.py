@@ -1,6 +1,7 @@
 """The picture that a viewer would show, from a file or an image struct, and its pixels."""
 
 import contextlib
+import importlib.util
 import io
 import struct
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,7 @@ from sparkml_infer.errors import InvalidRowError
 from sparkml_infer.inputs.images.recipes import IMAGE_PIXELS, Recipe
 
 # Not all that Pillow opens: for EPS it would run Ghostscript on a stranger's file.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
 #: {OpenCV type: (Pillow mode, order of the bytes)}
 _SPARK_MODES = {0: ("L", "L"), 16: ("RGB", "BGR"), 24: ("RGBA", "BGRA")}
 _ORIENTATION_TAG = 0x0112
@@ -36,6 +37,8 @@ def strict_pillow(most_pixels: int) -> Iterator[None]:
     Image.MAX_IMAGE_PIXELS = most_pixels
     ImageFile.LOAD_TRUNCATED_IMAGES = False
     Image.init()
+    if "HEIF" not in Image.OPEN and importlib.util.find_spec("pillow_heif"):
+        importlib.import_module("pillow_heif").register_heif_opener()
     try:
         yield
     finally:
@@ -154,14 +157,17 @@ def _flattened(image: Image.Image) -> Image.Image:
 def to_pixels(image: Image.Image, recipe: Recipe, levels: Array | None, most_pixels: int) -> Array:
     """Return a picture's pixels. Without `levels`, the bytes stay as they are."""
     mode = "RGB" if recipe.channels == 3 else "L"
-    if image.mode != mode:
-        image = image.convert(mode)
+    first_mode = {None: mode, "first": "L", "last": "RGB"}[recipe.grayscale]
+    if image.mode != first_mode:
+        image = image.convert(first_mode)
     height, width = recipe.resized((image.height, image.width))
     check_pixels(width, height, most_pixels, "holds a picture that would be resized to one")
     image = image.resize((width, height), Image.Resampling(recipe.resample))
     if recipe.crop:  # Past the picture's edge, Pillow fills with black, as transformers does.
         top, left = map(recipe.crop_offset, (height - recipe.crop[0], width - recipe.crop[1]))
         image = image.crop((left, top, left + recipe.crop[1], top + recipe.crop[0]))
+    if recipe.grayscale:
+        image = image.convert("L").convert(mode)
     planes = [np.asarray(band) for band in image.split()][:: -1 if recipe.flips_channels else 1]
     if levels is not None:
         planes = [values.take(plane) for values, plane in zip(levels, planes, strict=True)]

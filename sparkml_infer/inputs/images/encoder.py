@@ -36,6 +36,7 @@ _WIDE = 2
 @dataclass(frozen=True)
 class ImageEncoder(Encoder):
     advice = "decoding images needs CPUs, so run more tasks at once, or store them smaller"
+    merges_equal_rows = True
     extras = (PICTURE_SIZE,)
 
     column: str

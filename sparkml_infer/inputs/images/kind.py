@@ -169,9 +169,9 @@ def _recipe(request: InputRequest, claimed: Claim) -> Recipe:
         raise SchemaError(
             f"Column {claimed.names[0]!r} holds images, but no {configs.PREPROCESSOR} lies beside "
             "the model to say how they were prepared for it. Set imageConfig to the steps of "
-            "training. torchvision's usual ones are {'size': {'shortest_edge': 256}, 'crop_size': "
-            "224, 'image_mean': [0.485, 0.456, 0.406], 'image_std': [0.229, 0.224, 0.225]}. Check "
-            "the two sizes against its weights.transforms()."
+            "training, such as torchvision's weights.transforms(), or {'size': {'shortest_edge': "
+            "256}, 'crop_size': 224, 'image_mean': [0.485, 0.456, 0.406], 'image_std': [0.229, "
+            "0.224, 0.225]}."
         )
     model_type = request.configs.read(configs.MODEL).get("model_type")
     sentence = request.configs.read(configs.SENTENCE_TEXT)

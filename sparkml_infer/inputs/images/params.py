@@ -1,6 +1,6 @@
 """The Params of pictures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from sparkml_infer.inputs.binding import KindOptions
@@ -19,8 +19,8 @@ class ImageParams(InputParams):
         check.root, "a folder or URI; the input column then holds paths of image files within it."
     )
     getPathRoot, setPathRoot = accessors(pathRoot)
-    imageConfig: Declared[dict[str, Any] | None, Mapping[str, Any] | LocalPath] = declare(
-        pin_image_config, "a dict or preprocessor_config.json; else the model's own."
+    imageConfig: Declared[dict[str, Any] | None, Any] = declare(
+        pin_image_config, "a dict, a config file or torchvision's transforms; else the model's own."
     )
     getImageConfig, setImageConfig = accessors(imageConfig)
 

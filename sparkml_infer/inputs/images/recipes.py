@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -55,6 +55,7 @@ _KEYS = (
     *("do_center_crop", "crop_size", "crop_pct"),
     *("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"),
     *("do_flip_channel_order", "data_format", "do_convert_rgb", "processor_class"),
+    "grayscale",
 )
 # As Pillow numbers them.
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
@@ -83,6 +84,8 @@ class Recipe:
     rounds_crop: bool = False
     #: Both sides of a resized picture are lowered to a multiple of this.
     multiple: int = 1
+    #: Whether a picture loses its colours before it is resized or after, even with three channels.
+    grayscale: Literal["first", "last"] | None = None
 
     @property
     def channels(self) -> int:
@@ -123,6 +126,8 @@ class Recipe:
         return (long, short)
 
     def crop_offset(self, spare: int) -> int:
+        if self.rounds_crop and spare < 0:  # torchvision pads first, and less at the start.
+            return -(-spare // 2)
         if self.rounds_crop:
             return round(spare / 2)
         return spare // 2
@@ -316,6 +321,8 @@ def _recipe(config: Mapping[str, Any], declared: RowShape) -> Recipe:
     else:
         mean = 0
         std = 1
+    if config.get("grayscale") not in (None, "first", "last"):
+        raise ValueError("grayscale must be 'first' or 'last'")
     return Recipe(
         exact_size=exact,
         shortest_edge=shortest,
@@ -327,6 +334,7 @@ def _recipe(config: Mapping[str, Any], declared: RowShape) -> Recipe:
         std=tuple(map(_positive, _each_channel(std, channels or 3, "image_std"))),
         flips_channels=bool(config.get("do_flip_channel_order")),
         channels_last=channels_last,
+        grayscale=config.get("grayscale"),
     )
 
 

@@ -46,6 +46,7 @@ _STRETCH = 2048
 @dataclass(frozen=True)
 class TextEncoder(Encoder):
     advice = "tokenising needs CPUs, so run more tasks at once, or lower maxLength"
+    merges_equal_rows = True
     extras: ClassVar[Sequence[str]] = (TRUNCATED,)
 
     columns: tuple[ColumnPlan, ...]

@@ -167,7 +167,7 @@ class TextBinding(Binding):
             and self.fixed_length is None
             and self.may_be_padded()
         ):
-            is_pair = encoder.has_types and len(encoder.columns) > 1
+            is_pair = encoder.has_types and len(encoder.template.text_types) > 1
             bundle = _fused(trial, min(encoder.max_length, _USUAL_LENGTH), is_pair)
         return bundle, self.encoders
 

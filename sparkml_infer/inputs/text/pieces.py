@@ -29,7 +29,7 @@ from sparkml_infer.inputs.text.tokenizer import Tokenizer, Tokens, load_tokenize
 PIECE = "piece"
 
 #: Pieces are encoded about this many tokens at a time.
-_TOKENS_AT_ONCE = 1 << 17
+TOKENS_AT_ONCE = 1 << 17
 #: A chunk gives up at most this share of its tokens to end between two words.
 _MOST_GIVEN_UP = 0.25
 
@@ -69,7 +69,7 @@ class TextSplitter(TextEncoder, Splitter):
         texts = self._read(batch.column(column.name), column, faults)
         rows = np.flatnonzero(faults.usable).tolist()
         pieces = ((row, *piece) for row in rows for piece in self._pieces(tokenizer, texts[row]))
-        while some := list(itertools.islice(pieces, max(_TOKENS_AT_ONCE // self.max_length, 1))):
+        while some := list(itertools.islice(pieces, max(TOKENS_AT_ONCE // self.max_length, 1))):
             owners, ids, described = zip(*some, strict=True)
             piece_faults = RowFaults(len(some))
             piece_faults.truncated |= [len(row) > self.room for row in ids]

@@ -121,6 +121,7 @@ class ImportedModel(Model):
         return [feature.name for feature in self.native.features if self.native.has_names]
 
     def check_request(self, request: ScoringRequest) -> None:
+        check_runtime_params_are_unset(request)
         check_is_for_cpu(request)
         if request.engine == "library" and not self._is_booster:
             raise ParamError(
@@ -214,7 +215,7 @@ def coded_features_note(names: Sequence[str]) -> dict[str, Path]:
     return {configs.CODED_FEATURES: store.put_bytes(json.dumps(names).encode(), ".json")}
 
 
-def check_is_for_cpu(request: ScoringRequest) -> None:
+def check_runtime_params_are_unset(request: ScoringRequest) -> None:
     """Refuse the Params that only an ONNX graph can follow."""
     options = request.options
     of_runtime = {
@@ -231,7 +232,11 @@ def check_is_for_cpu(request: ScoringRequest) -> None:
         raise ParamError(
             f"{format_names(unfit)} is for ONNX files, and this model is none. Unset it."
         )
+
+
+def check_is_for_cpu(request: ScoringRequest) -> None:
     if request.device.kind == "cuda":
         raise DeviceError(
-            f"Cannot use {request.device}: only ONNX files run on a GPU. Unset device."
+            f"Cannot use {request.device}: only ONNX files and neural models run on a GPU. Unset "
+            "device."
         )

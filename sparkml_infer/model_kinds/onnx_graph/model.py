@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sparkml_infer.batching.arrays import Array
+from sparkml_infer.engines.onnx_runtime.options import RuntimeOptions
+from sparkml_infer.errors import ParamError
 from sparkml_infer.graph.batch_axis import batch_first
+from sparkml_infer.graph.library_calls import why_not_exported
 from sparkml_infer.graph.loading import bundle_file
 from sparkml_infer.graph.nodes import read_weights
 from sparkml_infer.graph.selection import inner_tensors, select
+from sparkml_infer.importers.files import needs_permission
 from sparkml_infer.inputs import registry
 from sparkml_infer.inputs.binding import InputKind
 from sparkml_infer.inputs.columns import Columns
@@ -35,21 +40,30 @@ from sparkml_infer.tasks.classification.task import (
 )
 from sparkml_infer.tasks.regression.task import GraphRegressionTask
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class OnnxModel(Model):
     stored_suffix = ".onnx"
 
     bundle: ModelBundle
+    #: False if it came with a saved stage. Only allowPickle then opens a pickle that it holds.
+    is_trusted: bool = True
 
     @classmethod
     def from_file(cls, file: ModelFile) -> ModelReference:
         model = cls(bundle_file(file.content, file.origin, file.fetch))
+        if model.bundle.calls_library:
+            if not file.allows_pickle:
+                raise needs_permission(file.origin, "holds a Python pickle")
+            reason = why_not_exported(model.bundle)
+            logger.warning("The model %s is run by its own library, since %s.", file.origin, reason)
         return make_reference(file.origin, model, file.pin_companions(), file.signature)
 
     @classmethod
     def from_saved(cls, main: Path, files: Mapping[str, Path], origin: str) -> OnnxModel:
-        return cls(bundle_file(main.read_bytes(), origin, files.__getitem__))
+        return cls(bundle_file(main.read_bytes(), origin, files.__getitem__), is_trusted=False)
 
     @property
     def paths(self) -> list[Path]:
@@ -71,12 +85,23 @@ class OnnxModel(Model):
     def inner_tensors(self) -> tuple[str, ...]:
         return inner_tensors(self.bundle)
 
+    def check_request(self, request: ScoringRequest) -> None:
+        if self.bundle.calls_library and request.options != RuntimeOptions(
+            request.options.num_threads
+        ):
+            raise ParamError(
+                "The model's own library runs it, so the Params for ONNX Runtime, such as "
+                "precision and providers, do not apply. Unset them."
+            )
+
     def select(self, request: ScoringRequest) -> OnnxModel:
         return OnnxModel(select(self.bundle, request.tensors, request.locale).bundle)
 
     def analyse(
         self, request: ScoringRequest, columns: Columns | None, *, checks: bool
     ) -> Analysis:
+        if self.bundle.calls_library and not (self.is_trusted or request.allows_pickle):
+            raise needs_permission("of this saved stage", "is a Python pickle")
         selection = select(self.bundle, request.tensors, request.locale)
         transposed = batch_first(selection.bundle, planning.load_options(request).custom_ops)
         selection = replace(selection, bundle=transposed.bundle)
@@ -106,6 +131,9 @@ class OnnxModel(Model):
         return planning.plan_engine(self.bundle, analysis, has_gpus)
 
     def describe(self, request: ScoringRequest, analysis: Analysis | None) -> dict[str, str]:
+        if self.bundle.calls_library:
+            engine = f"its own library on the workers, since {why_not_exported(self.bundle)}."
+            return {"Engine": engine, "Device": planning.device_text(request)}
         run = analysis and analysis.model
         opsets = ", ".join(f"{domain} {version}" for domain, version in self.bundle.opsets)
         if isinstance(run, OnnxModel) and planning.uses_tree_engine(request, run.bundle):

@@ -9,6 +9,7 @@ from sparkml_infer.engines.onnx_runtime import cuda
 from sparkml_infer.engines.onnx_runtime.engine import plan_runtime
 from sparkml_infer.engines.onnx_runtime.options import CPU_PROVIDER, GPU_PRECISIONS, RuntimeOptions
 from sparkml_infer.engines.trees.onnx_trees import OnnxTreesSpec
+from sparkml_infer.graph.library_calls import plan_library_call
 from sparkml_infer.graph.precision import convert
 from sparkml_infer.graph.probe import LoadOptions, probe
 from sparkml_infer.graph.selection import Selection
@@ -66,7 +67,7 @@ def plan_engine(bundle: ModelBundle, analysis: Analysis, has_gpus: bool) -> Engi
     request = analysis.request
     precision = request.options.precision
     encoders = analysis.binding.encoders
-    if _is_tuned_for_cuda(request, has_gpus):
+    if _is_tuned_for_cuda(request, has_gpus) and not bundle.calls_library:
         bundle, encoders = analysis.binding.for_gpu(bundle, precision)
     if precision in CONVERTED:
         bundle = convert(bundle, precision)
@@ -96,6 +97,8 @@ def device_text(request: ScoringRequest) -> str:
 
 
 def _choose_engine(request: ScoringRequest, bundle: ModelBundle) -> EngineSpec:
+    if bundle.calls_library:
+        return plan_library_call(bundle, request.device)
     engines = ENGINES
     if request.engine != "auto" or (request.batch_size or _SMALL_BATCH) < _SMALL_BATCH:
         engines = [plan_runtime]

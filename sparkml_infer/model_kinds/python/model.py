@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from sparkml_infer.engines.base import CPU
 from sparkml_infer.engines.python.engine import PythonSpec, StoredObject
 from sparkml_infer.engines.python.loading import library_versions
 from sparkml_infer.engines.python.runner import ObjectRunner
@@ -27,6 +28,7 @@ from sparkml_infer.model.variables import DOUBLE, Variable
 from sparkml_infer.model_kinds.imported.model import (
     ImportedModel,
     check_is_for_cpu,
+    check_runtime_params_are_unset,
     coded_features_note,
 )
 from sparkml_infer.model_kinds.python import copy_trial, trials
@@ -63,6 +65,8 @@ logger = logging.getLogger(__name__)
 #: A model holds several copies of a row at once, and this keeps a batch to about 30,000 rows.
 _COPIES_OF_A_ROW = 2
 _LEAST_ROW_BYTES = 2048
+#: This keeps a batch to 8 rows.
+_HEAVY_ROW_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -153,7 +157,9 @@ class PythonModel(Model):
         return not self.manifest.features
 
     def check_request(self, request: ScoringRequest) -> None:
-        check_is_for_cpu(request)
+        check_runtime_params_are_unset(request)
+        if not self.manifest.is_heavy:
+            check_is_for_cpu(request)
 
     def select(self, request: ScoringRequest) -> PythonModel:
         wanted = request.tensors
@@ -179,6 +185,8 @@ class PythonModel(Model):
             math.prod(layout.usual_shape or ()) * DOUBLE.itemsize for layout in layouts.values()
         )
         widest = max(trial.row_bytes, len(frame.layout.columns) * DOUBLE.itemsize, result_bytes)
+        if self.manifest.is_heavy:
+            widest = _HEAVY_ROW_BYTES
         cost = RowCost(
             len(self.inputs), max(widest * _COPIES_OF_A_ROW, _LEAST_ROW_BYTES), result_bytes
         )
@@ -209,6 +217,9 @@ class PythonModel(Model):
                 )
             reason = manifest.refusal or "it is not proved equal for the types of these columns"
             facts["Copy"] = f"none is used, since {reason}."
+        if manifest.is_heavy:
+            facts = {**facts, "Device": str(request.device)}
+            facts.pop("Copy", None)
         if manifest.classes:
             facts["Labels"] = format_names(manifest.classes)
         return facts
@@ -290,7 +301,13 @@ class PythonModel(Model):
             return trials.Trial(layout, None, {})
         runner = ObjectRunner(opened.model, self.manifest.classes)
         outputs = request.tensors - {CONTRIBUTIONS}
-        return trials.run_trial(runner, self.manifest, layout, frame.fields, outputs)
+        key = (layout, outputs, *(field.json() for field in frame.fields.values()))
+        if key not in opened.trials:
+            opened.trials[key] = trials.run_trial(
+                runner, self.manifest, layout, frame.fields, outputs
+            )
+        trial: trials.Trial = opened.trials[key]
+        return trial
 
     def _analyse_copy(
         self, request: ScoringRequest, columns: Columns | None, frame: FrameBinding, checks: bool
@@ -363,4 +380,5 @@ class PythonModel(Model):
             result_type=getattr(layouts.get(RESULT), "arrow_type", None),
             last_trees=last_trees,
             good_rows=None if trial.rows is None else trial.rows.take([0, 1]),
+            device=request.device if manifest.is_heavy else CPU,
         )

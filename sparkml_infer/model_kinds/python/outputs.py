@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparkml_infer.engines.python.failures import error_text
 from sparkml_infer.engines.python.results import as_arrow
 from sparkml_infer.errors import ParamError, first_line
 from sparkml_infer.model.native import PREDICTION
@@ -71,7 +72,8 @@ def result_layout(
     if sample is not None and kind is None:
         with contextlib.suppress(pa.ArrowException, TypeError, ValueError):
             kind = _as_in_spark(as_arrow(sample, None, zone).type)
-    return ArrowLayout(RESULT, DOUBLE, (), arrow_type=kind)
+    failure = f" It raised {error_text(trial.errors[0])}." if trial.errors else ""
+    return ArrowLayout(RESULT, DOUBLE, (), arrow_type=kind, failure=failure)
 
 
 def _as_in_spark(kind: pa.DataType) -> pa.DataType:

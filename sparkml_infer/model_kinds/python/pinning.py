@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sparkml_infer.engines.base import CPU, Device, cached_engine
+from sparkml_infer.engines.python.adapters import PipelineAdapter, adapted, on_cpu
 from sparkml_infer.engines.python.loading import library_versions, load_stored
 from sparkml_infer.engines.python.parts import packages_of, split_pipeline
 from sparkml_infer.errors import ModelError, UnclearModelError, UnsupportedModelError, first_line
@@ -37,13 +38,15 @@ class OpenedObject:
     #: The file that workers load. They need no skops.
     shipped: Path
     device: Device = CPU
+    #: Those that were made, by their layout, columns and outputs.
+    trials: dict[object, Any] = field(default_factory=dict)
 
 
 def open_object(path: Path, format: ObjectFormat) -> OpenedObject:
     def load() -> OpenedObject:
         with quietly():
             if format != "skops":
-                return OpenedObject(load_stored(path, format), path)
+                return OpenedObject(adapted(load_stored(path, format)), path)
             try:
                 model = load_skops(path.read_bytes())
             except ModelError:
@@ -68,8 +71,6 @@ def is_python_model(source: ModelObject) -> bool:
             f"The model {source.origin} is Spark's own. Call its own `transform`, once it is "
             "fitted."
         )
-    if "torch" in packages:
-        raise ModelError(f"The model {source.origin} is PyTorch's. Export it to ONNX first.")
     if "pandas" in packages:  # A DataFrame has a `transform` too.
         return False
     return callable(model) or any(hasattr(model, method) for method in _METHODS)
@@ -79,7 +80,7 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
     """Return an object's manifest, and the features that our copy of it takes as codes."""
     check_is_fitted(source.value, source.origin)
     format: ObjectFormat = "mlflow" if source.archive else "pickle"
-    file = source.archive or _pickled(source.value, source.origin)
+    file = source.archive or _pickled(on_cpu(source.value), source.origin)
     source.limits.check_model(file.stat().st_size, source.origin)
     model = open_object(file, format).model
     try:
@@ -120,6 +121,7 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
         has_probabilities=answers.has_probabilities,
         has_margin=answers.has_margin,
         is_regressor=answers.is_regressor,
+        is_heavy=isinstance(model, PipelineAdapter),
         logged_outputs=source.logged.outputs if source.logged and source.archive else [],
         copy=copy_file,
         refusal=refusal,

@@ -1,8 +1,10 @@
 """Running a Python model on made-up rows, to learn how it takes them and what it returns."""
 
 import datetime
+import io
 import itertools
 import re
+import wave
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -13,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import types as T
 
-from sparkml_infer.engines.python.engine import error_text, raise_if_fatal
+from sparkml_infer.engines.python.failures import error_text, raise_if_fatal
 from sparkml_infer.engines.python.frames import model_input
 from sparkml_infer.engines.python.results import WrongLengthError
 from sparkml_infer.engines.python.runner import ObjectRunner
@@ -21,6 +23,7 @@ from sparkml_infer.errors import ModelError
 from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.inputs.columns import Columns, innermost, is_vector
 from sparkml_infer.inputs.features.frame_kind import ask_for_columns
+from sparkml_infer.model.probe_result import black_picture
 from sparkml_infer.model.python_model import (
     RESULT,
     ColumnHint,
@@ -32,11 +35,14 @@ from sparkml_infer.pyspark_internals import to_arrow_type
 
 _ROWS = 7
 _USUAL_LENGTH = 3
+_SECOND_OF_SOUND = 16_000
 #: For each attempt: texts, the largest number, and the type of a column whose type is not known.
 _GUESSES = [
     (["a", "b"], 50, pa.float64()),
     (["2020-01-15", "2021-06-30"], 1, pa.float64()),
     (["1", "2"], 50, pa.string()),
+    (["a [MASK]", "b [MASK]"], 50, pa.string()),  # For a pipeline that fills a gap.
+    (["a <mask>", "b <mask>"], 50, pa.string()),
     (["2020-01-15", "2021-06-30"], 1, pa.timestamp("us")),
 ]
 
@@ -63,9 +69,15 @@ def run_trial(
     """Try made-up rows in each way that the model may take them, until one works."""
     layouts = list(_variations(manifest, layout, fields))
     count = _ROWS + (len(layout.columns) == _ROWS)  # A loop over a frame gives its column names.
+    if manifest.is_heavy:
+        count = 2
     errors = []
+    tried: list[tuple[pa.RecordBatch, FrameLayout]] = []
     for guess, variation in itertools.product(range(len(_GUESSES)), layouts):
         rows = made_up_rows(layout, fields, count, guess)
+        if any(rows.equals(earlier) and variation == way for earlier, way in tried):
+            continue
+        tried.append((rows, variation))
         try:
             with quietly():
                 data = runner.transformed(model_input(rows, variation))
@@ -121,7 +133,8 @@ def made_up_rows(
     """Make rows of the columns' real types, with values that the model knows where it shows any."""
     hints = {column.source: column.hint for column in layout.columns}
     types = {name: _arrow_type(field, hints.get(name), guess) for name, field in fields.items()}
-    lengths = {name: _vector_size(field) or _USUAL_LENGTH for name, field in fields.items()}
+    usual_length = _SECOND_OF_SOUND if guess == len(_GUESSES) - 1 else _USUAL_LENGTH
+    lengths = {name: _vector_size(field) or usual_length for name, field in fields.items()}
     if layout.joined:
         arrays = [name for name in types if pa.types.is_list(types[name])] or [layout.joined[0]]
         if not pa.types.is_list(types[arrays[0]]):
@@ -177,6 +190,8 @@ def _values(
         return [inner(kind.value_type, length) for _ in range(count)]
     if pa.types.is_struct(kind):
         return list(zip(*(inner(field.type, count) for field in kind), strict=True))
+    if pa.types.is_binary(kind):
+        return [(_silence, black_picture)[guess % 2]()] * count
     known: Sequence[Any] = hint.values
     if pa.types.is_string(kind):
         known = [value for value in known if isinstance(value, str)] or texts
@@ -184,6 +199,14 @@ def _values(
         known = random.uniform(largest > 1, largest, count).tolist()
     convert = _converter(kind)
     return [convert(known[place]) for place in random.permutation(count) % len(known)]
+
+
+def _silence() -> bytes:
+    content = io.BytesIO()
+    with wave.open(content, "wb") as file:
+        file.setparams((1, 2, _SECOND_OF_SOUND, 0, "NONE", ""))
+        file.writeframes(bytes(2 * _SECOND_OF_SOUND))
+    return content.getvalue()
 
 
 def _converter(kind: pa.DataType) -> Callable[[Any], Any]:
@@ -207,8 +230,6 @@ def _converter(kind: pa.DataType) -> Callable[[Any], Any]:
         return datetime.timedelta
     if pa.types.is_string(kind):
         return str
-    if pa.types.is_binary(kind):
-        return lambda number: str(number).encode()
     return lambda _: None
 
 

@@ -1,14 +1,16 @@
 """Choosing the files that an export may read, and keeping the export for later processes."""
 
+import contextlib
 import hashlib
+import importlib.metadata
 import importlib.util
 import json
-import logging
 import re
 import shutil
+import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
@@ -19,10 +21,8 @@ from sparkml_infer.sources.hub import HubFiles
 from sparkml_infer.storage import store
 from sparkml_infer.storage.files import Files
 
-logger = logging.getLogger(__name__)
-
 #: Raise it when a change makes other exports, so that the earlier ones are not used.
-_EXPORT_VERSION = 2
+_EXPORT_VERSION = 3
 _LIBRARIES = (
     *("filelock", "huggingface_hub", "onnxscript", "sentence_transformers"),
     *("torch", "transformers"),
@@ -37,6 +37,7 @@ _ADAPTER = "adapter_config.json"
 _GENERATES = re.compile(r"(CausalLM|LMHeadModel|ConditionalGeneration|EncoderDecoderModel)$")
 _HEARS = re.compile(r"CTC|Audio|Speech|XVector|Wav2Vec2|Whisper|Hubert")
 
+_AS_PIPELINE = "Give a transformers.pipeline of it to OnnxTransformer."
 #: torch exports one model at a time in a process.
 _exporting = threading.Lock()
 
@@ -57,51 +58,70 @@ def exported_folder(files: Files, folder: PurePath, origin: str, limits: Limits)
         fetched = _fetch(files, folder, names, origin, limits)
     # A hub's address holds the commit. Any other folder may change, so its content counts.
     source = {name: store.content_hash(path) for name, path in fetched.items()} or origin
-    key = hashlib.sha256(json.dumps([_EXPORT_VERSION, source]).encode()).hexdigest()
-    try:
-        target = _cache() / key
-        if not target.exists():
+
+    def export_to(work: Path, target: Path) -> bool:
+        from sparkml_infer.sources.exporting.conversion import export
+        from sparkml_infer.sources.exporting.originals import load_original
+
+        for name, path in (fetched or _fetch(files, folder, names, origin, limits)).items():
+            (work / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, work / name)
+        return export(lambda: load_original(work), work, target, origin)
+
+    with contextlib.suppress(OSError):  # The export then says what is wrong with the cache.
+        if _kept(source) is None:
             _check_has_libraries(config, origin)
-            _export_once(fetched or _fetch(files, folder, names, origin, limits), target, origin)
+    return cached_export(source, origin, export_to)
+
+
+def cached_export(source: object, origin: str, export_to: Callable[[Path, Path], bool]) -> Path:
+    """Return the kept folder for a JSON value that names a model, and export that if need be.
+
+    `export_to` is given an empty folder to work in and the one to make. A second process waits for
+    the first, and the folder gets its name only when it is whole.
+    """
+    try:
+        if kept := _kept(source):
+            return kept
+        from filelock import FileLock
+
+        of_export, of_library = _folders(source)
+        with _exporting, FileLock(of_export.with_suffix(".lock")):
+            if kept := _kept(source):
+                return kept
+            prefix = f"{of_export.name}.partial"
+            for abandoned in of_export.parent.glob(f"{prefix}*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            with tempfile.TemporaryDirectory(prefix=prefix, dir=of_export.parent) as work:
+                Path(work, "source").mkdir()
+                is_export = export_to(Path(work, "source"), Path(work, "result"))
+                return Path(work, "result").rename(of_export if is_export else of_library)
     except OSError as error:
         raise ModelError(
             f"Cannot write the export of {origin}: {error}. Set HF_ASSETS_CACHE to a folder with "
             "room for it."
         ) from None
-    return target
 
 
-def _cache() -> Path:
+def _kept(source: object) -> Path | None:
+    return next(filter(Path.exists, _folders(source)), None)
+
+
+def _folders(source: object) -> list[Path]:
+    """Return the folder of an export, and that of a pickle, which holds only for these versions."""
     from huggingface_hub import cached_assets_path
 
-    return Path(cached_assets_path("sparkml_infer", "exports"))
+    versions = [sys.version, *(_version(name) for name in ("torch", "transformers", "pyspark"))]
+    keys = (json.dumps([_EXPORT_VERSION, source, *more]).encode() for more in ([], versions))
+    cache = Path(cached_assets_path("sparkml_infer", "exports"))
+    return [cache / hashlib.sha256(key).hexdigest() for key in keys]
 
 
-def _export_once(fetched: Mapping[str, Path], target: Path, origin: str) -> None:
-    """Export a model unless another process has.
-
-    A second process waits for the first. The folder gets its name only when it is whole.
-    """
-    from filelock import FileLock
-
-    from sparkml_infer.sources.exporting.conversion import export
-
-    with _exporting, FileLock(target.with_suffix(".lock")):
-        if target.exists():
-            return
-        logger.info("Exporting %s to ONNX, which is then kept in %s.", origin, target)
-        for abandoned in target.parent.glob(f"{target.name}.partial*"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        with tempfile.TemporaryDirectory(
-            prefix=f"{target.name}.partial", dir=target.parent
-        ) as work:
-            source = Path(work, "source")
-            result = Path(work, "result")
-            for name, path in fetched.items():
-                (source / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, source / name)
-            export(source, result, origin)
-            result.rename(target)
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
 
 def _safe_names(files: Files, folder: PurePath) -> Iterator[str]:
@@ -136,12 +156,12 @@ def _check_is_supported(files: Files, folder: PurePath, names: list[str], origin
     if any(_ADAPTER in (files.names(place) or ()) for place in (folder, folder / inner)):
         problem = (
             "has an adapter, such as LoRA, which cannot be exported apart from its base model. "
-            "Load it with peft, call merge_and_unload(), and save the result to a new folder."
+            "Load it with peft, and pass the object as the model."
         )
     elif _HEARS.search(kind) or "sampling_rate" in model_configs.read(configs.PREPROCESSOR):
-        problem = f"is an audio model ({kind}). Audio models are not supported."
+        problem = f"is an audio model ({kind}). {_AS_PIPELINE}"
     elif _GENERATES.search(kind) and not modules:
-        problem = f"generates text ({kind}). Generation models are not supported."
+        problem = f"generates text ({kind}). {_AS_PIPELINE}"
     elif config.get("auto_map"):
         problem = "needs code from its own repository, which is never run. Export it yourself."
     elif config.get("quantization_config") or config.get("transformers_weights"):

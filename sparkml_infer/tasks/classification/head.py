@@ -46,6 +46,10 @@ class Scores:
         """The number of scores in a row. A single score is that of the second of two classes."""
         return sum(self.sizes) // (2 if self.paired else 1)
 
+    @property
+    def class_count(self) -> int:
+        return max(self.width, 2)
+
     def read(self, tensors: Mapping[str, Array]) -> Array:
         pairs = zip(self.layouts, self.sizes, strict=True)
         first, *others = (as_matrix(tensors[layout.name], layout, size) for layout, size in pairs)
@@ -112,7 +116,7 @@ class ClassifierHead:
         names = self.names
         columns = []
         if self.scores is not None:
-            size = max(self.scores.width, 2)
+            size = self.scores.class_count
             raw = "raw"
             if self.score_type == "probabilities" and not self.raw:
                 raw = "probability"
@@ -126,6 +130,9 @@ class ClassifierHead:
         return [column for column in columns if column.name]
 
     def finish(self, tensors: Mapping[str, Array], run: RunInfo) -> dict[str, NestedValues]:
+        return self._classify(tensors)
+
+    def _classify(self, tensors: Mapping[str, Array]) -> dict[str, NestedValues]:
         if self.classes is None:
             (layout,) = self.layouts
             labels = as_matrix(tensors[layout.name], layout, 1)[:, 0]
@@ -180,7 +187,8 @@ class ClassifierHead:
                 f"The output {layout.name!r} was taken for probabilities, but ranges from "
                 f"{np.nanmin(raw):g} to {np.nanmax(raw):g}. Set scoreType to what it holds."
             )
-        raw = _for_each_class(raw, total=int(self.score_type == "probabilities"))
+        if scores.width < scores.class_count:
+            raw = _for_each_class(raw, total=int(self.score_type == "probabilities"))
         raw = self._in_class_order(-raw if self.negated else raw)
         with np.errstate(over="ignore", invalid="ignore"):
             if self.score_type == "sigmoid":

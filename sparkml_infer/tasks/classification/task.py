@@ -121,6 +121,7 @@ def _make_head(
         model_classes = labels_given(label, settings.classes)
     if width == 1 and len(config.classes or ()) == 1:  # It names the score, and not two classes.
         config = replace(config, classes=None)
+    _check_are_no_candidates(settings.classes, config, probe_result)
     classes = name_classes(model_classes, config, settings.classes, None if pairwise else count)
     if classes and graph.label_is_position and not multi_label:
         classes = replace(classes, own=classes.positions)
@@ -165,6 +166,24 @@ def _make_head(
         names=settings.names,
         decisions=decisions,
     )
+
+
+def _check_are_no_candidates(
+    classes: Sequence[Label] | None, config: ClassifierConfig, probe_result: ProbeResult
+) -> None:
+    """Refuse topics as the classes of a model of entailment, which would only rename its own."""
+
+    def has_entailment(names: Sequence[Label]) -> bool:
+        return any(str(name).lower().startswith("entail") for name in names)
+
+    if not (classes and config.classes and has_entailment(config.classes)):
+        return
+    renames = probe_result.reads_pairs or has_entailment(classes)
+    if len(classes) != len(config.classes) or not renames:
+        raise ParamError(
+            f"classes would only rename the model's own classes, {format_names(config.classes)}. "
+            "To classify texts into labels of your choice, give those as candidateLabels."
+        )
 
 
 def _with_only(graph: ClassifierGraph, chosen: str, fault: str) -> ClassifierGraph:

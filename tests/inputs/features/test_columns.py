@@ -135,7 +135,7 @@ def test_the_classifier_s_params_work(score_alone):
         (OnnxEmbedder, NAMED, {}, ModelError, "takes ONNX"),
         (OnnxRegressor, NAMED, {"precision": "int8"}, ParamError, "is for ONNX files"),
         (OnnxRegressor, NAMED, {"engine": "onnxruntime"}, ParamError, "is for ONNX files"),
-        (OnnxRegressor, NAMED, {"device": "cuda"}, DeviceError, "only ONNX files run on a GPU"),
+        (OnnxRegressor, NAMED, {"device": "cuda"}, DeviceError, "neural models run on a GPU"),
         (OnnxRegressor, NAMED, {"limits": {"modelBytes": 999}}, ModelError, "modelBytes"),
     ],
 )

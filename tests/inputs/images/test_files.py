@@ -1,5 +1,6 @@
 """Every kind of file gives the picture that a viewer shows, or an invalid row."""
 
+import io
 import struct
 import tracemalloc
 import zlib
@@ -46,6 +47,13 @@ def test_files_of_any_size_nulls_and_strangers(score):
 )
 def test_formats(seen, format, options):
     assert np.array_equal(seen(encoded(PICTURE, format, **options)), PICTURE)
+
+
+def test_heic(seen):
+    heif = pytest.importorskip("pillow_heif")
+    file = io.BytesIO()
+    heif.from_pillow(Image.fromarray(noise(64, 64))).save(file)
+    assert np.array_equal(seen(file.getvalue()), heif.open_heif(file).to_pillow())
 
 
 def test_grey_and_black_and_white(seen):

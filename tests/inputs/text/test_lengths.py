@@ -73,13 +73,21 @@ def batch_shape():
 
 def test_rows_are_sorted_into_batches_of_256_tokens_and_put_back(run):
     lengths = [120, 10, 128, 14, 300] + [16] * 14
-    results = run(batch_shape(), ["a " * (length - 2) for length in lengths])
+    results = run(
+        batch_shape(), ["a " * (length - 2) + " " * row for row, length in enumerate(lengths)]
+    )
     assert results["count"] == lengths
     assert results["y"] == [2, 16, 2, 16, 1] + [16] * 14
 
 
 def test_batch_size_overrides_the_budget(run):
-    assert run(batch_shape(), [LONG] * 5, batchSize=3)["y"] == [3, 3, 3, 2, 2]
+    assert run(batch_shape(), [LONG + " " * row for row in range(5)], batchSize=3)["y"] == [
+        3,
+        3,
+        3,
+        2,
+        2,
+    ]
 
 
 @pytest.mark.parametrize("shape", ["[N,L]", "[N,8]", "[1,8]", "[3,L]"])
@@ -152,7 +160,7 @@ def test_next_bucket_is_tokenised_while_the_model_runs(run, monkeypatch):
     run(texts.masked_sum(), [])  # The driver's trials run now, and not under the patch.
     monkeypatch.setattr(TextEncoder, "encode", encode_and_tell)
     monkeypatch.setattr(LoadedModel, "run", wait_for_two_buckets)
-    run(texts.masked_sum(), ["a"] * 3000)
+    run(texts.masked_sum(), list(map(str, range(3000))))
     assert waits == [True, True]
 
 

@@ -124,7 +124,7 @@ def test_a_text_that_is_read_in_stretches_has_the_tokens_of_the_whole(
 
 @needs_offsets
 def test_a_piece_that_fails_takes_only_its_own_row(score_alone, tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "_TOKENS_AT_ONCE", 10)
+    monkeypatch.setattr(pieces, "TOKENS_AT_ONCE", 10)
     without_z = texts.text_model("float[N,L,3] h", "h = Gather(table, input_ids)", table=TABLE[:29])
     columns = {"text": (STRING, [ALPHABET, f"{ALPHABET} z {ALPHABET}", "b"])}
     params = {"chunksCol": "chunks", "maxLength": 5, "overlap": 0, **POOLED}

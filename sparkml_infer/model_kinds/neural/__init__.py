@@ -1,0 +1,1 @@
+"""A neural model in memory, which becomes a graph when a stage first uses it."""
