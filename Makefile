@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 FLOOR := .venv-floor
 DAFT := .venv-daft
+SHAP := .venv-shap
+# The newest XGBoost, which is a peer in the benchmarks, needs Python 3.12 or later.
+NEW_PYTHON ?= python3.13
 RUN := $(VENV)/bin/python scripts/with_java.py
 # Each test process starts a JVM of its own. Give WORKERS=0 for a few tests, or to debug.
 WORKERS ?= 2
@@ -102,7 +105,7 @@ lint: $(VENV)/.installed-lint
 docs: $(VENV)/.installed-lint
 	$(VENV)/bin/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
 
-bench: $(VENV)/.installed-dev $(DAFT)/.installed
+bench: $(VENV)/.installed-dev $(DAFT)/.installed $(SHAP)/.installed
 	$(RUN) $(VENV)/bin/python -m benchmarks $(ARGS)
 
 # Pins what the two environments hold now. CONTRIBUTING.md says how to move to newer releases.
@@ -140,4 +143,9 @@ $(FLOOR)/.installed: pyproject.toml tests/requirements-floor.txt $(wildcard $(PI
 $(DAFT)/.installed: benchmarks/requirements-daft.txt $(VENV)/.installed-dev | $(DAFT)/bin/pip
 	$(DAFT)/bin/pip install --quiet --requirement $< \
 		$$($(VENV)/bin/pip freeze | grep -E '^(numpy|onnxruntime|onnxruntime-gpu)==')
+	@touch $@
+
+$(SHAP)/.installed: benchmarks/requirements-shap.txt
+	$(NEW_PYTHON) -m venv $(SHAP)
+	$(SHAP)/bin/pip $(INSTALL) --requirement $<
 	@touch $@

@@ -12,6 +12,7 @@ import pyspark
 from benchmarks.chart import draw_chart
 from benchmarks.contenders import Race
 from benchmarks.csv_command import report_csv
+from benchmarks.explaining import report_reasons, report_shap
 from benchmarks.files import report_files, report_growth_of_files
 from benchmarks.gpu import report_gpu
 from benchmarks.images import Images
@@ -67,6 +68,8 @@ PARTS = [
     *NEURAL,
     "files-growth",
     "kernel",
+    "shap",
+    "reasons",
     "growth",
     "csv",
     "chunks",
@@ -115,6 +118,10 @@ def main(
         report_growth_of_files(list(FILES.values()), rounds)
     if "kernel" in parts:
         report_kernel([WORKLOADS["trees"], WORKLOADS["trees-500"]], rounds)
+    if "shap" in parts:
+        report_shap(WORKLOADS["trees"], WORKLOADS["trees-500"], rounds)
+    if "reasons" in parts:
+        report_reasons(WORKLOADS["trees"], rounds)
     with start_spark(CORES) as spark:
         for name in (name for name in parts if name in NEURAL):
             NEURAL[name](spark, rounds)

@@ -122,7 +122,9 @@ def _symmetric(tree: Mapping[str, Any], test: Any, outputs: int) -> Tree:
     lefts = np.where(features == LEAF, LEAF, 2 * np.arange(len(features)) + 1)
     values = np.zeros((len(features), outputs))
     values[features == LEAF] = np.reshape(tree["leaf_values"], (-1, outputs))
-    return Tree(features, thresholds, missing_left, lefts, lefts + 1, values)
+    weights = np.zeros(len(features))
+    weights[features == LEAF] = tree.get("leaf_weights") or np.nan
+    return Tree(features, thresholds, missing_left, lefts, lefts + 1, values, weights)
 
 
 def _nested(root: Mapping[str, Any], test: Any, outputs: int) -> Tree:
@@ -137,4 +139,5 @@ def _nested(root: Mapping[str, Any], test: Any, outputs: int) -> Tree:
     features, thresholds, missing_left, lefts, rights, values = map(
         np.array, zip(*lines, strict=True)
     )
-    return Tree(features, thresholds, missing_left, lefts, rights, values)
+    weights = np.array([node.get("weight", np.nan) for node in nodes])
+    return Tree(features, thresholds, missing_left, lefts, rights, values, weights)

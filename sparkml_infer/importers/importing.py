@@ -12,6 +12,7 @@ from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.engines.native.engine import NativeEngine
 from sparkml_infer.engines.python.parts import answers_as_library, library_of, split_pipeline
 from sparkml_infer.errors import UnsupportedModelError, first_line
+from sparkml_infer.importers.backgrounds import with_background
 from sparkml_infer.importers.base import Candidate, Reader, ReferencePredictions, differences
 from sparkml_infer.importers.estimators import LastStepReader
 from sparkml_infer.importers.from_catboost import CatBoostReader
@@ -184,7 +185,7 @@ def _checked(
     note = f"{candidate.title}, which gave the library's answers on {count:,} trial rows."
     if reason := failures.get(TREE_ENGINE):
         note += f" The tree engine is not used: {reason}."
-    return replace(model, note=note)
+    return with_background(replace(model, note=note), forest, originals[-1].transformers)
 
 
 def _model(title: str, original: LibraryModel, predictor: Predictor) -> NativeModel:
@@ -212,10 +213,12 @@ def fed_names(
     if not transformers:
         return []
     names = None
-    try:
-        for step in transformers:
+    for step in transformers:
+        try:
             names = step.get_feature_names_out(names)
-    except Exception:  # A step of the user's own may raise anything.
+        except Exception:  # A step of the user's own may raise anything.
+            names = None
+    if names is None:
         names = own_names
     if names is None or len(names) != count:
         return [f"x{position}" for position in range(count)]

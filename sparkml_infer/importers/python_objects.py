@@ -15,7 +15,10 @@ from sparkml_infer.engines.python.parts import (
     walk,
 )
 from sparkml_infer.errors import ModelError, UnsupportedModelError
+from sparkml_infer.importers.backgrounds import fed_means, with_background
+from sparkml_infer.importers.estimators import is_linear
 from sparkml_infer.importers.importing import are_labels, import_model
+from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.model.native import NativeModel
 from sparkml_infer.model.variables import Label
 
@@ -31,6 +34,8 @@ class Answers:
     has_probabilities: bool = False
     has_margin: bool = False
     is_regressor: bool = False
+    #: Whether `classes_` shows that it has several labels. For other models a trial shows it.
+    is_multi_label: bool = False
 
 
 def check_is_fitted(model: Any, origin: str) -> None:
@@ -63,7 +68,9 @@ def answers_of(last: Any, imported: NativeModel | None) -> Answers:
         return Answers(is_regressor=role == "regressor")
     is_pairwise = getattr(last, "decision_function_shape", None) == "ovo" and len(classes) > 2
     has_margin = (hasattr(last, "decision_function") or is_booster(last)) and not is_pairwise
-    return Answers(classes, hasattr(last, "predict_proba"), has_margin)
+    listed = getattr(last, "classes_", None)
+    is_multi_label = isinstance(listed, list) and np.ndim(listed[0]) > 0
+    return Answers(classes, hasattr(last, "predict_proba"), has_margin, False, is_multi_label)
 
 
 def _role(last: Any) -> str | None:
@@ -97,4 +104,17 @@ def import_trees(model: Any, copy: NativeModel | None) -> dict[str, tuple[Any, N
         if is_worth_it and len(imported) < _MOST_TREE_MODELS:
             with contextlib.suppress(UnsupportedModelError):
                 imported[place] = part, import_model(part)[0]
+    return imported
+
+
+def import_explained(model: Any, last_trees: NativeModel | None) -> NativeModel | None:
+    """Return the import of a model's last part, if that has SHAP values."""
+    transformers, last = split_pipeline(model)
+    imported = last_trees
+    if is_linear(last):
+        with contextlib.suppress(UnsupportedModelError), quietly():
+            if fed_means(transformers) is not None:
+                imported = with_background(import_model(last)[0], None, transformers)
+    if imported is None or not (imported.background or imported.predictor.booster):
+        return None
     return imported

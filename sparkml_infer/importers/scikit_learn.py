@@ -98,7 +98,8 @@ def _tree(estimator: Any, values: Array, target: int = 0, features: Array | None
         tested = features[np.maximum(arrays.feature, 0)]
     missing_left = getattr(arrays, "missing_go_to_left", np.zeros(arrays.node_count, bool))
     children = arrays.children_left, arrays.children_right
-    return Tree(tested, arrays.threshold, missing_left, *children, values, target)
+    weights = arrays.weighted_n_node_samples
+    return Tree(tested, arrays.threshold, missing_left, *children, values, weights, target)
 
 
 def _forest(model: Any, trees: Sequence[Tree], divisor: float = 1, base: Any = None) -> Forest:

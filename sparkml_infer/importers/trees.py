@@ -34,6 +34,8 @@ class Tree(NamedTuple):
     lefts: Indices
     rights: Indices
     values: Array
+    #: The weight of the training rows at each node, or NaN where the library does not keep it.
+    weights: Array
     target: int = 0
     #: The node and the category, for each that goes left.
     members: Array = np.empty((0, 2), np.int64)
@@ -72,6 +74,7 @@ def join_trees(trees: Sequence[Tree], base: Any, width: int, *, rounds: bool) ->
         missing_ranges=no_missing_ranges(width),
         category_nodes=members[:, 0],
         category_ranges=before_rounding(ranges) if rounds else ranges,
+        leaf_weights=np.concatenate([tree.weights for tree in trees], dtype=np.float64)[is_leaf],
     )
 
 
@@ -120,6 +123,15 @@ def _tree(field: Any, count: int, target: int) -> Tree:
         np.where(swaps, rights, lefts),
         np.where(swaps, lefts, rights),
         values,
+        _weights(field, len(lefts)),
         target,
         np.column_stack(members).astype(np.int64),
     )
+
+
+def _weights(field: Any, count: int) -> Array:
+    """Return the nodes' numbers of rows, or else their sums of Hessians, as XGBoost keeps them."""
+    for name in ("data_count", "sum_hess"):
+        if len(weights := field(name)) == count:
+            return np.where(field(f"{name}_present"), weights, np.nan)
+    return np.full(count, np.nan)

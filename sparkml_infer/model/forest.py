@@ -43,6 +43,8 @@ class Forest:
     category_nodes: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     category_ranges: Array = field(default_factory=lambda: np.empty((0, 2)))
     divisor: float = 1.0
+    #: For each line of `leaves`, the weight of its training rows. They are stored by themselves.
+    leaf_weights: Array | None = None
 
     @property
     def width(self) -> int:
@@ -52,7 +54,7 @@ class Forest:
         """Write an npz file. Unlike numpy's own it holds no time, so equal trees have one hash."""
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
-            for name in (member.name for member in fields(self)):
+            for name in (member.name for member in fields(self) if member.name != "leaf_weights"):
                 with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as file:
                     np.save(file, getattr(self, name), allow_pickle=False)
         return content.getvalue()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -40,6 +41,9 @@ Link = Literal[
 #: scores for each of several labels, or as "given" by a graph.
 LabelRule = Literal["best", "margin", "flags", "pairs", "given"]
 BoosterLibrary = Literal["catboost", "lightgbm", "xgboost"]
+
+#: These steps make one value of each of their inputs.
+_VALUE_BY_VALUE = ("arithmetic", "blank", "fill", "function", "is_missing", "yeo_johnson")
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,16 @@ class Predictor:
 
 
 @dataclass(frozen=True)
+class Background:
+    """What SHAP values need to know about the training rows. One of the fields is set."""
+
+    #: For trees, the file with the weight of each leaf.
+    leaf_weights: str | None = None
+    #: For a linear model, the mean of each value that it takes.
+    means: Sequence[float] | None = None
+
+
+@dataclass(frozen=True)
 class NativeModel:
     #: Its class, and how it is scored and why, for a description.
     title: str
@@ -105,6 +119,15 @@ class NativeModel:
     classes: Sequence[Label] | None
     #: False for a classifier whose `predict` gives labels.
     predicts_numbers: bool
+    #: None if this package cannot compute the model's SHAP values.
+    background: Background | None = None
+
+    @property
+    def digest(self) -> str:
+        """The hash of all but the background, so that a checkpoint from before that resumes."""
+        parts = asdict(self)
+        del parts["background"]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self)).encode()
@@ -116,6 +139,7 @@ class NativeModel:
             "features": [Feature(**feature) for feature in saved["features"]],
             "steps": [Step(**step) for step in saved["steps"]],
             "predictor": Predictor(**saved["predictor"]),
+            "background": saved.get("background") and Background(**saved["background"]),
         }
         return cls(**saved | parts)
 
@@ -126,6 +150,7 @@ class NativeModel:
         names = [
             predictor.forest,
             predictor.booster,
+            self.background.leaf_weights if self.background else None,
             *(graph.get("file") for graph in graphs if graph),
         ]
         return list(dict.fromkeys(filter(None, names)))
@@ -181,6 +206,29 @@ class NativeModel:
                 variables.append(Variable(MARGIN, DOUBLE, ("N", *row_shape)))
         if self.predicts_numbers:
             variables.append(Variable(PREDICTION, DOUBLE, ("N", *row_shape)))
-        if predictor.booster:
-            variables.append(Variable(CONTRIBUTIONS, DOUBLE, ("N", *row_shape, len(self.fed) + 1)))
+        if predictor.booster or self.background:
+            explained = len(range(predictor.outputs)[self.explained_outputs])
+            maps = () if explained == 1 else (explained,)
+            variables.append(Variable(CONTRIBUTIONS, DOUBLE, ("N", *maps, len(self.fed) + 1)))
         return tuple(variables)
+
+    @property
+    def explained_outputs(self) -> slice:
+        """The raw scores that get SHAP values. Of two probabilities, the second tells all."""
+        predictor = self.predictor
+        has_two_shares = len(self.classes or ()) == 2 and not predictor.has_margin
+        if predictor.rule == "pairs" or has_two_shares:
+            return slice(1, None, 2)
+        return slice(None)
+
+    @property
+    def fed_sources(self) -> list[int | None]:
+        """For each value that the predictor takes, the one feature that it is made from, if one."""
+        sources: list[int | None] = list(range(len(self.features)))
+        for step in self.steps:
+            read = [sources[value] for value in step.inputs]
+            if step.kind in _VALUE_BY_VALUE:
+                sources += read
+            else:
+                sources += [read[0] if len(set(read)) == 1 else None] * step.count
+        return [sources[value] for value in self.fed]

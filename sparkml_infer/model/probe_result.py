@@ -108,6 +108,12 @@ class ArrowLayout(OutputLayout):
 
 
 @dataclass(frozen=True)
+class ContributionsLayout(OutputLayout):
+    #: For each feature, the column that it is made from, or else its own name.
+    owners: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class RowCost:
     """The bytes that a sample row of `elements` input values took. Longer rows scale with it."""
 

@@ -99,6 +99,7 @@ class PythonManifest:
     has_probabilities: bool
     has_margin: bool
     is_regressor: bool
+    is_multi_label: bool
     #: Whether it is a neural pipeline, which takes few rows at a time and may use a GPU.
     is_heavy: bool
     #: The outputs of its MLflow signature.
@@ -108,8 +109,10 @@ class PythonManifest:
     refusal: str
     #: {place in the object: the file of the imported trees that stand there}
     trees: Mapping[str, str]
-    #: The imported trees that give the model's results, and the names of the values that they take.
+    #: The imported trees that give the model's results.
     last_trees: str | None
+    #: The imported last part that gives SHAP values, and the names of the values that it takes.
+    explained: str | None
     fed_names: Sequence[str]
 
     def to_bytes(self) -> bytes:
@@ -125,7 +128,8 @@ class PythonManifest:
     @property
     def imported(self) -> list[str]:
         """The main files of the parts that were imported."""
-        return list(dict.fromkeys(filter(None, [self.copy, self.last_trees, *self.trees.values()])))
+        parts = [self.copy, self.last_trees, self.explained, *self.trees.values()]
+        return list(dict.fromkeys(filter(None, parts)))
 
 
 def _parse_hint(saved: dict[str, Any]) -> ColumnHint:

@@ -20,6 +20,7 @@ from sparkml_infer.inputs.binding import InputKind, InputRequest
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.registry import JoinedBinding
 from sparkml_infer.model.bundle import PinnedGraph
+from sparkml_infer.model.native import NativeModel
 from sparkml_infer.model.probe_result import KnownGoodBatch, ProbeResult
 from sparkml_infer.model.variables import (
     OUTPUT_PREFIX,
@@ -190,6 +191,11 @@ class Model(Protocol):
         """Whether it knows its columns only by the names that it is given."""
         return False
 
+    @property
+    def explained(self) -> NativeModel | None:
+        """The part of it that has SHAP values, if it has any."""
+        return None
+
     def settled(self, pinned: ModelReference, stage: StageInputs) -> ModelReference:
         """Return the model that is scored, for a kind that depends on the stage's inputs."""
         return pinned
@@ -227,12 +233,6 @@ class Model(Protocol):
 
     def regressor_task(self, pinned: ModelReference, output: str | None, column: str) -> Task:
         raise ModelError(f"The model {pinned.origin} is no regressor. Use OnnxTransformer.")
-
-    def contributions_task(self, column: str) -> Task:
-        raise ParamError(
-            "contributionsCol takes its values from LightGBM, XGBoost or CatBoost. Give one of "
-            "their models as it is, and not an export, or unset contributionsCol."
-        )
 
     def as_graph(self, pinned: ModelReference, asker: str) -> PinnedGraph:
         """Return the model's ONNX graph, for a stage or a function that needs one."""

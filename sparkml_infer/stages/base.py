@@ -27,6 +27,7 @@ from sparkml_infer.stages.persistence import StageReader, StageWriter
 from sparkml_infer.stages.shared_params import SharedParams
 from sparkml_infer.stages.verification import Verification, verify
 from sparkml_infer.tasks.base import Task
+from sparkml_infer.tasks.contributions import ContributionsTask, ReasonsTask
 from sparkml_infer.tasks.raw import OutputTask
 
 if TYPE_CHECKING:
@@ -468,15 +469,37 @@ class OnnxPredictor(OnnxTaskStage):
     )
     getPredictionCol, setPredictionCol = accessors(predictionCol)
     contributionsCol: Plain[str | None] = declare(
-        check.name, "a column for each feature's SHAP value, from the booster's own library."
+        check.name, "a column for each feature's SHAP value."
     )
     getContributionsCol, setContributionsCol = accessors(contributionsCol)
+    reasonsCol: Plain[str | None] = declare(
+        check.name, "a column for the input columns with the largest SHAP values."
+    )
+    getReasonsCol, setReasonsCol = accessors(reasonsCol)
+    numReasons: Plain[int] = declare(check.positive, "how many reasons a row gets.", default=3)
+    getNumReasons, setNumReasons = accessors(numReasons)
 
-    def _contributions(self, pinned: ModelReference) -> list[Task]:
-        column = self.getContributionsCol()
-        if column is None:
+    def _explaining_tasks(self, pinned: ModelReference) -> list[Task]:
+        contributions = self.getContributionsCol()
+        reasons = self.getReasonsCol()
+        if contributions is None and reasons is None:
             return []
-        return [pinned.model.contributions_task(column)]
+        explained = pinned.model.explained
+        if explained is None:
+            raise ParamError(
+                f"{'contributionsCol' if contributions else 'reasonsCol'} needs SHAP values, and "
+                f"the model {pinned.origin} has none. These have them, given as they are and not "
+                "as an export: LightGBM, XGBoost and CatBoost; scikit-learn's trees, forests and "
+                "boosting; a pipeline that ends in one of those; and a linear model whose pipeline "
+                "knows the mean of each feature, as it does with a StandardScaler as the last step "
+                "before it. If a stage of scikit-learn's was saved by release 0.2.0, make it again."
+            )
+        tasks: list[Task] = []
+        if contributions is not None:
+            tasks.append(ContributionsTask(contributions))
+        if reasons is not None:
+            tasks.append(ReasonsTask(explained, reasons, self.getNumReasons()))
+        return tasks
 
 
 def _check_is_spark_s(dataset: object) -> None:

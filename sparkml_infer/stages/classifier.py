@@ -42,7 +42,9 @@ class OnnxClassifier(OnnxPredictor):
     topK, topKCol : optional
         How many of the best classes to list, and the column for that list.
     contributionsCol : str, optional
-        A column for a booster's SHAP values.
+        A column for each feature's SHAP value.
+    reasonsCol, numReasons : optional
+        A column for the input columns with the largest SHAP values, and how many. The default is 3.
     scoreType : str, default "auto"
         What the scores are: "probabilities", logits for "softmax" or "sigmoid", or "margin".
     modelOutput : str, optional
@@ -121,7 +123,7 @@ class OnnxClassifier(OnnxPredictor):
         return list(classes)
 
     def _own_tasks(self, pinned: ModelReference) -> list[Task]:
-        return [self._task(pinned), *self._contributions(pinned)]
+        return [self._task(pinned), *self._explaining_tasks(pinned)]
 
     def _task(self, pinned: ModelReference) -> ClassifierTask:
         settings = ClassifierSettings(

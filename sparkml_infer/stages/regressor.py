@@ -20,7 +20,9 @@ class OnnxRegressor(OnnxPredictor):
     predictionCol : str, default "prediction"
         The column for the result.
     contributionsCol : str, optional
-        A column for a booster's SHAP values.
+        A column for each feature's SHAP value.
+    reasonsCol, numReasons : optional
+        A column for the input columns with the largest SHAP values, and how many. The default is 3.
     modelOutput : str, optional
         The output to read, if the model has several that fit.
     **params
@@ -40,7 +42,7 @@ class OnnxRegressor(OnnxPredictor):
         task = pinned.model.regressor_task(
             pinned, self._chosen_output(pinned), self.getPredictionCol()
         )
-        return [task, *self._contributions(pinned)]
+        return [task, *self._explaining_tasks(pinned)]
 
     def _reads_past_positions(self) -> bool:
         return self.getInputCol() is not None  # A pair is read as by a cross-encoder.

@@ -15,46 +15,9 @@ from sparkml_infer.engines.trees.compiled import CompiledForest
 from sparkml_infer.engines.trees.layout import lay_out
 from sparkml_infer.model.forest import LEAF, Forest, before_rounding, rows_at_splits
 from sparkml_infer.storage import store
+from tests.support.forests import ODD_VALUES, goes_left, random_forest
 
 pytest.importorskip("numba")
-
-ODD_VALUES = [np.inf, -np.inf, 0.0, -0.0, 5e-324, 1e308]
-
-
-def random_forest(random, trees, splits):
-    width, outputs = random.integers(1, 7), random.integers(1, 5)
-    values = random.choice([1, outputs])
-    pool = np.append(random.normal(size=random.choice([3, 300, 5000])), ODD_VALUES)
-    share_of_categories, is_chain = random.choice([0, 0.4]), random.random() < 0.2
-    roots, nodes, members = [], [], []
-    for _ in range(trees):
-        roots.append(len(nodes))
-        open_nodes = [len(nodes)]
-        nodes.append(None)
-        for _ in range(random.choice(splits)):
-            at = open_nodes.pop(-1 if is_chain else random.integers(len(open_nodes)))
-            threshold = random.choice(pool)
-            if random.random() < share_of_categories:
-                threshold = np.nan
-                members += [(at, c) for c in random.choice(400, random.choice([0, 1, 200]), False)]
-            children = [len(nodes), len(nodes) + 1]
-            nodes[at] = (random.integers(width), threshold, random.random() < 0.5, *children)
-            open_nodes += children
-            nodes += [None, None]
-        for at in open_nodes:
-            nodes[at] = (LEAF, 0.0, False, at, LEAF)
-    owners, categories = np.array(members, np.int64).reshape(-1, 2).T
-    return Forest(
-        np.array(roots),
-        random.integers(outputs - values + 1, size=trees),
-        *map(np.array, zip(*nodes, strict=True)),
-        leaves=random.normal(size=(len(nodes), values)).astype(random.choice(["f4", "f8"])),
-        base=random.normal(size=outputs).astype(np.float32),
-        missing_ranges=random.choice([np.nan, 1], (width, 1)) * [-0.1, 0.1],
-        category_nodes=owners,
-        category_ranges=np.column_stack([categories - 0.5, categories + 0.5]),
-        divisor=random.choice([1, trees]),
-    )
 
 
 def level_by_level(random, depth, strays):
@@ -93,13 +56,7 @@ def walked(forest, rows):
             leaf = forest.leaves[forest.lefts[node]]
             sums[chosen, target : target + len(leaf)] += leaf
             return []
-        values = rows[chosen, forest.features[node]]
-        lows, highs = forest.category_ranges[forest.category_nodes == node].T
-        left = (values <= forest.thresholds[node]) | (
-            (lows < values[:, None]) & (values[:, None] <= highs)
-        ).any(axis=1)
-        low, high = forest.missing_ranges[forest.features[node]]
-        left[np.isnan(values) | ((low < values) & (values <= high))] = forest.missing_left[node]
+        left = goes_left(forest, node, rows[chosen])
         return [(forest.lefts[node], chosen[left]), (forest.rights[node], chosen[~left])]
 
     for root, target in zip(forest.roots, forest.targets, strict=True):
@@ -162,7 +119,7 @@ def test_a_new_process_loads_the_compiled_code_even_from_an_archive(tmp_path):
     (tmp_path / "code.zip").write_bytes(archive())
     code = """if True:
         from sparkml_infer.engines.trees import compiled
-        stats = compiled.load_kernel().stats
+        stats = compiled.load_kernel().add_up.stats
         print("code.zip" in compiled.__file__, len(stats.cache_hits), len(stats.cache_misses))
     """
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "code.zip")}
@@ -187,8 +144,8 @@ def test_damaged_cache_is_made_again(tmp_path, monkeypatch, fault):
     damaged.write_bytes(damaged.read_bytes()[:30])
     if fault == "read-only":  # Permissions would not stop root.
         monkeypatch.setattr(store, "lasting_folder", lambda: Path("/proc"))
-    assert load()(1) == 2
-    assert len(load().stats.cache_hits) == 1
+    assert load().add_up(1) == 2
+    assert len(load().add_up.stats.cache_hits) == 1
 
 
 def test_code_is_not_run_from_a_folder_that_others_can_write_to(tmp_path, monkeypatch):

@@ -11,7 +11,6 @@ from sparkml_infer import (
     OnnxClassifier,
     OnnxRegressor,
     OnnxTransformer,
-    ParamError,
     SchemaError,
 )
 from sparkml_infer.engines import base
@@ -275,45 +274,3 @@ def test_a_worker_without_numba_uses_the_library(monkeypatch, caplog):
     results = score_without_spark(stage, columns_of(TEST))
     assert_equals_library(model, TEST, with_categories(TEST), results)
     assert "scored by lightgbm, which is slower" in caplog.text
-
-
-def contributions_of(model, rows):
-    if hasattr(model, "booster_"):
-        return model.predict(rows, pred_contrib=True)
-    if hasattr(model, "get_booster"):
-        return model.get_booster().predict(xgboost.DMatrix(rows), pred_contribs=True)
-    return model.get_feature_importance(pytest.importorskip("catboost").Pool(rows), "ShapValues")
-
-
-@pytest.mark.parametrize("labels", [TWO, THREE], ids=["two classes", "three"])
-@pytest.mark.parametrize("library", ["lightgbm", "xgboost", "catboost"])
-def test_contributions_are_the_library_s(library, labels):
-    names = list(TRAIN) if library == "lightgbm" else NUMBERS
-    train, test = with_categories(TRAIN)[names], with_categories(TEST)[names]
-    model = {
-        "lightgbm": lambda: lightgbm.LGBMClassifier(**LIGHT),
-        "xgboost": lambda: xgboost.XGBClassifier(n_estimators=5),
-        "catboost": lambda: pytest.importorskip("catboost").CatBoostClassifier(**CAT),
-    }[library]().fit(train, labels)
-    results = assert_equals_library(model, TEST, test, contributionsCol="why")
-    maps = [row if labels is THREE else [row] for row in results["why"]]
-    assert list(maps[0][0]) == [*getattr(model, "feature_name_", names), "(bias)"]
-    got = np.array([[list(each.values()) for each in row] for row in maps])
-    assert_close(got, contributions_of(model, test))
-    margins = np.array(results["rawPrediction"])[:, -got.shape[1] :]
-    np.testing.assert_allclose(got.sum(axis=2), margins, atol=1e-4)
-
-
-def test_contributions_of_an_unnamed_model_take_the_columns_names(score_alone):
-    model = lightgbm.LGBMRegressor(**LIGHT).fit(TRAIN[NUMBERS].to_numpy(), SIGNAL)
-    params = {"inputCols": NUMBERS, "contributionsCol": "why"}
-    results = score_alone(model, columns_of(TEST), OnnxRegressor, **params)
-    assert list(results["why"][0]) == [*NUMBERS, "(bias)"]
-
-
-def test_contributions_need_a_booster(score_alone):
-    from sklearn.tree import DecisionTreeRegressor
-
-    model = DecisionTreeRegressor().fit(TRAIN[NUMBERS], SIGNAL)
-    with pytest.raises(ParamError, match="from LightGBM, XGBoost or CatBoost"):
-        score_alone(model, columns_of(TEST), OnnxRegressor, contributionsCol="why")

@@ -33,6 +33,8 @@ VALUES = {
     "engine": "onnxruntime",
     "shareModel": True,
     "contributionsCol": "shap",
+    "reasonsCol": "reasons",
+    "numReasons": 2,
     "transport": "map",
     "numThreads": 2,
     "sessionOptions": {"enable_mem_pattern": False},

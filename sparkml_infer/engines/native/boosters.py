@@ -1,4 +1,4 @@
-"""Scoring with a booster's own library, where the tree engine cannot, and its SHAP values."""
+"""Running a booster's own library, where the tree engine cannot score or explain it."""
 
 from pathlib import Path
 from types import ModuleType

@@ -12,6 +12,7 @@ from sparkml_infer.batching.arrays import Array
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.engines.base import CPU, Device, Placement, cached_engine
 from sparkml_infer.engines.native.boosters import Booster, open_booster
+from sparkml_infer.engines.native.explainers import Explainer, open_explainer
 from sparkml_infer.engines.native.graphs import open_graph
 from sparkml_infer.engines.native.links import LINKS
 from sparkml_infer.engines.native.steps import Steps
@@ -46,7 +47,7 @@ class NativeSpec:
     def open(self, folder: Path, placement: Placement) -> "NativeEngine":
         def open_engine() -> NativeEngine:
             model = NativeModel.parse((folder / self.files[0]).read_bytes())
-            if self.uses_library:
+            if self.uses_library and model.predictor.booster:
                 model = replace(model, predictor=replace(model.predictor, forest=None))
             threads = placement.thread_count
             return NativeEngine(model, folder, self.outputs, self.float32_features, threads)
@@ -65,7 +66,7 @@ class NativeEngine:
         float32_features: Sequence[int] = (),
         threads: int = 1,
     ) -> None:
-        self._model = model
+        self.model = model
         self._predictor = model.predictor
         self._folder = folder
         self._threads = threads
@@ -79,9 +80,11 @@ class NativeEngine:
             for position in model.text_features
             if position in model.fed
         }
-        self._predict = self._open_predictor()
+        self._predict = None
+        if self._wanted - {CONTRIBUTIONS}:
+            self._predict = self._open_predictor()
         if CONTRIBUTIONS in outputs:
-            _ = self._booster  # A missing library fails now, and is not blamed on a row.
+            self._explain = open_explainer(model, folder, threads) or self._library_explainer()
 
     def fed_rows(self, batch: DataBatch) -> Array:
         """Return the rows that the steps make for the predictor."""
@@ -92,15 +95,17 @@ class NativeEngine:
         if texts is not None and self._texts:
             rows = rows.astype(object)
             for feature, position in self._texts.items():
-                rows[:, position] = texts[:, self._model.text_features.index(feature)]
+                rows[:, position] = texts[:, self.model.text_features.index(feature)]
         return rows
 
     def run(self, batch: DataBatch) -> dict[str, Array]:
         rows = self.fed_rows(batch)
+        results: dict[str, Array] = {}
         with np.errstate(over="ignore", invalid="ignore"):
-            results = dict(self._predict(rows))
-        if CONTRIBUTIONS in self._wanted:
-            results[CONTRIBUTIONS] = self._booster.predict(rows, "contributions")
+            if self._predict is not None:
+                results |= self._predict(rows)
+            if CONTRIBUTIONS in self._wanted:
+                results[CONTRIBUTIONS] = self._explain(rows)
         return {
             variable.name: results[variable.name]
             .astype(tensor_dtype(variable), copy=False)
@@ -111,11 +116,14 @@ class NativeEngine:
     @functools.cached_property
     def _booster(self) -> Booster:
         predictor = self._predictor
-        is_classifier = self._model.classes is not None
+        is_classifier = self.model.classes is not None
         assert predictor.library and predictor.booster
         return open_booster(
             predictor.library, self._folder / predictor.booster, self._threads, is_classifier
         )
+
+    def _library_explainer(self) -> Explainer:
+        return functools.partial(self._booster.predict, output="contributions")
 
     def _open_predictor(self) -> Callable[[Array], Mapping[str, Array]]:
         predictor = self._predictor
@@ -145,7 +153,7 @@ class NativeEngine:
             scores = LINKS[predictor.link](raw if predictor.scale == 1 else raw * predictor.scale)
             if predictor.shift:
                 scores = scores - predictor.shift
-        if self._model.classes is None:
+        if self.model.classes is None:
             return {PREDICTION: scores}
         if predictor.has_probabilities:
             margin = raw
@@ -183,9 +191,9 @@ class NativeEngine:
 
         def predict(rows: Array) -> dict[str, Array]:
             first, *others = run(rows)
-            if self._model.classes is None:
+            if self.model.classes is None:
                 return {PREDICTION: first}
-            results = {LABEL: first if self._model.is_multi_label else self._own_labels(first)}
+            results = {LABEL: first if self.model.is_multi_label else self._own_labels(first)}
             if others:
                 if np.ndim(others[0]) == 3:  # Each of several labels has two probabilities.
                     others[0] = np.asarray(others[0])[..., 1].T

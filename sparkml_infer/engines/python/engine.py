@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from sparkml_infer.batching.data_batch import DataBatch
 from sparkml_infer.engines.base import CPU, Device, Placement, cached_engine
-from sparkml_infer.engines.native.engine import NativeEngine
+from sparkml_infer.engines.native.engine import NativeSpec
 from sparkml_infer.engines.python.adapters import PipelineAdapter, adapted
 from sparkml_infer.engines.python.failures import error_text, raise_if_fatal, row_error
 from sparkml_infer.engines.python.frames import model_input
@@ -32,7 +32,7 @@ from sparkml_infer.errors import (
     ModelError,
     RefusedNullsError,
 )
-from sparkml_infer.model.native import CONTRIBUTIONS, NativeModel
+from sparkml_infer.model.native import NativeModel
 from sparkml_infer.model.python_model import RESULT, FrameLayout, ObjectFormat
 from sparkml_infer.model.variables import Label
 
@@ -58,8 +58,8 @@ class PythonSpec:
     outputs: tuple[str, ...]
     classes: tuple[Label, ...] | None
     result_type: pa.DataType | None
-    #: The file of the imported trees that give CONTRIBUTIONS.
-    last_trees: str | None
+    #: The model's imported last part, if it is to give CONTRIBUTIONS.
+    explainer: NativeSpec | None
     #: Made-up rows that the model scored on the driver.
     good_rows: pa.RecordBatch | None = field(compare=False)
     device: Device = CPU
@@ -106,11 +106,7 @@ class PythonEngine:
         self._runner = ObjectRunner(loaded.model, spec.classes)
         self._nulls = NullRefusals(self._takes)
         self._good_rows = spec.good_rows
-        if CONTRIBUTIONS in spec.outputs:
-            self._last_trees = NativeModel.parse((folder / str(spec.last_trees)).read_bytes())
-            self._explainer = NativeEngine(
-                self._last_trees, folder, [CONTRIBUTIONS], threads=threads
-            )
+        self._explainer = spec.explainer and spec.explainer.open(folder, Placement(threads))
 
     def run(self, batch: DataBatch) -> dict[str, Any]:
         tables, positions = batch.data
@@ -131,8 +127,8 @@ class PythonEngine:
             results = self._runner.answers(data, rows.num_rows, spec.outputs)
         if RESULT in results:
             results[RESULT] = as_arrow(results[RESULT], spec.result_type, spec.layout.time_zone)
-        if CONTRIBUTIONS in spec.outputs:
-            results |= self._explainer.run(tree_inputs(self._last_trees, data))
+        if self._explainer:
+            results |= self._explainer.run(tree_inputs(self._explainer.model, data))
         self._nulls.note_scored(rows)
         if self._good_rows is None:
             self._good_rows = rows.take([0, 0])

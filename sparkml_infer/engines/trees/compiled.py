@@ -1,4 +1,4 @@
-"""A forest that is ready to score, and the kernel's compiled code, which a machine makes once."""
+"""A forest that is ready to score, and the kernels' compiled code, which a machine makes once."""
 
 import contextlib
 import functools
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -23,7 +24,7 @@ _FEWEST_ROWS_FOR_A_THREAD = 1024
 
 class CompiledForest:
     def __init__(self, forest: Forest, threads: int = 1) -> None:
-        self._add_up = load_kernel()
+        self._add_up = load_kernel().add_up
         self._layout = lay_out(forest)
         self._width = forest.width
         self._divisor = forest.divisor
@@ -39,16 +40,23 @@ class CompiledForest:
         def add_up(part: Array, results: Array) -> None:
             self._add_up(part, results, self._dtype == np.float32, *self._layout)
 
-        parts = min(self._threads, len(rows) // _FEWEST_ROWS_FOR_A_THREAD)
-        if parts > 1:
-            with ThreadPoolExecutor(parts) as pool:
-                list(pool.map(add_up, np.array_split(rows, parts), np.array_split(sums, parts)))
-        else:
-            add_up(rows, sums)
+        in_threads(add_up, rows, sums, self._threads, _FEWEST_ROWS_FOR_A_THREAD)
         sums = sums.astype(self._dtype, copy=False)
         if self._divisor != 1:
             sums = sums / self._dtype.type(self._divisor)
         return sums
+
+
+def in_threads(
+    work: Callable[[Array, Array], None], rows: Array, results: Array, threads: int, fewest: int
+) -> None:
+    """Let `work` fill the results of the rows, in threads that each take `fewest` rows or more."""
+    parts = min(threads, len(rows) // fewest)
+    if parts <= 1:
+        work(rows, results)
+        return
+    with ThreadPoolExecutor(parts) as pool:
+        list(pool.map(work, np.array_split(rows, parts), np.array_split(results, parts)))
 
 
 @functools.cache
@@ -62,14 +70,14 @@ def lacks_kernel() -> str | None:
 
 
 @functools.cache
-def load_kernel() -> Callable[..., None]:
-    """Return the compiled kernel, or raise a ModelError on a machine without Numba.
+def load_kernel(file: str = "kernel.py") -> ModuleType:
+    """Return a compiled kernel's module, or raise a ModelError on a machine without Numba.
 
     Numba keeps compiled code beside its source, which on a worker lies in an archive that is new
     for each application. So the source is copied to a lasting folder, under its hash.
     """
     numba = require("numba", "trees", "The tree engine")
-    source = resources.files(str(__package__)).joinpath("kernel.py").read_bytes()
+    source = resources.files(str(__package__)).joinpath(file).read_bytes()
     # Two releases of Numba would overwrite each other's code.
     digest = hashlib.sha256(source + numba.__version__.encode()).hexdigest()
     name = f"sparkml_infer_kernel_{digest[:16]}"
@@ -86,7 +94,7 @@ def load_kernel() -> Callable[..., None]:
         return _import_kernel(store.own_folder() / lasting.name, source)
 
 
-def _import_kernel(path: Path, source: bytes) -> Callable[..., None]:
+def _import_kernel(path: Path, source: bytes) -> ModuleType:
     if not (path.exists() and path.read_bytes() == source):
         with store.replacing(path) as partial:
             partial.write_bytes(source)
@@ -94,5 +102,4 @@ def _import_kernel(path: Path, source: bytes) -> Callable[..., None]:
     assert spec is not None and spec.loader is not None
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    add_up: Callable[..., None] = module.add_up
-    return add_up
+    return module

@@ -55,7 +55,7 @@ class Layout(NamedTuple):
     base: Array
 
 
-class _Splits(NamedTuple):
+class Splits(NamedTuple):
     """The split of each inner node."""
 
     column: Indices
@@ -66,7 +66,7 @@ class _Splits(NamedTuple):
 
 
 def lay_out(forest: Forest) -> Layout:
-    levels, tree_of = _levels(forest)
+    levels, tree_of = inner_levels(forest)
     inner = np.concatenate([np.empty(0, np.int64), *levels])
     inner = inner[np.argsort(tree_of[inner], kind="stable")]
     counts = np.bincount(tree_of[inner], minlength=len(forest.roots))
@@ -75,7 +75,7 @@ def lay_out(forest: Forest) -> Layout:
     crown = inner[number[inner] < CROWN]
     below = inner[number[inner] >= CROWN]
 
-    columns, edges, splits, sets = _rank_splits(forest, inner)
+    columns, edges, splits, sets = rank_splits(forest, inner)
     sources, crown_ranks, planes, limits = _planes(forest, crown, columns, splits)
 
     slot, path, depth = np.zeros((3, len(tree_of)), np.int64)
@@ -149,7 +149,7 @@ def lay_out(forest: Forest) -> Layout:
     )
 
 
-def _levels(forest: Forest) -> tuple[list[Indices], Indices]:
+def inner_levels(forest: Forest) -> tuple[list[Indices], Indices]:
     """Return the inner nodes at each depth, and each node's tree.
 
     The kernel checks no index itself.
@@ -189,12 +189,12 @@ def _are_symmetric(
     return symmetric
 
 
-def _rank_splits(forest: Forest, inner: Indices) -> tuple[Array, Array, _Splits, Array]:
+def rank_splits(forest: Forest, inner: Indices) -> tuple[Array, Array, Splits, Array]:
     """Return the layout's columns, edges and sets.
 
     A feature with both kinds of split has two columns.
     """
-    splits = _Splits(*np.zeros((3, len(forest.features)), np.int64))
+    splits = Splits(*np.zeros((3, len(forest.features)), np.int64))
     keys = forest.features[inner] * 2 + np.isnan(forest.thresholds[inner])
     distinct, splits.column[inner] = np.unique(keys, return_inverse=True)
     members = np.flatnonzero(np.isin(forest.category_nodes, inner))
@@ -251,7 +251,7 @@ def _category_tables(
 
 
 def _planes(
-    forest: Forest, crown: Indices, columns: Array, splits: _Splits
+    forest: Forest, crown: Indices, columns: Array, splits: Splits
 ) -> tuple[Array, Array, Indices, Indices]:
     """Return the sources and crown ranks, and the plane and limit of each node in `crown`."""
     column = splits.column[crown]
@@ -276,7 +276,7 @@ def _planes(
     return np.column_stack(wanted)[first], crown_ranks.astype(np.int32), planes, limits
 
 
-def _walking_tests(forest: Forest, nodes: Indices, columns: Array, splits: _Splits) -> list[Array]:
+def _walking_tests(forest: Forest, nodes: Indices, columns: Array, splits: Splits) -> list[Array]:
     column = splits.column[nodes]
     rank = splits.rank[nodes]
     bit = splits.bit[nodes]

@@ -33,7 +33,7 @@ from sparkml_infer.inputs.features.claims import (
     is_joined,
 )
 from sparkml_infer.inputs.features.frame_encoder import FrameEncoder, HeavyFrameEncoder
-from sparkml_infer.inputs.features.kind import ARGUMENT_TYPES, FeatureBinding
+from sparkml_infer.inputs.features.kind import ARGUMENT_TYPES, FeatureBinding, joined_names
 from sparkml_infer.inputs.tensors.kind import TensorOptions
 from sparkml_infer.model.native import Feature, NativeModel
 from sparkml_infer.model.python_model import (
@@ -63,6 +63,8 @@ class FrameBinding(FeatureBinding):
     layout: FrameLayout
     #: The columns that are read. One whose type is not known has NullType.
     fields: Mapping[str, T.StructField]
+    #: The user's name for each of the layout's columns.
+    column_names: Sequence[str]
 
     @property
     def has_known_types(self) -> bool:
@@ -129,7 +131,11 @@ class FrameKind(InputKind):
         by_name = {field.name: field for field in fields.values()}
         fed_names = self.manifest.fed_names or names
         encoder = HeavyFrameEncoder() if self.manifest.is_heavy else FrameEncoder()
-        return FrameBinding(inputs, [encoder], fed_names, layout, by_name)
+        column_names: Sequence[str] = [column.source or column.name for column in layout.columns]
+        if layout.joined:
+            column_names = joined_names(context, claims[0], column_names, self.manifest.has_names)
+        owners = self.manifest.fed_names or column_names
+        return FrameBinding(inputs, [encoder], fed_names, owners, layout, by_name, column_names)
 
     def signatures(
         self, request: InputRequest

@@ -28,11 +28,14 @@ from sparkml_infer.inputs.features.claims import (
 )
 from sparkml_infer.inputs.features.encoder import FeatureEncoder
 from sparkml_infer.inputs.features.uses import feature_uses
+from sparkml_infer.inputs.tensors.checks import assembled_from
 from sparkml_infer.inputs.tensors.kind import TensorKind, TensorOptions
 from sparkml_infer.model import configs
 from sparkml_infer.model.native import BIAS, CONTRIBUTIONS, FEATURES, Feature, NativeModel
-from sparkml_infer.model.probe_result import ProbeResult
+from sparkml_infer.model.probe_result import ContributionsLayout, ProbeResult
 from sparkml_infer.model.variables import Variable
+
+_ENTRY_BYTES = 32
 
 ARGUMENT_TYPES = {
     "number": NUMBER_ARGUMENT,
@@ -45,15 +48,23 @@ ARGUMENT_TYPES = {
 class FeatureBinding(Binding):
     #: Of the values that the predictor takes.
     fed_names: Sequence[str]
+    #: For each of those, the name that it has in a reason.
+    owners: Sequence[str]
 
     def refine(self, probe_result: ProbeResult) -> ProbeResult:
         if CONTRIBUTIONS not in probe_result.outputs:
             return probe_result
         keys = (*self.fed_names, BIAS)
-        if len(set(keys)) < len(keys):
-            raise SchemaError(f"contributionsCol needs distinct names, not {format_names(keys)}.")
-        layout = replace(probe_result.outputs[CONTRIBUTIONS], map_keys=keys)
-        return replace(probe_result, outputs={**probe_result.outputs, CONTRIBUTIONS: layout})
+        plain = replace(probe_result.outputs[CONTRIBUTIONS], map_keys=keys)
+        layout = ContributionsLayout(**vars(plain), owners=tuple(self.owners))
+        # Each entry of a map holds its key, and is copied on its way into Arrow.
+        maps = math.prod((layout.usual_shape or ())[:-1])
+        key_bytes = maps * sum(len(key.encode()) + _ENTRY_BYTES for key in keys)
+        return replace(
+            probe_result,
+            outputs={**probe_result.outputs, CONTRIBUTIONS: layout},
+            cost=replace(probe_result.cost, results=probe_result.cost.results + key_bytes),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +91,7 @@ class FeatureKind(InputKind):
         if is_joined(claims):
             bound = _bind_joined(context, model, claims[0])
             columns = None
+            column_names = joined_names(context, claims[0], names, model.has_names)
         else:
             if context.columns is not None:
                 _check_codes_are_named(context.request)
@@ -90,14 +102,17 @@ class FeatureKind(InputKind):
                 for feature, claimed in pairs
             ]
             bound = _bind_each(context, model, columns)
+            column_names = [
+                column.name if column else name for column, name in zip(columns, names, strict=True)
+            ]
             if not model.has_names:
-                names = [
-                    column.name if column else name
-                    for column, name in zip(columns, names, strict=True)
-                ]
-        return FeatureBinding(
-            bound, [FeatureEncoder(model.features, columns)], model.fed_names or names
-        )
+                names = column_names
+        fed_names = model.fed_names or names
+        owners = [
+            name if source is None else column_names[source]
+            for name, source in zip(fed_names, model.fed_sources, strict=True)
+        ]
+        return FeatureBinding(bound, [FeatureEncoder(model.features, columns)], fed_names, owners)
 
     def signatures(
         self, request: InputRequest
@@ -116,6 +131,18 @@ class FeatureKind(InputKind):
         if encoder.columns is None:
             return TensorKind().column_uses(context, binding)
         return feature_uses(self.model, self.folder, encoder.columns, context.columns)
+
+
+def joined_names(
+    context: BindContext, claimed: Claim, names: Sequence[str], has_names: bool
+) -> Sequence[str]:
+    """Return the names of features in a Vector: the model's, or else those of its assembler."""
+    if has_names or context.columns is None:
+        return names
+    assembled = assembled_from([context.columns.get(name) for name in claimed.names])
+    if len(assembled) == len(names) and all(assembled):
+        return assembled
+    return names
 
 
 def _renames_features(model: NativeModel) -> bool:

@@ -47,7 +47,7 @@ def checked_shape(plan: InputPlan, form: ColumnForm) -> RowShape:
 
 
 def check_order(fields: Sequence[StructField], signature: Sequence[str], whose: str) -> None:
-    names = [name.lower() for name in _assembled_from(fields) or [field.name for field in fields]]
+    names = [name.lower() for name in assembled_from(fields) or [field.name for field in fields]]
     expected = [name.lower() for name in signature]
     if set(names) & set(expected):
         column_names = names
@@ -66,11 +66,11 @@ def check_order(fields: Sequence[StructField], signature: Sequence[str], whose: 
 def check_assembled_order(metadata: dict[str, Any], names: Sequence[str]) -> None:
     """Refuse a Vector whose metadata shows the model's columns in another order."""
     fields = [StructField("", NullType(), metadata=metadata)]
-    if _assembled_from(fields):
+    if assembled_from(fields):
         check_order(fields, names, "The model")
 
 
-def _assembled_from(fields: Sequence[StructField]) -> list[str]:
+def assembled_from(fields: Sequence[StructField]) -> list[str]:
     """Return the names that a VectorAssembler recorded for a lone Vector column."""
     groups = (fields[0].metadata or {}).get("ml_attr", {}).get("attrs", {})
     slots = sorted(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import logging
 import math
@@ -28,7 +29,7 @@ from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.features.kind import FeatureKind
 from sparkml_infer.inputs.registry import bind_inputs
 from sparkml_infer.model import configs
-from sparkml_infer.model.native import PREDICTION, NativeModel
+from sparkml_infer.model.native import CONTRIBUTIONS, PREDICTION, NativeModel
 from sparkml_infer.model.probe_result import OutputLayout, ProbeResult, RowCost
 from sparkml_infer.model.variables import DOUBLE, Variable, row_shape, tensor_dtype
 from sparkml_infer.model_kinds.imported.column_types import with_float32_features
@@ -45,7 +46,6 @@ from sparkml_infer.storage import store
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.classification.native import NativeClassificationTask
 from sparkml_infer.tasks.classification.task import ClassifierSettings, ClassifierTask
-from sparkml_infer.tasks.contributions import ContributionsTask
 from sparkml_infer.tasks.regression.task import RegressionTask
 
 logger = logging.getLogger(__name__)
@@ -97,6 +97,14 @@ class ImportedModel(Model):
     @property
     def paths(self) -> list[Path]:
         return [self.file, *map(self.file.with_name, self.native.files)]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return self.native.digest
+
+    @property
+    def explained(self) -> NativeModel | None:
+        return self.native if CONTRIBUTIONS in self.inner_tensors else None
 
     @property
     def inputs(self) -> tuple[Variable, ...]:
@@ -159,14 +167,17 @@ class ImportedModel(Model):
         elements = len(self.native.features) + len(self.native.text_features)
         return ProbeResult(layouts, RowCost(elements, widest, result_bytes))
 
-    def plan_engine(self, analysis: Analysis, columns: Columns, has_gpus: bool) -> EnginePlan:
-        spec = NativeSpec(
+    def spec_for(self, outputs: Sequence[str], request: ScoringRequest) -> NativeSpec:
+        return NativeSpec(
             files=tuple(path.name for path in self.paths),
             size=self.size,
-            outputs=tuple(variable.name for variable in self.outputs),
+            outputs=tuple(outputs),
             float32_features=(),
-            uses_library=analysis.request.engine == "library",
+            uses_library=request.engine == "library",
         )
+
+    def plan_engine(self, analysis: Analysis, columns: Columns, has_gpus: bool) -> EnginePlan:
+        spec = self.spec_for([variable.name for variable in self.outputs], analysis.request)
         encoders = analysis.binding.encoders
         inputs = [bound.plan for bound in analysis.binding.inputs]
         spec = with_float32_features(spec, encoders, inputs, StructType(columns.fields))
@@ -176,6 +187,8 @@ class ImportedModel(Model):
         facts = {"Kind": self.native.title, "Engine": self.native.note, "Device": "cpu"}
         if request.engine == "library":
             facts["Engine"] = f"{self.native.predictor.library} on the workers."
+        if CONTRIBUTIONS in request.tensors:
+            facts["SHAP values"] = explainer_name(self.native, request)
         if self.native.classes:
             facts["Labels"] = format_names(self.native.classes)
         return facts
@@ -198,10 +211,13 @@ class ImportedModel(Model):
             raise ModelError(f"The {self.native.title} predicts classes. Use OnnxClassifier.")
         return RegressionTask(output or PREDICTION, column)
 
-    def contributions_task(self, column: str) -> Task:
-        if self.native.predictor.booster is None:
-            return super().contributions_task(column)
-        return ContributionsTask(column)
+
+def explainer_name(model: NativeModel, request: ScoringRequest) -> str:
+    """Return what computes a model's SHAP values, for a description."""
+    predictor = model.predictor
+    if predictor.booster and (model.background is None or request.engine == "library"):
+        return f"{predictor.library} on the workers."
+    return "the tree engine." if predictor.forest else "its coefficients."
 
 
 def unclear_model(origin: str, error: UnsupportedModelError) -> ModelError:

@@ -21,7 +21,14 @@ from sparkml_infer.inputs.binding import InputRequest
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.features.frame_kind import FrameBinding, FrameKind
 from sparkml_infer.inputs.registry import bind_inputs
-from sparkml_infer.model.native import CONTRIBUTIONS, LABEL, MARGIN, PREDICTION, PROBABILITIES
+from sparkml_infer.model.native import (
+    CONTRIBUTIONS,
+    LABEL,
+    MARGIN,
+    PREDICTION,
+    PROBABILITIES,
+    NativeModel,
+)
 from sparkml_infer.model.probe_result import OutputLayout, ProbeResult, RowCost
 from sparkml_infer.model.python_model import POSITIONS, RESULT, SCORES, TABLE, PythonManifest
 from sparkml_infer.model.variables import DOUBLE, Variable
@@ -30,9 +37,11 @@ from sparkml_infer.model_kinds.imported.model import (
     check_is_for_cpu,
     check_runtime_params_are_unset,
     coded_features_note,
+    explainer_name,
 )
 from sparkml_infer.model_kinds.python import copy_trial, trials
 from sparkml_infer.model_kinds.python.outputs import result_layout, tensor_layout
+from sparkml_infer.model_kinds.python.owners import find_owners
 from sparkml_infer.model_kinds.python.pinning import (
     OpenedObject,
     is_python_model,
@@ -55,7 +64,7 @@ from sparkml_infer.tasks.classification.native import (
     ScoresClassificationTask,
 )
 from sparkml_infer.tasks.classification.task import ClassifierSettings, ClassifierTask
-from sparkml_infer.tasks.contributions import ContributionsTask
+from sparkml_infer.tasks.contributions import ReasonsTask
 from sparkml_infer.tasks.raw import OutputFormat
 from sparkml_infer.tasks.regression.task import RegressionTask
 from sparkml_infer.tasks.typed_results import TypedResultTask
@@ -169,6 +178,7 @@ class PythonModel(Model):
     def analyse(
         self, request: ScoringRequest, columns: Columns | None, *, checks: bool
     ) -> Analysis:
+        manifest = self.manifest
         model = self.select(request)
         binding = bind_inputs(request, model, columns, checks=columns is not None)
         (frame,) = binding.parts
@@ -193,7 +203,10 @@ class PythonModel(Model):
         # Many models return a scalar, or drop an axis, when they are given one row.
         probe_result = ProbeResult(layouts, cost, fails_on_one_row=True)
         model = replace(model, spec=self._spec(request, opened, trial, layouts))
-        return Analysis(request, model, binding, binding.refine(probe_result))
+        if manifest.fed_names and any(isinstance(task, ReasonsTask) for task in request.tasks):
+            owners = find_owners(opened.model, trial, frame, manifest.fed_names)
+            frame = replace(frame, owners=owners)
+        return Analysis(request, model, binding, frame.refine(probe_result))
 
     def plan_engine(self, analysis: Analysis, columns: Columns, has_gpus: bool) -> EnginePlan:
         assert self.spec is not None
@@ -220,6 +233,8 @@ class PythonModel(Model):
         if manifest.is_heavy:
             facts = {**facts, "Device": str(request.device)}
             facts.pop("Copy", None)
+        if self.explained and CONTRIBUTIONS in request.tensors:
+            facts["SHAP values"] = explainer_name(self.explained, request)
         if manifest.classes:
             facts["Labels"] = format_names(manifest.classes)
         return facts
@@ -252,10 +267,13 @@ class PythonModel(Model):
             raise ModelError(f"The {self.manifest.title} predicts classes. Use OnnxClassifier.")
         return RegressionTask(output or PREDICTION, column)
 
-    def contributions_task(self, column: str) -> Task:
-        if CONTRIBUTIONS not in self.inner_tensors:
-            return super().contributions_task(column)
-        return ContributionsTask(column)
+    @property
+    def explained(self) -> NativeModel | None:
+        return self._explained.native if self._explained else None
+
+    @property
+    def _explained(self) -> ImportedModel | None:
+        return self.imported.get(str(self.manifest.explained))
 
     @property
     def _copy(self) -> ImportedModel | None:
@@ -272,14 +290,15 @@ class PythonModel(Model):
         variables = [Variable(RESULT, "any", None)]
         if manifest.classes:
             count = len(manifest.classes)
-            variables.append(Variable(LABEL, np.array(manifest.classes[:1]).dtype, ("N",)))
+            shape = ("N", count) if manifest.is_multi_label else ("N",)
+            variables.append(Variable(LABEL, np.array(manifest.classes[:1]).dtype, shape))
             if manifest.has_probabilities:
                 variables.append(Variable(PROBABILITIES, DOUBLE, ("N", count)))
             if manifest.has_margin:
                 variables.append(Variable(MARGIN, DOUBLE, ("N",) if count == 2 else ("N", count)))
         else:
             variables += [Variable(PREDICTION, DOUBLE, None), Variable(SCORES, DOUBLE, None)]
-        parts = filter(None, (self._last_trees, self._copy))
+        parts = filter(None, (self._explained, self._last_trees, self._copy))
         known = {variable.name: variable for part in parts for variable in part.native.tensors}
         return list(({variable.name: variable for variable in variables} | known).values())
 
@@ -356,8 +375,11 @@ class PythonModel(Model):
                 "The model was saved with %s, and runs with %s.", manifest.versions, versions
             )
         trees = manifest.trees if request.engine == "auto" else {}
-        last_trees = manifest.last_trees if CONTRIBUTIONS in layouts else None
-        parts = (self.imported[name] for name in filter(None, (*trees.values(), last_trees)))
+        parts = [self.imported[name] for name in trees.values()]
+        explainer = None
+        if self._explained and CONTRIBUTIONS in layouts:
+            parts.append(self._explained)
+            explainer = self._explained.spec_for([CONTRIBUTIONS], request)
         paths = dict.fromkeys([opened.shipped, *(path for part in parts for path in part.paths)])
         stored = StoredObject(
             opened.shipped.name,
@@ -378,7 +400,7 @@ class PythonModel(Model):
             outputs=tuple(layouts),
             classes=tuple(manifest.classes) if manifest.classes else None,
             result_type=getattr(layouts.get(RESULT), "arrow_type", None),
-            last_trees=last_trees,
+            explainer=explainer,
             good_rows=None if trial.rows is None else trial.rows.take([0, 1]),
             device=request.device if manifest.is_heavy else CPU,
         )

@@ -14,7 +14,12 @@ from sparkml_infer.errors import ModelError, UnclearModelError, UnsupportedModel
 from sparkml_infer.importers.column_hints import FittedColumns, fitted_columns
 from sparkml_infer.importers.files import load_skops
 from sparkml_infer.importers.importing import fed_names, import_model
-from sparkml_infer.importers.python_objects import answers_of, check_is_fitted, import_trees
+from sparkml_infer.importers.python_objects import (
+    answers_of,
+    check_is_fitted,
+    import_explained,
+    import_trees,
+)
 from sparkml_infer.importers.quiet import quietly
 from sparkml_infer.model.native import NativeModel
 from sparkml_infer.model.python_model import ObjectFormat, PythonManifest
@@ -102,10 +107,10 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
     trees = import_trees(model, copy)
     last_trees = next((native for part, native in trees.values() if part is last), None)
     answers = answers_of(last, copy or last_trees)
-    copy_file = _stored_name(copy)
+    explained = import_explained(model, last_trees)
     manifest = PythonManifest(
         title=getattr(model, "__name__", type(model).__name__).strip("<>"),
-        digest=Path(copy_file or source.digest or file).stem,
+        digest=copy.digest if copy else Path(source.digest or file).stem,
         file=file.name,
         format=format,
         versions=library_versions(model),
@@ -121,9 +126,10 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
         has_probabilities=answers.has_probabilities,
         has_margin=answers.has_margin,
         is_regressor=answers.is_regressor,
+        is_multi_label=answers.is_multi_label,
         is_heavy=isinstance(model, PipelineAdapter),
         logged_outputs=source.logged.outputs if source.logged and source.archive else [],
-        copy=copy_file,
+        copy=_stored_name(copy),
         refusal=refusal,
         trees={
             place: str(_stored_name(native))
@@ -131,7 +137,8 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
             if native.predictor.forest
         },
         last_trees=_stored_name(last_trees),
-        fed_names=_fed_names(transformers, last_trees),
+        explained=_stored_name(explained),
+        fed_names=_fed_names(transformers, explained),
     )
     return manifest, coded
 
@@ -153,12 +160,12 @@ def _stored_name(native: NativeModel | None) -> str | None:
     return ImportedModel.stored(native).file.name
 
 
-def _fed_names(transformers: Sequence[Any], trees: NativeModel | None) -> list[str]:
-    if trees is None or not trees.predictor.booster:
+def _fed_names(transformers: Sequence[Any], last: NativeModel | None) -> list[str]:
+    if last is None:
         return []
-    names = [feature.name for feature in trees.features]
+    names = [feature.name for feature in last.features]
     with quietly():
-        return fed_names(transformers, names if trees.has_names else None, len(names))
+        return fed_names(transformers, names if last.has_names else None, len(names))
 
 
 def _apply_signature(

@@ -57,6 +57,8 @@ class Trial:
     #: What a row takes once it is transformed.
     row_bytes: int = 0
     errors: Sequence[Exception] = ()
+    #: Which kind of made-up values it took.
+    guess: int = 0
 
 
 def run_trial(
@@ -86,7 +88,7 @@ def run_trial(
             raise_if_fatal(error)
             errors.append(error)
         else:
-            return Trial(variation, rows, results, _dense_bytes(data) // count)
+            return Trial(variation, rows, results, _dense_bytes(data) // count, guess=guess)
     return Trial(layouts[0], None, {}, errors=errors)
 
 
