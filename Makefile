@@ -3,6 +3,9 @@ VENV := .venv
 FLOOR := .venv-floor
 DAFT := .venv-daft
 SHAP := .venv-shap
+# The newest Spark that Delta supports, to be put in front of the main environment's.
+DELTA := $(VENV)/spark-for-delta
+WITH_DELTA := PYTHONPATH=$(CURDIR)/$(DELTA) CONNECTOR_JARS=$(CURDIR)/$(DELTA)/connectors/jars
 # The newest XGBoost, which is a peer in the benchmarks, needs Python 3.12 or later.
 NEW_PYTHON ?= python3.13
 RUN := $(VENV)/bin/python scripts/with_java.py
@@ -19,7 +22,7 @@ ON_OLDEST_SPARK := tests/compatibility tests/stages/test_native.py tests/spark/t
 	tests/spark/parquet/test_equality.py tests/stages/test_values.py tests/deployment/test_streams.py \
 	tests/deployment/test_shipping.py tests/monitoring/test_profile_jobs.py \
 	tests/python_models/test_routes.py tests/python_models/test_frames.py \
-	tests/python_models/test_results.py tests/cli/test_formats.py
+	tests/python_models/test_results.py tests/cli/test_formats.py tests/spark/test_plain_tables.py
 
 # The pins were resolved for one version of Python. Another gets the newest releases.
 PINS := constraints/python$(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')
@@ -34,7 +37,7 @@ export PYSPARK_UDS_MODE = true
 demo bench: PYSPARK_UDS_MODE = false
 
 .PHONY: demo environments test test-cluster test-connect test-floor test-tokenizers test-install
-.PHONY: test-connectors test-launchers test-sweeps test-torch lint docs bench constraints
+.PHONY: test-connectors test-delta test-launchers test-sweeps test-torch lint docs bench constraints
 
 demo: $(VENV)/.installed
 	@$(RUN) $(VENV)/bin/sparkml-infer demo
@@ -81,6 +84,15 @@ test-connectors: $(FLOOR)/connectors/.fetched $(VENV)/.installed-test
 	MOTO_SERVER=$(VENV)/bin/moto_server $(FLOOR_PYTEST) --require-packages --spark=connectors \
 		tests/connectors $(ARGS)
 
+# Tables over Spark Connect. Give ARGS=--spark=connectors for a classic session.
+test-delta: $(DELTA)/.fetched
+	$(WITH_DELTA) $(PYTEST) --spark=connectors-connect tests/connectors/test_score_table.py $(ARGS)
+
+$(DELTA)/.fetched: tests/connectors/packages-4.2.txt | $(VENV)/.installed-test
+	$(VENV)/bin/pip $(INSTALL) --upgrade --no-deps --target $(DELTA) pyspark==4.2.1
+	$(WITH_DELTA) $(RUN) $(VENV)/bin/python scripts/fetch_jars.py $< $(DELTA)/connectors
+	@touch $@
+
 $(FLOOR)/connectors/.fetched: tests/connectors/packages.txt | $(FLOOR)/.installed
 	rm -rf $(@D)/jars
 	$(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/python scripts/fetch_jars.py $< $(@D)
@@ -105,7 +117,7 @@ lint: $(VENV)/.installed-lint
 docs: $(VENV)/.installed-lint
 	$(VENV)/bin/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
 
-bench: $(VENV)/.installed-dev $(DAFT)/.installed $(SHAP)/.installed
+bench: $(VENV)/.installed-dev $(DAFT)/.installed $(SHAP)/.installed $(DELTA)/.fetched $(FLOOR)/synapse/.fetched
 	$(RUN) $(VENV)/bin/python -m benchmarks $(ARGS)
 
 # Pins what the two environments hold now. CONTRIBUTING.md says how to move to newer releases.
@@ -148,4 +160,8 @@ $(DAFT)/.installed: benchmarks/requirements-daft.txt $(VENV)/.installed-dev | $(
 $(SHAP)/.installed: benchmarks/requirements-shap.txt
 	$(NEW_PYTHON) -m venv $(SHAP)
 	$(SHAP)/bin/pip $(INSTALL) --requirement $<
+	@touch $@
+
+$(FLOOR)/synapse/.fetched: benchmarks/packages-synapse.txt | $(FLOOR)/.installed
+	$(FLOOR)/bin/python scripts/with_java.py $(FLOOR)/bin/python scripts/fetch_jars.py $< $(@D)
 	@touch $@

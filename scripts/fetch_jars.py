@@ -4,9 +4,11 @@ Usage: fetch_jars.py PACKAGES_FILE FOLDER
 """
 
 import os
+import re
 import sys
 from pathlib import Path
 
+import pyspark
 from pyspark.sql import SparkSession
 
 # Spark's own settings would also ask a second repository.
@@ -28,6 +30,15 @@ def fetch(packages: list[str], folder: Path) -> None:
         "spark.ui.enabled": "false",
     }
     SparkSession.builder.master("local[1]").config(map={**settings}).getOrCreate().stop()
+    # The jars stand before Spark's own on the class path, so they must not replace any of those.
+    sparks_own = {artifact(jar.name) for jar in Path(pyspark.__file__).parent.glob("jars/*.jar")}
+    for jar in folder.glob("jars/*.jar"):
+        if artifact(jar.name.partition("_")[2]) in sparks_own:
+            jar.unlink()
+
+
+def artifact(file_name: str) -> str:
+    return re.split(r"-\d", file_name)[0]
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from sparkml_infer.stages.base import OnnxStage
 from sparkml_infer.stages.classifier import OnnxClassifier
 from sparkml_infer.stages.embedder import OnnxEmbedder
 from sparkml_infer.stages.entity_extractor import OnnxEntityExtractor
+from sparkml_infer.stages.fingerprint import TUNING_PARAMS
 from sparkml_infer.stages.object_detector import OnnxObjectDetector
 from sparkml_infer.stages.regressor import OnnxRegressor
 from sparkml_infer.stages.transformer import OnnxTransformer
@@ -67,28 +68,6 @@ _HELP = {
 }
 #: These may read files, for which Spark must be running.
 _PINNED = ("model", "tokenizer", "imageConfig")
-#: These change how a job runs, and not what it writes for a row.
-_TUNING = {
-    *(
-        "allowPickle",
-        "batchSize",
-        "customOps",
-        "device",
-        "engine",
-        "handleInvalid",
-        "limits",
-        "logEvery",
-    ),
-    *(
-        "numThreads",
-        "providerOptions",
-        "providers",
-        "sessionOptions",
-        "shareModel",
-        "stagingDir",
-        "transport",
-    ),
-}
 #: The tokenizer's files whose hashes a checkpoint of format 1 holds.
 _RECORDED = (configs.TOKENIZER, configs.TOKENIZER_SETTINGS, configs.SENTENCE_TEXT)
 _PARAMS: dict[str, Any] = {
@@ -155,7 +134,7 @@ class StageFlags:
 
     def resume_settings(self, stage: OnnxStage) -> dict[str, Any]:
         """Return the Params that must stay the same for a job to be resumed."""
-        chosen = {name: stage.getOrDefault(name) for name in self.params.keys() - _TUNING}
+        chosen = {name: stage.getOrDefault(name) for name in self.params.keys() - TUNING_PARAMS}
         if tokenizer := chosen.get("tokenizer"):
             files = tokenizer.companions.items()
             chosen["tokenizer"] = sorted(path.stem for name, path in files if name in _RECORDED)

@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,14 @@ from sparkml_infer.cli.values import config_option
 from sparkml_infer.datasets.checkpoints import open_checkpoint, write_resumably
 from sparkml_infer.datasets.flattening import with_write_options
 from sparkml_infer.datasets.formats import content_column, open_input
-from sparkml_infer.datasets.outputs import check_apart, check_writable, with_format_of_table, write
+from sparkml_infer.datasets.outputs import (
+    check_apart,
+    check_writable,
+    takes_table_job,
+    with_format_of_table,
+    write,
+    write_table_job,
+)
 from sparkml_infer.datasets.places import DatasetLocation, output_place
 from sparkml_infer.datasets.reading import ReadContext
 from sparkml_infer.datasets.scoring import Scoring
@@ -48,6 +56,19 @@ _DECIDING_CONF = re.compile(
     metavar="A,B",
     help="The input's columns to write before the results. Default: all.",
 )
+@click.option("--where", metavar="SQL", help="A condition on the input's rows.")
+@click.option(
+    "--partition-by",
+    type=click.UNPROCESSED,
+    metavar="A,B",
+    help="The columns that a new output is partitioned by.",
+)
+@click.option(
+    "--key-cols",
+    type=click.UNPROCESSED,
+    metavar="A,B",
+    help="Bring a Delta or Iceberg table up to date, scoring only the new and changed rows.",
+)
 @click.option(
     "--overwrite", is_flag=True, help="Replace an earlier output once the new one is whole."
 )
@@ -60,6 +81,9 @@ def score(
     write_format: str | None,
     write_options: dict[str, str],
     keep_cols: Any,
+    where: str | None,
+    partition_by: Any,
+    key_cols: Any,
     overwrite: bool,
     checkpoint: str | None,
     conf: dict[str, str],
@@ -69,22 +93,30 @@ def score(
     """Score a data set, and write it with the results appended."""
     source = InputFlags.given(flags)
     chosen = StageFlags.given(task, flags)
-    output = output_place(target, write_format, write_options)
-    keep = None
-    if keep_cols is not None:
-        keep = _column_names(keep_cols)
+    keep = _column_names("--keep-cols", keep_cols)
+    partitions = _column_names("--partition-by", partition_by) or []
+    keys = _column_names("--key-cols", key_cols) or []
+    if checkpoint and (keys or partitions):
+        raise click.UsageError(
+            "--checkpoint goes with neither --partition-by nor --key-cols, which resumes by itself."
+        )
+    output = output_place(target, write_format or ("delta" if keys else None), write_options)
     spark = start_spark(conf, [source.format, output.format])
     staging_dir = chosen.params.get("stagingDir")
-    if overwrite and write_format is None and checkpoint is None:
+    if (overwrite or keys) and write_format is None and checkpoint is None:
         output = with_format_of_table(spark, output)
     output = with_write_options(output)
 
     check_apart(spark, source.named, output, checkpoint, ())
     resumed = None
-    if checkpoint is None:
-        check_writable(spark, output, overwrite, str(chosen.params["model"]), staging_dir)
-    else:
+    has_table_flags = bool(where is not None or partitions or keys)
+    is_table_job = checkpoint is None and takes_table_job(spark, output, has_table_flags)
+    if keys and not is_table_job:
+        raise click.UsageError(f"--key-cols needs Delta or Iceberg, and not {output.format}.")
+    if checkpoint is not None:
         resumed = open_checkpoint(spark, checkpoint, source.named, output)
+    elif not is_table_job:
+        check_writable(spark, output, overwrite, str(chosen.params["model"]), staging_dir)
 
     if shows_progress():
         click.echo("Reading the input and the model", err=True)
@@ -100,15 +132,17 @@ def score(
             click.echo("Scoring", err=True)
             stage.setLogEvery(chosen.params.get("logEvery", 0))  # They would break Spark's bar.
 
-        scoring = Scoring(data, stage._request(), keep, source.decimal_comma)
+        scoring = Scoring(data, stage._request(), keep, source.decimal_comma, reading, where)
         start = time.perf_counter()
-        if resumed is None:
-            outcome = write(scoring, output, overwrite)
+        if is_table_job:
+            job = stage._table_job(scoring.request, keep, where, partitions, keys, overwrite)
+            outcome = write_table_job(scoring, output, replace(job, on_commit=_show_commit))
+        elif resumed is None:
+            outcome = write(scoring, output, overwrite, partitions)
         else:
             noted = _resume_flags(source, place, output, conf, stage)
-            outcome = write_resumably(
-                scoring, place, output, resumed, chosen.resume_settings(stage), noted
-            )
+            settings = chosen.resume_settings(stage) | ({} if where is None else {"--where": where})
+            outcome = write_resumably(scoring, place, output, resumed, settings, noted)
     click.echo(_summary(outcome, time.perf_counter() - start, output))
 
 
@@ -140,9 +174,14 @@ def _resume_flags(
     return flags | {"--handle-invalid": handling}
 
 
-def _column_names(flag_value: Any) -> list[str]:
-    names = values.parse_flag("--keep-cols", values.names, flag_value)
-    return list(checked("keepCols", names_or_empty, names))
+def _column_names(flag: str, flag_value: Any) -> list[str] | None:
+    if flag_value is None:
+        return None
+    return list(checked(flag, names_or_empty, values.parse_flag(flag, values.names, flag_value)))
+
+
+def _show_commit(done: int, total: int) -> None:
+    click.echo(f"Committed {done:,} of {total:,} new and changed rows", err=True)
 
 
 def _summary(outcome: Outcome, seconds: float, output: DatasetLocation) -> str:

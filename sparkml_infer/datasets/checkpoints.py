@@ -17,10 +17,10 @@ from sparkml_infer.datasets.input_versions import InputVersions
 from sparkml_infer.datasets.outputs import check_path, exists
 from sparkml_infer.datasets.places import IMAGES, TABLE, DatasetLocation, is_plain_files
 from sparkml_infer.datasets.scoring import Scoring
-from sparkml_infer.datasets.tables import find_table
 from sparkml_infer.errors import ParamError, format_names
 from sparkml_infer.redaction import without_secrets
 from sparkml_infer.sessions import observed
+from sparkml_infer.spark.catalog import find_table
 from sparkml_infer.spark.outcomes import Outcome, measures
 from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import STREAM_LOG

@@ -11,9 +11,9 @@ from sparkml_infer.datasets.json_files import read_json
 from sparkml_infer.datasets.places import IMAGES, TABLE, DatasetLocation, format_named
 from sparkml_infer.datasets.reading import Input, ReadContext
 from sparkml_infer.errors import DataError, ParamError
-from sparkml_infer.spark.parquet.source import open_parquet_source
+from sparkml_infer.spark.catalog import find_table
+from sparkml_infer.spark.parquet.source import ParquetSource, open_parquet_source
 from sparkml_infer.storage.overwriting import STREAM
-from sparkml_infer.storage.table_logs import read_table
 
 _CHOOSE_NAMES = ("pathglobfilter", "ignoredpathsegmentregex")
 _CHOOSE_FILES = ("recursivefilelookup", "pathglobfilter", "modifiedbefore", "modifiedafter")
@@ -32,7 +32,8 @@ def open_input(reading: ReadContext, place: DatasetLocation) -> Input:
     if reading.skip_lines and place.format != "csv":
         raise ParamError(f"--skip-lines is for CSV, and the input is {place.format}. Remove it.")
     if place.table and place.table.format != STREAM:
-        return Input(place, read_table(reading.spark, place.table, place.options))
+        source = open_parquet_source(reading.spark, place.location, place.table, place.options)
+        return Input(place, source.frame, parquet=source)
     if place.format != IMAGES and place.options.keys().isdisjoint(_CHOOSE_NAMES):
         _check_hides_no_data(place)
     opened = _READERS.get(place.format, _read_by_name)(reading, place)
@@ -73,12 +74,13 @@ def _read_by_name(reading: ReadContext, place: DatasetLocation) -> Input:
     if "encoding" in place.options:  # Spark 4 knows only a few without this, and not Windows'.
         reading.set({"spark.sql.legacy.javaCharsets": "true"})
     reader = reading.spark.read.options(**place.options)
-    is_table = place.format == TABLE
-    if is_table:
-        frame = reader.table(place.location)
-    else:
-        frame = reader.load(place.location, place.format)
-    return Input(place, frame)
+    if place.format != TABLE:
+        return Input(place, reader.load(place.location, place.format))
+    frame = reader.table(place.location)
+    table = find_table(reading.spark, place.location)
+    if table is None or table.format not in ("delta", "iceberg", "parquet"):
+        return Input(place, frame)
+    return Input(place, frame, parquet=ParquetSource(place.location, frame, is_named=True))
 
 
 def _read_orc(reading: ReadContext, place: DatasetLocation) -> Input:

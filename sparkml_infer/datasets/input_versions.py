@@ -10,10 +10,10 @@ from urllib.parse import unquote, urlsplit
 from pyspark.sql import functions as F
 
 from sparkml_infer.datasets.checkpoint_records import INPUTS, Checkpoint
-from sparkml_infer.datasets.places import TABLE, TRANSACTIONAL
+from sparkml_infer.datasets.places import TABLE
 from sparkml_infer.datasets.reading import Input
-from sparkml_infer.datasets.tables import find_table
 from sparkml_infer.errors import DataError
+from sparkml_infer.spark.catalog import TRANSACTIONAL, find_table
 
 #: A file's size, and the time of its last change in milliseconds.
 Version: TypeAlias = list[int]

@@ -9,27 +9,29 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparkml_infer.datasets.flattening import cast_for_format
-from sparkml_infer.datasets.places import TABLE, TRANSACTIONAL, DatasetLocation, is_plain_files
-from sparkml_infer.datasets.scoring import Scoring
-from sparkml_infer.datasets.tables import (
+from sparkml_infer.datasets.places import TABLE, DatasetLocation, is_plain_files
+from sparkml_infer.datasets.scoring import Scoring, adding_hint
+from sparkml_infer.errors import DataError, ParamError, format_names
+from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.pyspark_internals import is_connect, unlogged_errors
+from sparkml_infer.spark.catalog import (
+    TRANSACTIONAL,
     find_table,
     locations_under_view,
+    replace_by_renaming,
     table_location,
-    write_table,
 )
-from sparkml_infer.errors import DataError, ParamError, format_names
-from sparkml_infer.inputs.columns import column
-from sparkml_infer.pyspark_internals import is_connect, unlogged_errors
 from sparkml_infer.spark.destination import Destination
 from sparkml_infer.spark.outcomes import (
-    DEVICE,
     REASON,
     Outcome,
-    device_text,
-    measures,
     no_rows_error,
 )
+from sparkml_infer.spark.parquet.route import kept_fields
 from sparkml_infer.spark.parquet.writing import write_by_spark, write_parquet
+from sparkml_infer.spark.tables.job import SCORED_BY, TableJob
+from sparkml_infer.spark.tables.route import counted_in_table, first_device, measured, write_scores
+from sparkml_infer.spark.tables.target import Target, naming_missing_formats
 from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import (
     RESULTS,
@@ -175,23 +177,29 @@ def _check_loses_no_rows(spark: SparkSession, output: DatasetLocation, outcome: 
         raise no_rows_error(output, outcome)
 
 
-def write(scoring: Scoring, output: DatasetLocation, overwrite: bool) -> Outcome:
+def write(
+    scoring: Scoring, output: DatasetLocation, overwrite: bool, partition_by: Sequence[str]
+) -> Outcome:
     if is_plain_files(output.format):
-        return _write_folder(scoring, output, overwrite)
+        return _write_folder(scoring, output, overwrite, partition_by)
+    if partition_by:
+        raise ParamError(f"--partition-by is for files and tables, and not for {output.format}.")
     marked = scoring.marked(streams=False)
     results = scoring.result_columns(marked)
     check = partial(_check_is_earlier_output, marked.sparkSession, output, results)
     check()
     if output.format in (TABLE, *TRANSACTIONAL):
-        return _write_table(scoring, marked, results, output, overwrite, check)
+        return _write_table(scoring, marked, output, overwrite, check)
     return _score_then_write(scoring, marked, output, overwrite, check)
 
 
-def _write_folder(scoring: Scoring, output: DatasetLocation, overwrite: bool) -> Outcome:
+def _write_folder(
+    scoring: Scoring, output: DatasetLocation, overwrite: bool, partition_by: Sequence[str]
+) -> Outcome:
     def save(frame: DataFrame, uri: str) -> None:
-        cast_for_format(frame, output.format).write.options(**output.options).save(
-            uri, output.format
-        )
+        names = [field.name for field in kept_fields(Columns.of(frame), partition_by)]
+        writer = cast_for_format(frame, output.format).write.options(**output.options)
+        writer.save(uri, output.format, partitionBy=names or None)
 
     scored = scoring.prepared(streams=False)
     user_request = scoring.request
@@ -201,7 +209,7 @@ def _write_folder(scoring: Scoring, output: DatasetLocation, overwrite: bool) ->
         source = scoring.data.place
         destination.check_apart(source.location, list(map(unquote, source.files)))
     with destination.committing():
-        if output.format == "parquet" and not output.options:
+        if output.format == "parquet" and not (output.options or partition_by):
             outcome = write_parquet(scored, user_request, destination).checked()
         else:
             outcome = write_by_spark(scored, user_request, destination, save).checked()
@@ -212,7 +220,6 @@ def _write_folder(scoring: Scoring, output: DatasetLocation, overwrite: bool) ->
 def _write_table(
     scoring: Scoring,
     marked: DataFrame,
-    results: Sequence[str],
     output: DatasetLocation,
     overwrite: bool,
     check_again: Callable[[], None],
@@ -220,36 +227,72 @@ def _write_table(
     """Write a table, which changes in one step.
 
     Nothing is cached, which serverless sessions forbid.
-
-    Delta, Iceberg and Hudi report no observed metrics, so the rows are counted in the table.
     """
     spark = marked.sparkSession
-    is_scored = F.col(REASON).isNull()
     frame = scoring.finished(marked)
-    first = marked.where(is_scored).select(DEVICE).first()
-    if first is None:
-        _check_loses_no_rows(spark, output, _measured(marked))
+    device = first_device(marked)
+    if device is None:
+        _check_loses_no_rows(spark, output, measured(marked).checked())
     check_again()
     if output.format == TABLE:
-        write_table(frame, output.location, output.options, overwrite, check_again)
+        _save_by_name(frame, output, overwrite, check_again)
         written = spark.table(output.location)
     else:
         # Where there is no table yet, one that appears during the job must not be replaced.
         _save(frame, output, overwrite and _earlier(spark, output) is not None)
         written = spark.read.load(output.location, output.format)
-    # A row has all of its results or none.
-    ((rows, scored),) = written.agg(F.count("*"), F.count(column(results[-1]))).collect()
-    if scoring.request.handle_invalid == "skip":
-        rows = scoring.count_rows()
+    count_rows = scoring.count_rows if scoring.request.handle_invalid == "skip" else None
+    return _with_example(counted_in_table(marked, written, device, count_rows), marked)
+
+
+def _with_example(outcome: Outcome, marked: DataFrame) -> Outcome:
     example = None
-    if rows > scored:
-        example = marked.where(~is_scored).select(REASON).first()
-    devices = {first[0]} if first else set()
-    return Outcome(scored, rows - scored, example[0] if example else None, device_text(devices))
+    if outcome.unscored:
+        example = marked.where(F.col(REASON).isNotNull()).select(REASON).first()
+    return replace(outcome, reason=example[0] if example else None)
 
 
-def _measured(marked: DataFrame) -> Outcome:
-    return Outcome.of(row.asDict() for row in marked.agg(*measures()).collect()).checked()
+def _save_by_name(
+    frame: DataFrame, output: DatasetLocation, overwrite: bool, check_again: Callable[[], None]
+) -> None:
+    name = output.location
+    writer = frame.write.options(**output.options)
+    earlier = find_table(frame.sparkSession, name) if overwrite else None
+    if earlier is None:
+        writer.saveAsTable(name)
+    elif earlier.format not in TRANSACTIONAL:
+        replace_by_renaming(earlier, frame, output.options, check_again)
+    elif set(frame.dtypes) == set(frame.sparkSession.table(name).dtypes):
+        # It then keeps its partitioning.
+        frame.writeTo(name).options(**output.options).overwrite(F.lit(True))
+    else:
+        writer.saveAsTable(name, earlier.provider, "overwrite", overwriteSchema="true")
+
+
+def takes_table_job(spark: SparkSession, output: DatasetLocation, has_table_flags: bool) -> bool:
+    """Return whether an output is written as `scoreTable` writes it."""
+    if output.format not in (TABLE, "delta", "iceberg"):
+        return False
+    if has_table_flags:
+        return True
+    earlier = _earlier(spark, output)
+    return earlier is not None and SCORED_BY in earlier.columns
+
+
+def write_table_job(scoring: Scoring, output: DatasetLocation, job: TableJob) -> Outcome:
+    spark = scoring.data.raw.sparkSession
+    location = output.location
+    if output.format != TABLE:
+        location = spark_path(spark, location).qualified()
+    with naming_missing_formats(spark), adding_hint(scoring.data):
+        target = Target(spark, location, output.options)
+        if output.format not in (TABLE, target.format):
+            raise ParamError(
+                f"The output {output} {'is' if target.exists else 'would be'} a {target.format} "
+                "table. For a new Iceberg table, give its name and --write-format table."
+            )
+        source = scoring.as_table_source()
+        return write_scores(source, target, replace(job, keep=scoring.kept_names(source.rows)))
 
 
 def _save(frame: DataFrame, output: DatasetLocation, overwrite: bool) -> None:
@@ -267,7 +310,7 @@ def _score_then_write(
     """Score every row before the write starts, since only the format knows how to undo one."""
     frame = scoring.finished(marked.persist())
     try:
-        outcome = _measured(marked)
+        outcome = measured(marked).checked()
         _check_loses_no_rows(marked.sparkSession, output, outcome)
         check_again()
         _save(frame, output, overwrite)

@@ -25,9 +25,6 @@ _SUFFIXES = ("parquet", "orc", "avro", "csv", "json", *_OTHER_NAMES)
 _SUFFIX = re.compile(r"\.(\w+)(?:\.(?:gz|bz2|zst|deflate|lz4|snappy))?/*$")
 _PLAIN_FILES = ("avro", "csv", "json", "libsvm", "orc", "parquet", "text", "xml")
 
-#: These overwrite in one commit, and a rename would lose their history and grants.
-TRANSACTIONAL = ("delta", "iceberg", "hudi")
-
 
 @dataclass(frozen=True)
 class DatasetLocation:

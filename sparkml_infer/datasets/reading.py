@@ -11,8 +11,9 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from sparkml_infer.datasets.places import TABLE, TRANSACTIONAL, DatasetLocation
+from sparkml_infer.datasets.places import TABLE, DatasetLocation
 from sparkml_infer.sessions import setting, slots
+from sparkml_infer.spark.catalog import TRANSACTIONAL
 from sparkml_infer.spark.parquet.source import ParquetSource
 from sparkml_infer.spark.shipping import ship
 from sparkml_infer.storage.connectors import spark_path

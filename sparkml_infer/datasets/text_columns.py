@@ -6,17 +6,18 @@ converts and scores, so the plan that Spark handles does not grow with the colum
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkml_infer.datasets.reading import ReadContext, TextRows
 from sparkml_infer.datasets.text_values import WHOLE, TextColumnParser, TextTask, are_numbers
 from sparkml_infer.errors import DataError
-from sparkml_infer.inputs.columns import NUMBER_TYPE, Columns, innermost, is_text
+from sparkml_infer.inputs.columns import NUMBER_TYPE, Columns, innermost, is_text, quoted
 from sparkml_infer.inputs.images.kind import ImageOptions
 from sparkml_infer.inputs.registry import claim_inputs
 from sparkml_infer.model import configs
@@ -79,7 +80,7 @@ class TextColumns:
                 )
                 if parser and (field.name not in self.written or parser.element == WHOLE):
                     self.written[field.name] = parser
-        self._typed = columns.retyped(list(map(self._with_parsed_type, columns.fields)))
+        self.typed_columns = columns.retyped(list(map(self._with_parsed_type, columns.fields)))
 
     def _with_parsed_type(self, field: T.StructField) -> T.StructField:
         if field.name not in self.written:
@@ -96,7 +97,7 @@ class TextColumns:
             if tensor_dtype(variable).kind != "f"
             for name in names
         )
-        for name in (*kept_names, *(self._typed.path(name)[0] for name in exact)):
+        for name in (*kept_names, *(self.typed_columns.path(name)[0] for name in exact)):
             if name in self._text.inexact:
                 raise DataError(self._text.inexact[name])
 
@@ -108,20 +109,45 @@ class TextColumns:
         spark = frame.sparkSession
         request = self._request
         choose_transport(request.transport, spark)  # One that cannot work fails for any format.
-        job = prepare_job(spark, request, self._typed, sends_inputs=False)
+        job = prepare_job(spark, request, self.typed_columns, sends_inputs=False)
         score = partial(self._task().score, [field.name for field in kept_fields])
-        return ScoredBatches(self._plain(frame), score, kept_fields, job, request)
+        return ScoredBatches(_plain(frame), score, kept_fields, job, request)
 
     def typed(self, frame: DataFrame, reading: ReadContext) -> DataFrame:
         """Cast the model's columns to their types. A value that cannot be read fails the job."""
-        return reading.map(self._plain(frame), self._task().typed, T.StructType(self._typed.fields))
+        return reading.map(
+            _plain(frame), self._task().typed, T.StructType(self.typed_columns.fields)
+        )
 
     def _task(self) -> TextTask:
         return TextTask(self._text.parse, self._text.schema.names, self.written)
 
-    def _plain(self, frame: DataFrame) -> DataFrame:
-        """Give the columns plain names, since mapInArrow fails on names with dots."""
-        return frame.toDF(*(f"column{position}" for position in range(len(frame.columns))))
+
+def parsed_rows(text: TextRows, frame: DataFrame, reading: ReadContext) -> DataFrame:
+    """Return the rows of a text input, with their values as they were written."""
+    if text.parse is None:
+        return frame
+    return reading.map(
+        _plain(frame), TextTask(text.parse, text.schema.names, {}).typed, text.schema
+    )
+
+
+def comparable(text: TextRows, decimal_comma: bool) -> Iterator[Column]:
+    """Yield the columns for a condition. Spark would compare the text 30.5 as an integer."""
+    point = "," if decimal_comma else "."
+    for field in text.schema:
+        sample = [value.strip() for value in text.samples.get(field.name, ()) if value.strip()]
+        has_fractions = any(point in value for value in sample)
+        numbers = [value.replace(point, ".") for value in sample]
+        value = quoted(field.name)
+        if is_text(field.dataType) and has_fractions and all(are_numbers(numbers)):
+            value = f"double(nullif(trim(replace({value}, '{point}', '.')), ''))"
+        yield F.expr(value).alias(field.name)
+
+
+def _plain(frame: DataFrame) -> DataFrame:
+    """Give the columns plain names, since mapInArrow fails on names with dots."""
+    return frame.toDF(*(f"column{position}" for position in range(len(frame.columns))))
 
 
 class _Samples(dict[str, list[str]]):

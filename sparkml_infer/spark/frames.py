@@ -11,7 +11,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
-from sparkml_infer.inputs.columns import Columns, scratch_name
+from sparkml_infer.inputs.columns import Columns, quoted, scratch_name
 from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.scoring.plan import DEVICE_FIELD, REASON_FIELD, wire_name
 from sparkml_infer.scoring.planner import make_plan
@@ -48,6 +48,12 @@ def score_frame(frame: DataFrame, request: ScoringRequest) -> DataFrame:
     job = prepare_job(frame.sparkSession, request, Columns.of(frame))
     name = scratch_name()
     return _finish(transport(frame, job, result_type(job.plan), name), name, job, request)
+
+
+def score_keeping(frame: DataFrame, kept: Sequence[str], request: ScoringRequest) -> DataFrame:
+    """Return these columns of a DataFrame, and then the results."""
+    scored = score_frame(frame, request)
+    return scored.selectExpr(*map(quoted, [*kept, *scored.columns[len(frame.columns) :]]))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ DEVICE = "sparkml_infer_device"
 
 @dataclass(frozen=True)
 class ScoringSummary:
-    """What `scoreParquet` did.
+    """What `scoreParquet` or `scoreTable` did.
 
     Attributes
     ----------

@@ -1,8 +1,11 @@
 """The methods that every stage has, and the Params that some kinds of stage share."""
 
+import functools
+import logging
 import os
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pyspark.ml import Model
@@ -15,14 +18,17 @@ from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.monitoring.report import ScoringReport, checked_baseline
 from sparkml_infer.params import converters as check
 from sparkml_infer.params.declaration import Plain, accessors, checked, declare
-from sparkml_infer.scoring.model import ModelReference, tensor_name
+from sparkml_infer.scoring.model import ModelReference, ScoringRequest, tensor_name
 from sparkml_infer.spark.destination import Destination
 from sparkml_infer.spark.frames import score_frame
 from sparkml_infer.spark.functions import column_function, register_function
 from sparkml_infer.spark.outcomes import ScoringSummary
 from sparkml_infer.spark.parquet.route import score_parquet, transform_parquet
 from sparkml_infer.spark.profile import ProfileRequest, profile_frame
+from sparkml_infer.spark.tables.job import TableJob
+from sparkml_infer.spark.tables.route import open_table, score_table
 from sparkml_infer.stages.description import Description, describe
+from sparkml_infer.stages.fingerprint import stage_fingerprint
 from sparkml_infer.stages.persistence import StageReader, StageWriter
 from sparkml_infer.stages.shared_params import SharedParams
 from sparkml_infer.stages.verification import Verification, verify
@@ -32,6 +38,8 @@ from sparkml_infer.tasks.raw import OutputTask
 
 if TYPE_CHECKING:
     from pyspark.ml._typing import ParamMap
+
+logger = logging.getLogger(__name__)
 
 MOST_BINS = 10_000
 
@@ -193,7 +201,8 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         >>> stage.transformParquet(spark, f"{folder}/houses").collect()
         [Row(rooms=2, prediction=250.0)]
         """
-        source, kept_names, condition = _parquet_arguments(path, keepCols, where)
+        source = _location("path", path)
+        kept_names, condition = _kept_and_condition(keepCols, where)
         request = self._request(lambda: spark.read.parquet(source))
         return transform_parquet(spark, source, kept_names, condition, request)
 
@@ -246,13 +255,77 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         1
         """
         start = time.perf_counter()
-        source, kept_names, condition = _parquet_arguments(path, keepCols, where)
+        source = _location("path", path)
+        kept_names, condition = _kept_and_condition(keepCols, where)
         request = self._request(lambda: spark.read.parquet(source))
         target = _location("output", output)
         replaces = checked("overwrite", check.flag, overwrite)
         destination = Destination(spark, target, replaces, request.staging_dir)
         origin = self._pinned_model().origin
         outcome = score_parquet(spark, source, destination, kept_names, condition, request, origin)
+        return ScoringSummary(outcome.scored, outcome.unscored, time.perf_counter() - start)
+
+    def scoreTable(
+        self,
+        spark: SparkSession,
+        source: str | os.PathLike[str],
+        target: str | os.PathLike[str],
+        keepCols: Sequence[str] | None = None,
+        *,
+        where: str | Column | None = None,
+        partitionBy: str | Sequence[str] | None = None,
+        keyCols: str | Sequence[str] | None = None,
+        overwrite: bool = False,
+    ) -> ScoringSummary:
+        """Score a table into a table, at once: all of it, one night, or what has changed.
+
+        The target also gets the column `scoredBy`, and with `keyCols` the column `scoredHash`.
+
+        Parameters
+        ----------
+        spark : SparkSession
+            The session that runs the job. It needs the packages of the tables' formats.
+        source, target : str or path
+            A name in the catalog, or a path, which has a slash. A new target at a path is Delta.
+        keepCols : list of str, optional
+            The input columns that stand before the results. By default all of them do.
+        where : str or Column, optional
+            A Spark SQL condition on the source. With `overwrite`, only the target's rows that meet
+            it are replaced, so it may name only kept columns.
+        partitionBy : str or list of str, optional
+            The columns that a new target is partitioned by.
+        keyCols : str or list of str, optional
+            The columns that tell the rows apart. A row is then scored only if its key is new, or
+            its inputs, the model or a Param that changes results has changed. No row is deleted.
+        overwrite : bool, default False
+            Whether to replace the rows of an existing target, in one commit. A run without results
+            never replaces rows.
+
+        Returns
+        -------
+        ScoringSummary
+            The numbers of rows that this run scored, and the time taken.
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> from sparkml_infer import OnnxRegressor
+        >>> tree = DecisionTreeRegressor().fit([[1], [2]], [100, 250])
+        >>> stage = OnnxRegressor(model=tree, inputCol="rooms")
+        >>> spark.sql("SELECT 2 AS rooms").write.saveAsTable("houses", mode="overwrite")
+        >>> stage.scoreTable(spark, "houses", "prices", overwrite=True).rows_scored
+        1
+        """
+        start = time.perf_counter()
+        kept_names, condition = _kept_and_condition(keepCols, where)
+        partitions = _names("partitionBy", partitionBy)
+        keys = _names("keyCols", keyCols)
+        replaces = checked("overwrite", check.flag, overwrite)
+        location = _table("target", target)
+        opened = open_table(spark, _table("source", source))
+        request = self._request(lambda: opened.frame)
+        job = self._table_job(request, kept_names, condition, partitions, keys, replaces)
+        outcome = score_table(opened, location, job)
         return ScoringSummary(outcome.scored, outcome.unscored, time.perf_counter() - start)
 
     def profile(
@@ -436,6 +509,36 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         """
         return StageReader(cls)
 
+    def _table_job(
+        self,
+        request: ScoringRequest,
+        keep: Sequence[str] | None,
+        where: str | Column | None,
+        partition_by: Sequence[str],
+        keys: Sequence[str],
+        overwrite: bool,
+    ) -> TableJob:
+        if keys and overwrite:
+            raise ParamError(
+                "keyCols brings a table up to date, and overwrite replaces its rows. Give only one."
+            )
+        if keys and request.handle_invalid == "skip":
+            raise ParamError(
+                "With keyCols a row without a result is recorded, so that it is not tried every "
+                "time. Set handleInvalid='keep' in place of 'skip'."
+            )
+        return TableJob(
+            request=request,
+            scored_by=str(self.getModel()),
+            fingerprint=stage_fingerprint(self, request),
+            keep=keep,
+            where=where,
+            partition_by=partition_by,
+            keys=keys,
+            overwrite=overwrite,
+            on_commit=functools.partial(logger.info, "Committed %d of %d new and changed rows."),
+        )
+
     def _transform(self, dataset: DataFrame) -> DataFrame:
         return score_frame(dataset, self._request(lambda: dataset))
 
@@ -511,15 +614,28 @@ def _check_is_spark_s(dataset: object) -> None:
         )
 
 
-def _parquet_arguments(
-    path: object, keep: object, where: object
-) -> tuple[str, list[str] | None, str | Column | None]:
+def _kept_and_condition(
+    keep: object, where: object
+) -> tuple[list[str] | None, str | Column | None]:
     if not (where is None or isinstance(where, str | Column)):
         raise ParamError(f"where must be a Spark SQL condition, not {where!r}.")
-    kept_names = None
-    if keep is not None:
-        kept_names = checked("keepCols", check.names_or_empty, keep)
-    return _location("path", path), kept_names, where
+    if keep is None:
+        return None, where
+    return checked("keepCols", check.names_or_empty, keep), where
+
+
+def _names(name: str, value: object) -> list[str]:
+    if value is None:
+        return []
+    return list(checked(name, check.names, [value] if isinstance(value, str) else value))
+
+
+def _table(name: str, value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return str(Path(value).absolute())
+    if not (isinstance(value, str) and value.strip()):
+        raise ParamError(f"{name} must be a table's name or path, not {value!r}.")
+    return value
 
 
 def _location(name: str, value: object) -> str:

@@ -14,10 +14,23 @@ from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import STREAM, TABLE_LOGS, table_noun
 from sparkml_infer.storage.paths import list_files, literal
 
+#: {format: {Spark's release: the package that was tested with it, or its like}}
 _PACKAGES = {
-    "delta": "io.delta:delta-spark",
-    "hudi": "org.apache.hudi:hudi-spark-bundle",
-    "iceberg": "org.apache.iceberg:iceberg-spark-runtime",
+    "delta": {
+        "3.5": "io.delta:delta-spark_2.12:3.3.3",
+        **{spark: f"io.delta:delta-spark_{spark}_2.13:4.4.1" for spark in ("4.0", "4.1", "4.2")},
+    },
+    "iceberg": {
+        "3.5": "org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:1.10.0",
+        "4.0": "org.apache.iceberg:iceberg-spark-runtime-4.0_2.13:1.12.0",
+        "4.1": "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0",
+    },
+}
+#: For any other release of Spark.
+_PACKAGE_NAMES = {
+    "delta": "io.delta:delta-spark_{}_2.13",
+    "hudi": "org.apache.hudi:hudi-spark{}-bundle",
+    "iceberg": "org.apache.iceberg:iceberg-spark-runtime-{}_2.13",
 }
 _DATA_OF_TABLES = (".parquet", ".orc", ".avro")
 # Each costs a few calls to the file system. Tables below a path nearly always lie in all alike.
@@ -77,10 +90,19 @@ def read_table(spark: SparkSession, table: LoggedTable, options: Mapping[str, st
             raise
         raise DataError(
             f"Spark cannot find the data source: {table.format}. It needs that for {table}, since "
-            "its files hold deleted and replaced rows too. Add the release of "
-            f"{_PACKAGES[table.format]} for your Spark to spark.jars.packages, and configure the "
-            "session as its guide says."
+            f"only its log says which files count. {package_advice(spark, table.format)}"
         ) from None
+
+
+def package_advice(spark: SparkSession, format: str) -> str:
+    """Return what to do about a session that lacks a table format."""
+    release = ".".join(spark.version.split(".")[:2])
+    known = _PACKAGES.get(format, {})
+    package = known.get(release) or _PACKAGE_NAMES[format].format(release)
+    advice = f"Add {package} to spark.jars.packages, and configure the session as its guide says."
+    if known and release not in known:
+        advice += f" If that has no release yet, use Spark {max(known)}."
+    return advice
 
 
 def _tables_around(spark: SparkSession, files: Sequence[str]) -> Iterator[LoggedTable]:

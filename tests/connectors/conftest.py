@@ -33,6 +33,9 @@ def mock_of_s3():
 @pytest.fixture(scope="session", autouse=True)
 def endpoints():
     """Two stores. Spark's workers find only the first, through the environment that they get."""
+    if "MOTO_SERVER" not in os.environ:  # The tests of tables alone need none.
+        yield {}
+        return
     with mock_of_s3() as shared, mock_of_s3() as only_sparks:
         os.environ.update(
             AWS_ACCESS_KEY_ID=KEY,

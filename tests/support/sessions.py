@@ -24,7 +24,8 @@ QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 CLASS_ARCHIVE = Path(sys.prefix, "spark.jsa")  # The Makefile says how it is made.
 if CLASS_ARCHIVE.exists():
     QUICK_JVM += f" -XX:SharedArchiveFile={shlex.quote(str(CLASS_ARCHIVE))} -Xlog:disable"
-CONNECTOR_JARS = Path(sys.prefix, "connectors", "jars")
+CONNECTOR_JARS = Path(os.environ.get("CONNECTOR_JARS", Path(sys.prefix, "connectors", "jars")))
+HAS_ICEBERG = any(CONNECTOR_JARS.glob("*iceberg*"))
 # The clusters keep PySpark's daemon, because some of their tests take the workers' packages away.
 WARM_WORKERS = {
     "spark.python.daemon.module": "warm_daemon",
@@ -75,26 +76,32 @@ def gpu_cluster(folder):
     return classic("local-cluster[1,4,2048]", folder, more)
 
 
-def connectors(folder):
-    """A local Spark 3.5 with Delta, Iceberg and S3A. The Makefile fetches their jars."""
+def connector_settings(folder):
+    """Delta, and whichever of Iceberg and S3A the Makefile has fetched for this Spark."""
     jars = sorted(map(str, CONNECTOR_JARS.glob("*.jar")))
-    assert jars, "Run these tests with `make test-connectors`."
-    more = {
+    assert jars, "Run these tests with `make test-connectors` or `make test-delta`."
+    delta = {
         "spark.driver.extraClassPath": os.pathsep.join(jars),
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.sql.codegen.wholeStage": "false",
+    }
+    iceberg = {
         "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
         "spark.sql.catalog.lake.type": "hadoop",
         "spark.sql.catalog.lake.warehouse": str(folder / "lake"),
         "spark.sql.catalog.lake.cache-enabled": "false",
-        "spark.sql.codegen.wholeStage": "false",
     }
-    return classic("local[2]", folder, WARM_WORKERS | more)
+    return delta | iceberg if HAS_ICEBERG else delta
+
+
+def connectors(folder):
+    return classic("local[2]", folder, WARM_WORKERS | connector_settings(folder))
 
 
 @contextlib.contextmanager
-def connect(folder):
+def connect(folder, more=None):
     """A server in a process and folder of its own, whose Python lacks this package too."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -102,7 +109,7 @@ def connect(folder):
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": port,
     }
-    conf = settings(folder) | WARM_WORKERS | binding
+    conf = settings(folder) | WARM_WORKERS | binding | (more or {})
     command = [
         *(SPARK_SUBMIT, "--master", "local[2]", "--driver-memory", "1g"),
         *(f"--conf={key}={value}" for key, value in conf.items()),
@@ -175,4 +182,5 @@ KINDS = {
     "gpu-cluster": gpu_cluster,
     "connect": connect,
     "connectors": connectors,
+    "connectors-connect": lambda folder: connect(folder, connector_settings(folder)),
 }

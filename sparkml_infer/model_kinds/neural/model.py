@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from sparkml_infer.engines.python.adapters import is_pipeline
 from sparkml_infer.engines.python.parts import package_of, packages_of
 from sparkml_infer.errors import ModelError
+from sparkml_infer.importers.fingerprints import fingerprint
 from sparkml_infer.inputs.binding import InputKind
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.model.variables import Variable
@@ -77,7 +78,8 @@ class NeuralModel(Model):
 
             with exporting(source.origin):
                 source = replace(source, value=torch_graphs.private_copy(source.value))
-                digest = torch_graphs.weights_hash(source.value)
+                code = getattr(source.value, "code", None)  # TorchScript cannot be pickled.
+                digest = fingerprint([torch_graphs.weights_hash(source.value), code, source.value])
         else:
             return None
         if write:

@@ -13,6 +13,7 @@ from sparkml_infer.engines.python.parts import packages_of, split_pipeline
 from sparkml_infer.errors import ModelError, UnclearModelError, UnsupportedModelError, first_line
 from sparkml_infer.importers.column_hints import FittedColumns, fitted_columns
 from sparkml_infer.importers.files import load_skops
+from sparkml_infer.importers.fingerprints import fingerprint
 from sparkml_infer.importers.importing import fed_names, import_model
 from sparkml_infer.importers.python_objects import (
     answers_of,
@@ -87,6 +88,7 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
     format: ObjectFormat = "mlflow" if source.archive else "pickle"
     file = source.archive or _pickled(on_cpu(source.value), source.origin)
     source.limits.check_model(file.stat().st_size, source.origin)
+    digest = str(source.digest) if source.archive else fingerprint(source.value)
     model = open_object(file, format).model
     try:
         with quietly():
@@ -110,7 +112,7 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
     explained = import_explained(model, last_trees)
     manifest = PythonManifest(
         title=getattr(model, "__name__", type(model).__name__).strip("<>"),
-        digest=copy.digest if copy else Path(source.digest or file).stem,
+        digest=copy.digest if copy else digest,
         file=file.name,
         format=format,
         versions=library_versions(model),

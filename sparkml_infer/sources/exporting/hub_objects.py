@@ -11,6 +11,7 @@ import transformers
 
 from sparkml_infer.engines.python.adapters import is_pipeline
 from sparkml_infer.engines.python.parts import package_of, packages_of
+from sparkml_infer.importers.fingerprints import fingerprint
 from sparkml_infer.sources.exporting import originals, torch_graphs
 from sparkml_infer.sources.exporting.cache import cached_export
 from sparkml_infer.sources.exporting.checked_export import ExportRefused, exporting
@@ -40,7 +41,10 @@ class HubObject:
         for part in self._module.modules():
             if hasattr(part, "set_attn_implementation"):  # Others may be kernels for one device.
                 part.set_attn_implementation("eager")
-        self.digest = torch_graphs.weights_hash(self._module)
+        classes = [type(part) for part in self._module.modules()]
+        files = sorted(filter(Path.is_file, self._folder.rglob("*")))
+        configs = list(map(store.content_hash, files))
+        self.digest = fingerprint([torch_graphs.weights_hash(self._module), classes, configs])
 
     def exported(self, scratch: Path, exports: bool) -> Path:
         """Return a folder with the graph and the configs. It may lie in `scratch`."""
@@ -48,9 +52,7 @@ class HubObject:
         if not (exports and self._is_plain()):
             export_to(scratch / "result", exports=exports)
             return scratch / "result"
-        files = sorted(filter(Path.is_file, self._folder.rglob("*")))
-        source = [self.digest, *map(store.content_hash, files)]
-        return cached_export(source, self._origin, lambda _, target: export_to(target))
+        return cached_export([self.digest], self._origin, lambda _, target: export_to(target))
 
     def _is_plain(self) -> bool:
         """Return whether its weights and configs show all that it does, so it can be cached."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,12 +61,15 @@ class WantedColumns:
     #: Whether Spark would take old dates, and old INT96 timestamps, from other writers as they are.
     trusts_dates: bool
     trusts_int96: bool
+    #: For an Iceberg table, the entry of each column in its current schema.
+    iceberg_fields: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class DataFile:
     uri: str
-    size: int
+    #: None if the table does not tell.
+    size: int | None
     #: Its values of `WantedColumns.partitions`, as a serialised Arrow batch of one row.
     partition: bytes
     #: For each row group, its rows and the uncompressed bytes of the wanted columns.
@@ -88,11 +92,11 @@ def damaged_file_error(uri: str) -> DataError:
     )
 
 
-def open_parquet(uri: str, size: int, int96_unit: str = "us") -> pq.ParquetFile:
+def open_parquet(uri: str, size: int | None, int96_unit: str = "us") -> pq.ParquetFile:
     """Open a file. In nanoseconds, INT96 timestamps would wrap around outside 1677 to 2262."""
     files, path = locate(uri)
     source = files.open_input_file(path)
-    if source.size() != size:
+    if size not in (None, source.size()):
         raise FastPathClosed(
             f"it has {source.size():,} bytes for a worker and had {size:,} for Spark"
         )
@@ -132,7 +136,9 @@ def checked_row_groups(
     return tuple(group.num_rows for group in groups), tuple(sizes)
 
 
-def check_int96_range(uri: str, size: int, file: pq.ParquetFile, wanted: WantedColumns) -> None:
+def check_int96_range(
+    uri: str, size: int | None, file: pq.ParquetFile, wanted: WantedColumns
+) -> None:
     """Close the fast path for INT96 timestamps that pyarrow would read otherwise than Spark.
 
     Spark writes a negative day before 4713 BC and after about the year 287,000, and pyarrow takes
@@ -145,6 +151,21 @@ def check_int96_range(uri: str, size: int, file: pq.ParquetFile, wanted: WantedC
             for batch in in_seconds.iter_batches(columns=[name], use_threads=False):
                 if not all(map(_is_in_int96_range, _timestamps(batch.column(name)))):
                     raise FastPathClosed(f"pyarrow would misread the farthest times in {name!r}")
+
+
+def check_iceberg_fields(file: pq.ParquetFile, wanted: WantedColumns) -> None:
+    """Close the fast path if a name meant another column when the file was written.
+
+    Iceberg finds columns by their ids, so they can be renamed, or dropped and added again.
+    """
+    if wanted.iceberg_fields is None:
+        return
+    note = (file.metadata.metadata or {}).get(b"iceberg.schema", b'{"fields": []}')
+    written = {field["name"]: (field["id"], field["type"]) for field in json.loads(note)["fields"]}
+    for name in wanted.stored.names:
+        current = wanted.iceberg_fields[name]
+        if written.get(name) != (current["id"], current["type"]):
+            raise FastPathClosed(f"the column {name!r} may have changed since it was written")
 
 
 def _timestamps(array: pa.Array) -> list[pa.Array]:

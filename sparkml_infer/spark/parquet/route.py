@@ -4,6 +4,7 @@ import logging
 import pickle
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -21,12 +22,13 @@ from sparkml_infer.errors import (
     raising_worker_errors,
     shortened,
 )
-from sparkml_infer.inputs.columns import Columns, column
+from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.pyspark_internals import unlogged_errors
 from sparkml_infer.redaction import without_secrets
 from sparkml_infer.scoring.model import ScoringRequest
 from sparkml_infer.sessions import is_at_least, setting
 from sparkml_infer.spark.destination import Destination
-from sparkml_infer.spark.frames import ScoredBatches, as_frame, prepare_job, score_frame
+from sparkml_infer.spark.frames import ScoredBatches, as_frame, prepare_job, score_keeping
 from sparkml_infer.spark.job import Job
 from sparkml_infer.spark.outcomes import Outcome, with_status_columns
 from sparkml_infer.spark.parquet.conditions import check_decides_by_file, filtered
@@ -44,6 +46,7 @@ from sparkml_infer.spark.parquet.survey import (
     survey,
     survey_on_driver,
 )
+from sparkml_infer.spark.parquet.table_files import TableListing
 from sparkml_infer.spark.parquet.writing import write_parquet
 from sparkml_infer.spark.transport_choice import choose_transport
 from sparkml_infer.storage.connectors import spark_path
@@ -72,8 +75,8 @@ def transform_parquet(
     request: ScoringRequest,
 ) -> DataFrame:
     with hiding_secrets():
-        source = _open(spark, path, *list_input(spark, path))
-        return as_frame(_score_path(source, keep, where, request, "transformParquet"))
+        source = open_path(spark, path, *list_input(spark, path))
+        return as_frame(score_path(source, keep, where, request, "transformParquet"))
 
 
 def score_parquet(
@@ -91,15 +94,15 @@ def score_parquet(
         destination.check_apart(path, patterns)
         destination.check_spares_model(model_origin)
         destination.check_is_free()
-        source = _open(spark, path, table, files)
-        scored = _score_path(source, keep, where, with_status_columns(user_request), "scoreParquet")
+        source = open_path(spark, path, table, files)
+        scored = score_path(source, keep, where, with_status_columns(user_request), "scoreParquet")
         with naming_unreadable_files(), raising_worker_errors(), destination.committing():
             outcome = write_parquet(scored, user_request, destination)
             destination.check_loses_no_rows(outcome, "parquet", {})
         return outcome
 
 
-def _open(
+def open_path(
     spark: SparkSession, path: str, table: LoggedTable | None, files: Sequence[str] | None
 ) -> ParquetSource:
     """Open the path as Spark does, and name the Parquet files there that Spark passes over."""
@@ -117,7 +120,7 @@ def _open(
     return source
 
 
-def _score_path(
+def score_path(
     source: ParquetSource,
     keep: Sequence[str] | None,
     where: str | Column | None,
@@ -155,8 +158,6 @@ def score_source(
         field.name: field for field in [*output_fields, *map(columns.get, job.plan.top_columns)]
     }
     try:
-        if source.table:
-            raise FastPathClosed(f"the log of {source.table} says which files count")
         _check_settings(spark, needed.values())
         slots = sessions.slots(spark)
         with raising_worker_errors():
@@ -166,9 +167,7 @@ def score_source(
     except Exception as error:  # Whatever is wrong with the data, Spark's reader will say.
         why = shortened(error)
         logger.warning("%s takes the ordinary, slower route: %s.", caller, why.rstrip("."))
-        scored = score_frame(frame, request)
-        names = [field.name for field in output_fields] + scored.columns[len(columns.fields) :]
-        return scored.select(*map(column, names))
+        return score_keeping(frame, [field.name for field in output_fields], request)
     tasks = split(surveyed, slots, task_bytes(spark)) or [[]]
     marks, score = _read_and_score(
         spark, surveyed, tasks, wanted, [field.name for field in output_fields]
@@ -191,6 +190,12 @@ def _survey(
     slots: int,
 ) -> tuple[WantedColumns, list[DataFile]]:
     spark = source.frame.sparkSession
+    if source.table or source.is_named:
+        with unlogged_errors():
+            table = TableListing(source, filtered(source.frame, where))
+            wanted = _wanted(spark, fields, list(table.partition_names))
+            wanted = replace(wanted, iceberg_fields=table.iceberg_fields)
+            return wanted, survey(table, wanted, job.shipment, slots)
     if where is None and (few := few_local_files(source.frame)):
         wanted = _wanted(spark, fields, [])
         return wanted, survey_on_driver(few, wanted)

@@ -41,6 +41,8 @@ class ParquetSource:
     table: LoggedTable | None = None
     #: {column: its type}, for those that Spark cannot read. The frame lacks them.
     unreadable: Mapping[str, str] = field(default_factory=dict)
+    #: Whether `path` is the name of a table or a view in a catalog.
+    is_named: bool = False
 
     @property
     def hint(self) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import unquote
 
 import numpy as np
@@ -23,6 +23,7 @@ from sparkml_infer.spark.parquet.footers import (
     DataFile,
     Piece,
     WantedColumns,
+    check_iceberg_fields,
     check_int96_range,
     checked_row_groups,
     damaged_file_error,
@@ -64,6 +65,11 @@ _FEWEST_ROWS = 100
 _SLACK = 0.05
 
 
+class Listing(Protocol):
+    def select(self, partitions: Sequence[str]) -> DataFrame:
+        """Return each file's URI, its size, the rows that count if known, and these values."""
+
+
 class FileListing:
     """A row for each file that the Parquet reader would read, with its partition values.
 
@@ -81,7 +87,8 @@ class FileListing:
         self._frame = self._frame.where(where)
 
     def select(self, partitions: Sequence[str]) -> DataFrame:
-        names = ["_metadata.file_path", "_metadata.file_size", *map(quoted, partitions)]
+        names = ["_metadata.file_path", "_metadata.file_size", "bigint(NULL)"]
+        names += map(quoted, partitions)
         return self._frame.selectExpr(
             *(f"{name} AS column{position}" for position, name in enumerate(names))
         )
@@ -104,7 +111,7 @@ def few_local_files(frame: DataFrame) -> list[str] | None:
 
 def survey_on_driver(uris: Sequence[str], wanted: WantedColumns) -> list[DataFile]:
     sizes = [Path(locate(uri)[1]).stat().st_size for uri in uris]
-    file_batch = pa.record_batch([uris, sizes], ["uri", "size"])
+    file_batch = pa.record_batch([uris, sizes, pa.nulls(len(uris))], ["uri", "size", "count"])
     (findings,) = _examine(
         wanted, Path(), [file_batch.filter(np.array(sizes) > 0)]
     )  # As Spark does.
@@ -112,7 +119,7 @@ def survey_on_driver(uris: Sequence[str], wanted: WantedColumns) -> list[DataFil
 
 
 def survey(
-    listing: FileListing, wanted: WantedColumns, shipment: Shipment, tasks: int
+    listing: Listing, wanted: WantedColumns, shipment: Shipment, tasks: int
 ) -> list[DataFile]:
     examine = shipment.carry(partial(_examine, wanted))
 
@@ -156,17 +163,22 @@ def _examine(
         for row in range(len(batch)):
             if why is not None:  # One is enough, and a file system may be slow to refuse.
                 break
-            uri, size = (batch[position][row].as_py() for position in range(2))
+            uri, size, count = (batch[position][row].as_py() for position in range(3))
             finding = {"uri": uri, "size": size}
             try:
-                if hidden := _HIDDEN_PARTITION.search(uri):
+                if count is not None and not uri.endswith(".parquet"):
+                    raise FastPathClosed("it is not named as Parquet")
+                if count is None and (hidden := _HIDDEN_PARTITION.search(uri)):
                     raise FastPathClosed(
                         f"a partition is named {hidden[1]!r}, as a file's property is"
                     )
                 with open_parquet(uri, size) as file:
                     finding["rows"], finding["bytes"] = checked_row_groups(file, wanted)
                     check_int96_range(uri, size, file, wanted)
-                finding["partition"] = _serialised(batch.columns[2:], row, wanted.partitions)
+                    check_iceberg_fields(file, wanted)
+                if count not in (None, sum(finding["rows"])):
+                    raise FastPathClosed("some of its rows are deleted or do not meet where")
+                finding["partition"] = _serialised(batch.columns[3:], row, wanted.partitions)
             except FastPathClosed as why_closed:
                 why = str(why_closed)
             except (OSError, pa.ArrowException) as error:

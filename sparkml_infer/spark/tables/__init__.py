@@ -1,0 +1,1 @@
+"""Scoring a table into a table, through the connectors of their formats."""
