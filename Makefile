@@ -22,7 +22,8 @@ ON_OLDEST_SPARK := tests/compatibility tests/stages/test_native.py tests/spark/t
 	tests/spark/parquet/test_equality.py tests/stages/test_values.py tests/deployment/test_streams.py \
 	tests/deployment/test_shipping.py tests/monitoring/test_profile_jobs.py \
 	tests/python_models/test_routes.py tests/python_models/test_frames.py \
-	tests/python_models/test_results.py tests/cli/test_formats.py tests/spark/test_plain_tables.py
+	tests/python_models/test_results.py tests/cli/test_formats.py tests/spark/test_plain_tables.py \
+	tests/scoring/test_keyed.py
 
 # The pins were resolved for one version of Python. Another gets the newest releases.
 PINS := constraints/python$(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')

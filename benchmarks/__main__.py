@@ -9,6 +9,7 @@ import pandas
 import pyarrow
 import pyspark
 
+from benchmarks import synapse, tables
 from benchmarks.chart import draw_chart
 from benchmarks.contenders import Race
 from benchmarks.csv_command import report_csv
@@ -17,6 +18,7 @@ from benchmarks.files import report_files, report_growth_of_files
 from benchmarks.gpu import report_gpu
 from benchmarks.images import Images
 from benchmarks.kernel import report_kernel
+from benchmarks.keyed import report_keyed, report_many_keys
 from benchmarks.long_texts import report_chunks, report_entities
 from benchmarks.memory import report_memory
 from benchmarks.mlp import Mlp
@@ -70,6 +72,10 @@ PARTS = [
     "kernel",
     "shap",
     "reasons",
+    *tables.PARTS,
+    "synapse",
+    "keyed",
+    "many-keys",
     "growth",
     "csv",
     "chunks",
@@ -118,25 +124,30 @@ def main(
         report_growth_of_files(list(FILES.values()), rounds)
     if "kernel" in parts:
         report_kernel([WORKLOADS["trees"], WORKLOADS["trees-500"]], rounds)
+    for name in (name for name in parts if name in tables.PARTS):
+        tables.report_in_own_process(name, rounds)
+    if "synapse" in parts:
+        synapse.report_in_own_process(rounds)
+    if "keyed" in parts:
+        report_keyed(rounds)
+    if "many-keys" in parts:
+        report_many_keys()
     if "shap" in parts:
         report_shap(WORKLOADS["trees"], WORKLOADS["trees-500"], rounds)
     if "reasons" in parts:
         report_reasons(WORKLOADS["trees"], rounds)
-    with start_spark(CORES) as spark:
-        for name in (name for name in parts if name in NEURAL):
-            NEURAL[name](spark, rounds)
-        if "growth" in parts:
-            report_growth(spark, rounds)
-        if "csv" in parts:
-            report_csv(spark, rounds)
-        if "chunks" in parts:
-            report_chunks(spark, rounds)
-        if "entities" in parts:
-            report_entities(spark, rounds)
-        if "profile" in parts:
-            report_profiling(spark, WORKLOADS["trees"], rounds)
-        if "driver" in parts:
-            report_driver_time(spark)
+    in_one_session = NEURAL | {
+        "growth": report_growth,
+        "csv": report_csv,
+        "chunks": report_chunks,
+        "entities": report_entities,
+        "profile": lambda spark, rounds: report_profiling(spark, WORKLOADS["trees"], rounds),
+        "driver": lambda spark, _: report_driver_time(spark),
+    }
+    if chosen := [in_one_session[name] for name in parts if name in in_one_session]:
+        with start_spark(CORES) as spark:
+            for report in chosen:
+                report(spark, rounds)
     if "memory" in parts:
         report_memory([WORKLOADS["wide-out"], WORKLOADS["wide-in"]])
     if "sharing" in parts:

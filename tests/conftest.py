@@ -50,7 +50,7 @@ DIFFERING = {
             "spark/parquet/test_calls",
             "spark/parquet/test_overwriting",
         ),
-        "stages/test_persistence",
+        *("scoring/test_keyed", "spark/test_plain_tables", "stages/test_persistence"),
     ),
 }
 

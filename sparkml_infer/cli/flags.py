@@ -70,8 +70,12 @@ _HELP = {
 _PINNED = ("model", "tokenizer", "imageConfig")
 #: The tokenizer's files whose hashes a checkpoint of format 1 holds.
 _RECORDED = (configs.TOKENIZER, configs.TOKENIZER_SETTINGS, configs.SENTENCE_TEXT)
+#: A dict of models, which keyCol is for, cannot be given here.
 _PARAMS: dict[str, Any] = {
-    param.name: param for kind in reversed(TASKS.values()) for param in kind().params
+    param.name: param
+    for kind in reversed(TASKS.values())
+    for param in kind().params
+    if param.name != "keyCol"
 }
 
 

@@ -18,7 +18,7 @@ from sparkml_infer.spark.catalog import (
     TRANSACTIONAL,
     find_table,
     locations_under_view,
-    replace_by_renaming,
+    replace_plain_table,
     table_location,
 )
 from sparkml_infer.spark.destination import Destination
@@ -261,7 +261,7 @@ def _save_by_name(
     if earlier is None:
         writer.saveAsTable(name)
     elif earlier.format not in TRANSACTIONAL:
-        replace_by_renaming(earlier, frame, output.options, check_again)
+        replace_plain_table(earlier, frame, output.options, check_again)
     elif set(frame.dtypes) == set(frame.sparkSession.table(name).dtypes):
         # It then keeps its partitioning.
         frame.writeTo(name).options(**output.options).overwrite(F.lit(True))

@@ -22,6 +22,7 @@ class Limit:
 
 
 MODEL_BYTES = Limit("modelBytes", 32 << 30)
+KEYED_BYTES = Limit("keyedBytes", 512 << 20)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Pinning a model of any kind, from wherever the user holds it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeAlias
 
 from sparkml_infer.errors import ModelError
 from sparkml_infer.model.limits import DEFAULT_LIMITS, Limits
 from sparkml_infer.model_kinds import registry
+from sparkml_infer.model_kinds.keyed import KeyedModel
 from sparkml_infer.scoring.model import ModelReference
 from sparkml_infer.sources.model_files import ModelFile, ModelObject, OnnxSource, open_source
 
@@ -18,7 +19,7 @@ class Transforms(Protocol):
     transform: Any
 
 
-ModelSource: TypeAlias = OnnxSource | Predicts | Transforms | Callable[..., Any]
+ModelSource: TypeAlias = OnnxSource | Predicts | Transforms | Callable[..., Any] | Mapping[Any, Any]
 
 
 def pin_model(
@@ -27,6 +28,8 @@ def pin_model(
     """Check the model and take a private copy, so that later changes to `source` do not matter."""
     if isinstance(source, ModelReference):
         return source
+    if isinstance(source, Mapping):
+        return KeyedModel.pinned(source, lambda member: pin_model(member, limits, allows_pickle))
     with open_source(source, limits, allows_pickle) as opened:
         return pin_opened(opened)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -66,6 +66,32 @@ class ScoringRequest(InputRequest):
     allows_pickle: bool = False
     #: The session's, in which a Python model reads timestamps.
     time_zone: str = "UTC"
+    #: With a model for each key, the column of keys and each one's request. This is the first's.
+    key_column: str | None = None
+    members: Mapping[Any, ScoringRequest] = field(default_factory=dict, repr=False)
+
+    def by_key(self) -> Iterator[tuple[Any, ScoringRequest]]:
+        """Yield each key's request, with whatever a route has changed in this one."""
+        first = next(iter(self.members.values()))
+        has_other_columns = self.input_columns != first.input_columns
+        for key, member in self.members.items():
+            yield (
+                key,
+                replace(
+                    self,
+                    model=member.model,
+                    input_columns=self.input_columns if has_other_columns else member.input_columns,
+                    signature=member.signature,
+                    configs=member.configs,
+                    kind_options=member.kind_options,
+                    splitting=member.splitting,
+                    tasks=[*member.tasks, *self.tasks[len(first.tasks) :]],
+                    output_shapes=member.output_shapes,
+                    shares_model=False,
+                    key_column=None,
+                    members={},
+                ),
+            )
 
     @property
     def tensors(self) -> frozenset[str]:

@@ -1,7 +1,7 @@
 """Everything that a worker needs to know. It travels inside the task, so it holds no weights."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,18 @@ class ScoringPlan:
     #: Batches between speed lines, or 0 for none.
     log_every: int
     rounding: Float32CollisionCheck
+
+    @property
+    def gathered_rows(self) -> int:
+        """How many rows the scorer would rather have at once than one of Spark's batches."""
+        return 0
+
+    def for_columns(self, schema: Any) -> "ScoringPlan":
+        """Return the plan for a function's arguments, whose types only a worker sees."""
+        if self.engine_for_columns is None:
+            return self
+        engine = self.engine_for_columns(self.engine, self.encoders, self.inputs, schema)
+        return replace(self, engine=engine)
 
     @property
     def decodes(self) -> bool:

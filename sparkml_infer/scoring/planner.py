@@ -9,6 +9,8 @@ from sparkml_infer.inputs.base import InputPlan
 from sparkml_infer.inputs.binding import Binding
 from sparkml_infer.inputs.columns import Columns, may_be_rounded
 from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
+from sparkml_infer.scoring.keyed_planner import join_plans, key_field
+from sparkml_infer.scoring.keyed_scorer import naming_key
 from sparkml_infer.scoring.model import Analysis, ScoringRequest
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.scoring.rounding import Float32CollisionCheck
@@ -19,6 +21,13 @@ logger = logging.getLogger(__name__)
 
 def make_plan(request: ScoringRequest, columns: Columns, *, has_gpus: bool = False) -> ScoringPlan:
     """Plan a job. `has_gpus` says whether Spark assigns GPUs to its tasks."""
+    if request.members:
+        key_field(request, columns)
+        plans = {}
+        for key, member in request.by_key():
+            with naming_key(key):
+                plans[key] = make_plan(member, columns, has_gpus=has_gpus)
+        return join_plans(request, columns, plans)
     request.model.check_request(request)
     request.options.check(request.device)
     analysis = request.model.analyse(request, columns, checks=True)

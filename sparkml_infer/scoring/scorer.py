@@ -50,12 +50,12 @@ class Observer(Protocol):
 class Scorer:
     def __init__(self, plan: ScoringPlan, placement: Placement | None = None) -> None:
         self._plan = plan
-        self._engine = plan.engine.open(plan.folder, placement or Placement(plan.threads))
+        self.engine = plan.engine.open(plan.folder, placement or Placement(plan.threads))
         self._layouts = {layout.name: layout for head in plan.heads for layout in head.layouts}
         self._fields = plan.run_fields
         self._extras = [name for encoder in plan.encoders for name in encoder.extras]
         self._batches = self._truncated = 0
-        self.device = self._engine.device
+        self.device = self.engine.device
         self.observers: list[Observer] = []
         self.model_nanoseconds = 0
         self._budget = min(encoder.batch_bytes(self.device) for encoder in plan.encoders)
@@ -203,7 +203,7 @@ class Scorer:
                     rows[0], f"{error.summary} {source}", f"{reason} {source}"
                 )
         except OutOfMemoryError:
-            if release(lambda engine: engine is not self._engine):
+            if release(lambda engine: engine is not self.engine):
                 logger.warning("Out of memory, so this worker's other models were unloaded.")
                 yield from self._run_or_halve(batcher, batch)
                 return
@@ -230,7 +230,7 @@ class Scorer:
         if self._plan.good_batch is None or kind in self._row_errors:
             return
         try:
-            self._engine.run(DataBatch(self._plan.good_batch.tensors()))
+            self.engine.run(DataBatch(self._plan.good_batch.tensors()))
         except InvalidRowError as other:
             if _without_numbers(other) == kind:
                 raise DeviceError(
@@ -246,7 +246,7 @@ class Scorer:
         start = time.perf_counter_ns()
         try:
             # Filler is cut here and not by the model, so that the layout is checked on all of it.
-            outputs = self._engine.run(DataBatch(batch.data) if batch.pad else batch)
+            outputs = self.engine.run(DataBatch(batch.data) if batch.pad else batch)
         finally:
             self.model_nanoseconds += time.perf_counter_ns() - start
         tensors = {
@@ -274,10 +274,14 @@ class Scorer:
     def _raise_if_asked(self, *all_faults: RowFaults) -> None:
         for faults in all_faults:
             if self._plan.raises_on_invalid and faults.invalid.any():
-                raise InvalidRowError(
-                    f"{faults.reasons[faults.invalid.argmax()]} Correct the row, or set "
-                    "errorCol or handleInvalid='keep' or 'skip' to go on without it."
-                )
+                raise invalid_row_error(faults)
+
+
+def invalid_row_error(faults: RowFaults) -> InvalidRowError:
+    return InvalidRowError(
+        f"{faults.reasons[faults.invalid.argmax()]} Correct the row, or set errorCol or "
+        "handleInvalid='keep' or 'skip' to go on without it."
+    )
 
 
 def _without_numbers(error: Exception) -> str:

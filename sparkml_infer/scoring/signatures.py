@@ -16,6 +16,7 @@ from sparkml_infer.inputs.binding import named_by_inputs
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.registry import claim_inputs
 from sparkml_infer.model.variables import STRING, Variable, row_shape, tensor_dtype
+from sparkml_infer.scoring.keyed_planner import KEY_TYPES
 from sparkml_infer.scoring.model import Model, ScoringRequest
 
 #: A wider input is not planned for as one SQL argument for each value, unless inputCols says so.
@@ -40,6 +41,8 @@ class Signature:
 
 def signatures(request: ScoringRequest, count: int | None) -> list[Signature]:
     """List the signatures, the likeliest first. `count` is the call's number of arguments."""
+    if request.members:
+        return _with_key(request, count)
     stated = [
         Signature(replace(request, input_columns=names), _distinct(arguments))
         for kind in request.model.input_kinds
@@ -47,6 +50,26 @@ def signatures(request: ScoringRequest, count: int | None) -> list[Signature]:
     ]
     candidates = stated or _of_inputs(request, count)
     return list({signature.arguments: signature for signature in candidates}.values())
+
+
+def _with_key(request: ScoringRequest, count: int | None) -> list[Signature]:
+    """List the signatures of a model for each key: the key, and then what any model takes."""
+    name = str(request.key_column)
+    key = Argument(name, KEY_TYPES[type(next(iter(request.members)))])
+    by_model = [signatures(member, count and count - 1) for _, member in request.by_key()]
+    # The model that tells the most types apart comes first.
+    by_model.sort(key=len, reverse=True)
+    joined = []
+    for signature in by_model[0]:
+        arguments = {name: key} | {argument.name: argument for argument in signature.arguments}
+        if signature.request.input_columns is None:
+            for argument in (argument for own in by_model for argument in own[0].arguments):
+                arguments.setdefault(argument.name, argument)
+        if arguments[name].planned_type == T.NullType():
+            arguments[name] = key
+        whole = replace(request, input_columns=signature.request.input_columns)
+        joined.append(replace(signature, request=whole, arguments=tuple(arguments.values())))
+    return joined
 
 
 def _of_inputs(request: ScoringRequest, count: int | None) -> list[Signature]:

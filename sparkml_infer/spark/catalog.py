@@ -41,6 +41,10 @@ class Table:
     def location(self) -> str | None:
         return self.details.get("Location")
 
+    @property
+    def is_managed(self) -> bool:
+        return self.details.get("Type") == "MANAGED"
+
     def has_property(self, name: str, values: str) -> bool:
         """Return whether a property is set to a value that matches the pattern `values`."""
         pattern = rf"[\[, ]{re.escape(name)}=({values})[],]"
@@ -102,19 +106,49 @@ def locations_under_view(spark: SparkSession, name: str) -> list[str]:
     return list(filter(None, (table_location(spark, name) for name in names)))
 
 
-def replace_by_renaming(
+def replace_plain_table(
     earlier: Table, frame: DataFrame, options: Mapping[str, str], check_earlier: Callable[[], None]
 ) -> None:
-    """Write a new table beside one of plain files, and then swap them.
+    """Write the rows beside a table of plain files, and only then let them take its place.
 
-    Spark's own overwrite drops the table first. `check_earlier` is called just before the swap.
+    Spark's own overwrite removes the earlier rows first. `check_earlier` is called just before they
+    give way.
     """
     spark = frame.sparkSession
     incoming = earlier.sibling("incoming")
+    try:
+        frame.write.options(**options).saveAsTable(incoming.name, earlier.provider)
+        check_earlier()
+    except BaseException:
+        spark.sql(f"DROP TABLE IF EXISTS {incoming.name}")
+        raise
+    is_alike = set(frame.dtypes) == set(spark.table(earlier.name).dtypes)
+    # A catalog may rename a table's folder, and still look for its partitions in the old one.
+    if earlier.partitions and earlier.is_managed and is_alike:
+        _copy_rows(spark, incoming, earlier)
+    else:
+        _swap(spark, incoming, earlier)
+
+
+def _copy_rows(spark: SparkSession, incoming: Table, earlier: Table) -> None:
+    columns = ", ".join(map(quoted, spark.table(earlier.name).columns))
+    try:
+        spark.sql(f"TRUNCATE TABLE {earlier.name}")
+        spark.sql(f"INSERT INTO {earlier.name} SELECT {columns} FROM {incoming.name}")
+    except Exception as failure:
+        raise DataError(
+            f"Cannot replace the rows of {earlier.name}: {shortened(failure)} All of the new rows "
+            f"are in the table {incoming.name}."
+        ) from failure
+    spark.sql(f"DROP TABLE {incoming.name}")
+
+
+def _swap(spark: SparkSession, incoming: Table, earlier: Table) -> None:
     outgoing = earlier.sibling("outgoing")
     try:
-        _write_like(earlier, incoming, frame, options)
-        check_earlier()
+        properties = spark.sql(f"SHOW TBLPROPERTIES {earlier.name}").collect()
+        if pairs := ", ".join(f"{_text(key)} = {_text(value)}" for key, value in properties):
+            spark.sql(f"ALTER TABLE {incoming.name} SET TBLPROPERTIES ({pairs})")
         _rename(spark, earlier, outgoing)
         _rename(spark, incoming, earlier)
     except BaseException as failure:
@@ -129,17 +163,6 @@ def replace_by_renaming(
         spark.sql(f"DROP TABLE IF EXISTS {incoming.name}")
         raise
     spark.sql(f"DROP TABLE {outgoing.name}")
-
-
-def _write_like(earlier: Table, new: Table, frame: DataFrame, options: Mapping[str, str]) -> None:
-    spark = frame.sparkSession
-    partitions = [name for name in earlier.partitions if name in frame.columns]
-    writer = frame.write.options(**options)
-    writer.saveAsTable(new.name, earlier.provider, partitionBy=partitions or None)
-    properties = spark.sql(f"SHOW TBLPROPERTIES {earlier.name}").collect()
-    pairs = [f"{_text(key)} = {_text(value)}" for key, value in properties]
-    if pairs:
-        spark.sql(f"ALTER TABLE {new.name} SET TBLPROPERTIES ({', '.join(pairs)})")
 
 
 def _text(value: str) -> str:

@@ -15,6 +15,7 @@ from sparkml_infer.inputs.columns import Columns, innermost
 from sparkml_infer.inputs.tensors.checks import check_assembled_order, check_fit
 from sparkml_infer.model.variables import row_shape
 from sparkml_infer.pyspark_internals import field_metadata, from_arrow_type, to_arrow_type
+from sparkml_infer.scoring.keyed_scorer import gathered
 from sparkml_infer.scoring.plan import REASON_FIELD
 from sparkml_infer.spark.job import TaskScorer, TaskSetup
 from sparkml_infer.spark.transports import arguments
@@ -59,10 +60,7 @@ class Overload:
         for input_plan in plan.inputs:
             if any(by_name[column.name].depth for column in input_plan.columns):
                 check_fit(input_plan, [columns.get(column.name) for column in input_plan.columns])
-        if plan.engine_for_columns is None:
-            return self.setup
-        engine = plan.engine_for_columns(plan.engine, plan.encoders, plan.inputs, schema)
-        return replace(self.setup, plan=replace(plan, engine=engine))
+        return replace(self.setup, plan=plan.for_columns(schema))
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class FunctionScorer:
         self._result = spec.result
         self._column_order = spec.column_order
         self._folder = folder
-        self._scorers: dict[object, TaskScorer] = {}
+        self.gathered_rows = spec.overloads[0].setup.plan.gathered_rows
         self._choose = functools.cache(self._choose_anew)
 
     def score(
@@ -155,7 +153,7 @@ class FunctionScorer:
         return order
 
     def _choose_anew(self, *kinds: pa.DataType) -> tuple[Overload, TaskScorer]:
-        for position, overload in enumerate(self._overloads):
+        for overload in self._overloads:
             if len(overload.arguments) != len(kinds):
                 continue
             pairs = zip(kinds, overload.arguments, strict=True)
@@ -164,9 +162,7 @@ class FunctionScorer:
                 for kind, argument in pairs
             ]
             if overload.takes(types):
-                setup = overload.setup_for(types)
-                key = position, setup.plan.engine_for_columns and setup.plan.engine
-                return overload, self._scorers.setdefault(key, TaskScorer(setup, self._folder))
+                return overload, TaskScorer(overload.setup_for(types), self._folder)
         came = ", ".join(_spark_type(kind).simpleString() for kind in kinds)
         raise SchemaError(
             "The function takes "
@@ -185,8 +181,8 @@ def run_function(
 def score_arrays(
     scorer: FunctionScorer, batches: Iterable[tuple[pa.Array, ...]]
 ) -> Iterator[pa.Array]:
-    for batch in batches:
-        yield from scorer.score(arguments(batch))
+    for arrays in gathered(map(arguments, batches), scorer.gathered_rows):
+        yield from scorer.score(arrays)
 
 
 def batch_scorer(scorer: FunctionScorer) -> Callable[..., pa.Array]:

@@ -56,7 +56,8 @@ def column_function(request: ScoringRequest) -> Callable[..., Column]:
         names = [column if isinstance(column, str) else column_name(column) for column in columns]
         named = request
         if request.model.takes_any_columns and not (request.input_columns or request.inputs):
-            named = replace(request, input_columns=[*names, *keywords])
+            features = [name for name in (*names, *keywords) if name != request.key_column]
+            named = replace(request, input_columns=features)
         function = _prepare(spark, named, _fitting(named, [*names, *keywords], not keywords))
         order = function.order(names, list(keywords))
         arguments = [F.col(column) if isinstance(column, str) else column for column in passed]

@@ -26,6 +26,7 @@ from sparkml_infer.inputs.base import RowFaults
 from sparkml_infer.monitoring.speedometer import Speedometer
 from sparkml_infer.pyspark_internals import stream_to_jvm
 from sparkml_infer.scoring.batcher import Batcher
+from sparkml_infer.scoring.keyed_scorer import KeyedScorer, open_scorer
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.scoring.scorer import Scorer
 from sparkml_infer.sessions import executor_cores, setting
@@ -119,7 +120,7 @@ class TaskScorer:
         return _task().partitionId()
 
     @functools.cached_property
-    def scorer(self) -> Scorer:
+    def scorer(self) -> Scorer | KeyedScorer:
         _log_to_executor()
         scorer = self._load()
         _freeze_objects("numba" in sys.modules)
@@ -127,7 +128,7 @@ class TaskScorer:
             scorer.observers.append(SpeedLog(self.plan.log_every, self.partition, scorer.device))
         return scorer
 
-    def _load(self) -> Scorer:
+    def _load(self) -> Scorer | KeyedScorer:
         if self._setup.is_staged:
             check_staged(self.plan.paths)
         plan = replace(self.plan, threads=self.plan.threads or _task().cpus())
@@ -136,10 +137,10 @@ class TaskScorer:
             plan = replace(plan, engine=spec)
         device = plan.engine.device
         if device == CPU or device.index is not None:
-            return Scorer(plan)
+            return open_scorer(plan)
         if (address := gpus.assigned_address()) is not None:
             return _on_assigned_gpu(plan, address, self._setup.gpu_share)
-        return Scorer(plan, Placement(plan.threads, default_gpu=gpus.index_by_turn()))
+        return open_scorer(plan, Placement(plan.threads, default_gpu=gpus.index_by_turn()))
 
     def _shared_threads(self) -> int:
         """Return the number of threads for the shared process.
@@ -197,12 +198,12 @@ def _task() -> TaskContext:
     return task
 
 
-def _on_assigned_gpu(plan: ScoringPlan, address: str, share: float) -> Scorer:
+def _on_assigned_gpu(plan: ScoringPlan, address: str, share: float) -> Scorer | KeyedScorer:
     try:
         gpu = Device("cuda", gpus.index_of(address))
         # What this worker still holds on another GPU is now some other task's share.
         release(lambda engine: engine.device not in (CPU, gpu))
-        return Scorer(plan, Placement(plan.threads, gpu, share))
+        return open_scorer(plan, Placement(plan.threads, gpu, share))
     except DeviceError as error:
         raise DeviceError(
             f"Spark assigned this task the GPU {address!r}. {error} To go without it, set "

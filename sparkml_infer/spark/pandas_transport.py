@@ -22,6 +22,7 @@ from sparkml_infer.inputs.arrow import list_depth, list_lengths, null_mask
 from sparkml_infer.inputs.columns import array_of, innermost
 from sparkml_infer.pyspark_internals import arrow_originals
 from sparkml_infer.pyspark_internals import to_arrow_type as to_arrow_type
+from sparkml_infer.scoring.keyed_scorer import gathered
 from sparkml_infer.spark.function_task import FunctionScorer
 from sparkml_infer.spark.job import Job, TaskScorer
 from sparkml_infer.spark.transports import append_once, arguments, pack
@@ -53,10 +54,12 @@ def by_pandas_udf(frame: DataFrame, job: Job, result_type: StructType, name: str
     def score(
         scorer: TaskScorer, batches: Iterable[tuple[pd.Series, ...]]
     ) -> Iterator[pd.DataFrame]:
-        for batch in batches:
-            received = iter(arguments(batch))
-            for results in scorer.score(packing.unpack([decode(received) for decode in decoders])):
-                yield _to_pandas(results)
+        unpacked = (
+            packing.unpack([decode(received) for decode in decoders])
+            for received in map(iter, map(arguments, batches))
+        )
+        for columns in gathered(unpacked, scorer.plan.gathered_rows):
+            yield from map(_to_pandas, scorer.score(columns))
 
     def score_onnx(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
         return score(batches)
@@ -70,13 +73,17 @@ def score_series(
     scorer: FunctionScorer, batches: Iterator[tuple[pd.Series, ...]]
 ) -> Iterator[pd.DataFrame | pd.Series]:
     """Score a function's arguments from their Arrow originals, which have exact nulls and types."""
+    for arrays in gathered(_originals(batches), scorer.gathered_rows):
+        yield from map(_to_pandas, scorer.score(arrays))
+
+
+def _originals(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[list[pa.Array]]:
     while True:
         with arrow_originals() as originals:
             batch = next(batches, None)
         if batch is None:
             return
-        arrays = [_original(argument, originals) for argument in arguments(batch)]
-        yield from map(_to_pandas, scorer.score(arrays))
+        yield [_original(argument, originals) for argument in arguments(batch)]
 
 
 def _original(

@@ -10,6 +10,7 @@ from pyspark.sql import types as T
 
 from sparkml_infer.batching.arrays import Array
 from sparkml_infer.errors import ParamError, raising_worker_errors
+from sparkml_infer.inputs.base import ColumnUse
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.inputs.tensors.numbers import Numbers
 from sparkml_infer.monitoring.advice import bottleneck
@@ -67,8 +68,7 @@ def profile_frame(
     )
     job = prepare_job(frame.sparkSession, request, columns)
     heads = job.plan.heads[: len(scoring.tasks)]
-    uses = request.model.analyse(request, columns, checks=True).binding.column_uses()
-    coverage = plan_coverage(job.plan, uses, len(heads))
+    coverage = plan_coverage(job.plan, _column_uses(request, columns), len(heads))
 
     sent, packing = pack(frame, job.plan.columns)
     inputs = frame.select(*(part.alias(f"input{index}") for index, (part, _) in enumerate(sent)))
@@ -104,6 +104,21 @@ def profile_frame(
         not_covered=coverage.not_covered,
         baseline=profile_request.baseline and replace(profile_request.baseline, baseline=None),
     )
+
+
+def _column_uses(
+    request: ScoringRequest, columns: Columns
+) -> Iterator[tuple[str, ColumnUse | str]]:
+    if not request.members:
+        yield from request.model.analyse(request, columns, checks=True).binding.column_uses()
+        return
+    keys = list(request.members)
+    if isinstance(keys[0], str | int):
+        yield columns.get(str(request.key_column)).name, ColumnUse("categories", known=keys)
+    for _, member in request.by_key():
+        for name, use in _column_uses(member, columns):
+            # A category that one model has not seen may be known to the others.
+            yield name, use if isinstance(use, str) else replace(use, known=None)
 
 
 def _bins_of_baseline(coverage: Coverage, baseline: ScoringReport | None) -> dict[int, Bins]:

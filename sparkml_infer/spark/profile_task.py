@@ -19,6 +19,7 @@ from sparkml_infer.monitoring.histogram import Bins, SlotCounter
 from sparkml_infer.monitoring.measurements import PHASES, PartitionTimes
 from sparkml_infer.monitoring.sketches import CategorySketch, NumberSketch
 from sparkml_infer.monitoring.tallies import CountedColumn, RowCounter
+from sparkml_infer.scoring.keyed_scorer import gathered_batches
 from sparkml_infer.spark.job import TaskScorer
 from sparkml_infer.spark.transports import ColumnPacking
 
@@ -66,7 +67,7 @@ class ProfileTask:
         owners = [column for column in self.columns for _ in column.names]
         scores = self.is_first_pass or any(owners[key].role != "input" for key in summaries)
         sent_type = None
-        for batch in filter(len, batches):
+        for batch in gathered_batches(filter(len, batches), task.plan.gathered_rows):
             clock.charge("waiting")
             if self.is_first_pass and not rows.counts:
                 task.scorer.observers.append(rows)

@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 from pyspark.sql.types import StructField, StructType
 
 from sparkml_infer.inputs.columns import Columns
+from sparkml_infer.scoring.keyed_scorer import gathered, gathered_batches
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.sessions import setting
 from sparkml_infer.spark.job import Job, TaskScorer
@@ -30,8 +31,9 @@ def by_arrow_udf(frame: DataFrame, job: Job, result_type: StructType, name: str)
 
     @job.on_worker
     def score(scorer: TaskScorer, batches: Iterable[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
-        for batch in batches:
-            yield from scorer.score(packing.unpack(arguments(batch)))
+        unpacked = (packing.unpack(arguments(batch)) for batch in batches)
+        for columns in gathered(unpacked, scorer.plan.gathered_rows):
+            yield from scorer.score(columns)
 
     def score_onnx(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
         return score(batches)
@@ -46,7 +48,7 @@ def by_map_in_arrow(frame: DataFrame, job: Job, result_type: StructType, name: s
 
     @job.on_worker
     def score(scorer: TaskScorer, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
+        for batch in gathered_batches(batches, scorer.plan.gathered_rows):
             inputs = scorer.plan.pick_columns(
                 {name: batch.column(position) for name, position in positions.items()}
             )

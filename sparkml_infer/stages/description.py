@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sparkml_infer.errors import ModelError
+from sparkml_infer.errors import ModelError, format_names
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.model.variables import Variable, type_text
 from sparkml_infer.monitoring.markup import NOT_MATHS, as_html, table, tag
@@ -35,10 +35,13 @@ class Description:
 def describe(
     pinned: ModelReference, request: ScoringRequest, columns: Columns | None
 ) -> Description:
-    model = pinned.model
+    model = request.model
     declared = {variable.name: variable for variable in model.select(request).outputs}
     declared |= {variable.name: variable for variable in model.outputs}
-    facts = {"Model": str(pinned), "Size": f"{model.size:,} bytes"}
+    facts = {"Model": str(pinned), "Size": f"{pinned.model.size:,} bytes"}
+    if request.members:
+        keys = format_names(request.members)
+        facts["Keys"] = f"{keys}, from {request.key_column!r}. The rest describes the first."
     analysis: Analysis | None
     try:
         analysis = model.analyse(request, columns, checks=False)

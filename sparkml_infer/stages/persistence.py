@@ -26,7 +26,7 @@ from sparkml_infer.model.bundle import (
 from sparkml_infer.model_kinds import registry
 from sparkml_infer.pyspark_internals import default_values, given_values, reset_uid
 from sparkml_infer.redaction import redacted
-from sparkml_infer.scoring.model import ModelReference, make_reference
+from sparkml_infer.scoring.model import ModelReference
 from sparkml_infer.storage import store
 from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import SAVED_STAGE, NotReplaceable, check_may_write
@@ -91,9 +91,8 @@ class StageWriter(MLWriter):
         params = given_values(stage)
         model = params.pop("model", None)
         with contextlib.suppress(SparkMLInferError):  # It may have no model yet, or no network.
-            model = (
-                stage._pinned_model()
-            )  # That exports a module, or fetches a base model's configs.
+            # That exports a module, or fetches a base model's configs.
+            model = stage._pinned_model()
         tokenizer = params.pop("tokenizer", None)
         params.pop("allowPickle", None)
         params |= {name: redacted(params[name]) for name in _FREE_OPTIONS if name in params}
@@ -223,19 +222,12 @@ def read_files(metadata: Mapping[str, Any], parts: list[Path], scratch: Path) ->
         name: size for entry in (model, tokenizer) if entry for name, size in entry["files"].items()
     }
     files = _join_pieces(sizes, parts, scratch)
-
-    def companions(entry: Mapping[str, Any]) -> dict[str, Path]:
-        return {name: files[stored] for name, stored in entry["companions"].items()}
-
     pinned: dict[str, Any] = {}
     if model is not None:
-        origin = model["origin"]
-        main = files[model["graph"]]
-        kinds = {kind.stored_suffix: kind for kind in registry.MODEL_KINDS}
-        restored = kinds[main.suffix].from_saved(main, files, origin)
-        pinned["model"] = make_reference(origin, restored, companions(model), model["signature"])
+        pinned["model"] = registry.restore(model, files)
     if tokenizer is not None:
-        pinned["tokenizer"] = make_tokenizer_reference(tokenizer["origin"], companions(tokenizer))
+        companions = {name: files[stored] for name, stored in tokenizer["companions"].items()}
+        pinned["tokenizer"] = make_tokenizer_reference(tokenizer["origin"], companions)
     return pinned
 
 

@@ -1,7 +1,9 @@
 """The Params that every stage has, and the scoring request that they make."""
 
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pyspark.ml.param import Param
@@ -15,27 +17,44 @@ from sparkml_infer.inputs.registry import INPUT_KINDS
 from sparkml_infer.inputs.tensors.params import TensorParams
 from sparkml_infer.inputs.text.params import TextParams
 from sparkml_infer.model.configs import BASE_MODELS, NOTE_PREFIX, Configs
-from sparkml_infer.model.limits import MODEL_BYTES, Limits
+from sparkml_infer.model.limits import KEYED_BYTES, MODEL_BYTES, Limits
+from sparkml_infer.model_kinds.keyed import KeyedModel
 from sparkml_infer.model_kinds.pinning import ModelSource, pin_model
 from sparkml_infer.params import converters as check
 from sparkml_infer.params.declaration import Declared, Plain, accessors, declare
 from sparkml_infer.pyspark_internals import set_defaults, set_value
 from sparkml_infer.redaction import redacted
-from sparkml_infer.scoring.model import ModelReference, ScoringRequest, StageInputs, with_companions
+from sparkml_infer.scoring.keyed_scorer import naming_key
+from sparkml_infer.scoring.model import (
+    ModelReference,
+    ScoringRequest,
+    StageInputs,
+    make_reference,
+    with_companions,
+)
 from sparkml_infer.sources.base_models import with_base_configs
 from sparkml_infer.stages.param_groups import EngineParams, JobParams, OutputParams
 from sparkml_infer.stages.persistence import risky_params
 from sparkml_infer.tasks.base import Task
 
-LIMITS = (MODEL_BYTES, *(limit for kind in reversed(INPUT_KINDS) for limit in kind.limits))
+LIMITS = (
+    MODEL_BYTES,
+    KEYED_BYTES,
+    *(limit for kind in reversed(INPUT_KINDS) for limit in kind.limits),
+)
 
 
 class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EngineParams, JobParams):
     model: Declared[ModelReference | None, ModelSource] = declare(
         pin_model,
-        "a path, URI, bytes, ModelProto, fitted object or function; it is pinned when set.",
+        "a path, URI, bytes, fitted object or function, or {key: model}; it is pinned when set.",
     )
     getModel, setModel = accessors(model)
+
+    keyCol: Plain[str | None] = declare(
+        check.name, "with model={key: model}, the column that chooses each row's model."
+    )
+    getKeyCol, setKeyCol = accessors(keyCol)
 
     allowPickle: Plain[bool] = declare(
         check.flag,
@@ -108,9 +127,15 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
 
     def getInputCols(self) -> list[str] | None:
         """Get inputCols. With no columns named, a model's MLflow signature supplies them."""
-        pinned = self.getModel()
+        if self.getInputCol():
+            return self._getInputCols()
+        return self._input_columns_of(self.getModel())
+
+    def _input_columns_of(self, pinned: ModelReference | None) -> list[str] | None:
+        if column := self.getInputCol():
+            return [column]
         columns = self._getInputCols()
-        named_columns = columns or self.getInputCol() or self.getInputs()
+        named_columns = columns or self.getInputs()
         if not named_columns and pinned and pinned.signature and len(pinned.model.inputs) <= 1:
             return list(pinned.signature)
         if columns is None:
@@ -133,8 +158,27 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         pinned = self.getModel()
         if pinned is None:
             raise ParamError("No model is set. Give model= a path, a URI, bytes or an object.")
+        given = [pinned]
+        if not isinstance(pinned.model, KeyedModel):
+            settled = self._settled(pinned, rows)
+        else:
+            given = list(pinned.model.members.values())
+            members = {}
+            for key, member in pinned.model.members.items():
+                with naming_key(key):
+                    members[key] = self._settled(member, rows)
+            if all(map(operator.is_, members.values(), given)):
+                return pinned
+            settled = make_reference(pinned.origin, KeyedModel(members))
+        if any(BASE_MODELS in member.companions for member in given):  # They are fetched only once.
+            set_value(self, "model", settled)
+        return settled
+
+    def _settled(
+        self, pinned: ModelReference, rows: Callable[[], DataFrame] | None
+    ) -> ModelReference:
         stage = StageInputs(
-            self._input_columns(),
+            self._input_columns_of(pinned),
             self._named_inputs(),
             self.getImageConfig(),
             self.getEngine(),
@@ -148,7 +192,6 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
             advice = f"Set {format_names(unset)}, as the model's makers state."
             companions = with_base_configs(pinned.companions, pinned.origin, advice)
             pinned = with_companions(pinned, companions)
-            set_value(self, "model", pinned)
         return pinned
 
     def _keep_earlier_defaults(self) -> None:
@@ -159,26 +202,36 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         without_notes = {name: path for name, path in files if not name.startswith(NOTE_PREFIX)}
         set_value(self, "model", with_companions(pinned, without_notes))
 
-    def _input_columns(self) -> list[str] | None:
-        column = self.getInputCol()
-        return [column] if column else self.getInputCols()
-
     def _named_inputs(self) -> dict[str, Sequence[str]]:
         inputs = (self.getInputs() or {}).items()
         return {key: [columns] if isinstance(columns, str) else columns for key, columns in inputs}
 
     def _request(self, rows: Callable[[], DataFrame] | None = None) -> ScoringRequest:
         pinned = self._pinned_model(rows)
-        model = pinned.model
         self._check_is_confirmed()
         self._require_at_most_one("inputCol", "inputCols", "inputs")
+        model = pinned.model
+        key_column = self.getKeyCol()
+        if isinstance(model, KeyedModel) and key_column is None:
+            raise ParamError("model is a dict. Set keyCol to the column that holds its keys.")
+        if not isinstance(model, KeyedModel) and key_column is not None:
+            raise ParamError("keyCol is set, so model must be a dict with a model for each key.")
         if not all(path.exists() for path in model.paths):
             raise ModelError(
                 f"The stage's copy of the model {pinned} is gone, or is on the machine that "
                 "pickled the stage. Set model again, or move the stage with save() and load()."
             )
-        limits = Limits.of(self.getLimits())
-        limits.check_model(model.size, pinned.origin)
+        Limits.of(self.getLimits()).check_model(model.size, pinned.origin)
+        if not isinstance(model, KeyedModel):
+            return self._request_for(pinned)
+        members = {}
+        for key, member in model.members.items():
+            with naming_key(key):
+                members[key] = self._request_for(member)
+        return replace(next(iter(members.values())), key_column=key_column, members=members)
+
+    def _request_for(self, pinned: ModelReference) -> ScoringRequest:
+        model = pinned.model
         configs = self._configs(pinned)
         extra_tasks = self._extra_tasks(model)
         tasks = [*self._own_tasks(pinned), *extra_tasks]
@@ -190,13 +243,13 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
             shares_model=bool(self.getShareModel()),
             options=self._runtime_options(),
             locale=self.getLocale(),
-            input_columns=self._input_columns(),
+            input_columns=self._input_columns_of(pinned),
             inputs=self._named_inputs(),
             signature=pinned.signature,
             configs=configs,
             kind_options=self._kind_options(configs),
             splitting=next(filter(None, (task.splitting for task in tasks)), None),
-            limits=limits,
+            limits=Limits.of(self.getLimits()),
             tasks=tasks,
             output_shapes=self._output_shapes(model),
             batch_size=self.getBatchSize(),

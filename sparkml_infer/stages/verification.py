@@ -102,6 +102,8 @@ def verify(
 ) -> Verification:
     if frame.isStreaming:
         raise ParamError("A stream has no first rows to compare. Call verify on a DataFrame.")
+    if request.members:
+        raise ParamError("verify compares one model. Make a stage of one key's model for it.")
     if not (_is_model(reference) or callable(reference)):
         raise ParamError(
             "reference must be a fitted model or a function of a pandas DataFrame, not a "

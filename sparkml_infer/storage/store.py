@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 import uuid
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -228,3 +229,25 @@ def _hash(path: Path, *_version: int) -> str:
     for chunk in _chunks(path):
         digest.update(chunk)
     return digest.hexdigest()
+
+
+def put_archive(paths: Iterable[Path]) -> Path:
+    """Store a zip archive of stored files. It holds no times, so equal files give an equal one."""
+    with _scratch_file(own_folder()) as partial:
+        with zipfile.ZipFile(partial, "w") as archive:
+            for path in dict.fromkeys(paths):
+                member = archive.open(zipfile.ZipInfo(path.name), "w", force_zip64=True)
+                with path.open("rb") as file, member:
+                    shutil.copyfileobj(file, member)
+        return _put(_chunks(partial), ".zip")
+
+
+def put_member(archive: zipfile.ZipFile, name: str) -> Path:
+    """Store one file of such an archive, or raise ValueError if it is not what its name says."""
+    stored = own_folder() / Path(name).name
+    if not stored.exists():
+        with archive.open(name) as file:
+            stored = _put(iter(lambda: file.read(_CHUNK_BYTES), b""), Path(name).suffix)
+    if stored.name != name:
+        raise ValueError(f"the content of {name} does not match its hash")
+    return stored

@@ -42,14 +42,15 @@ def test_the_hash_follows_the_code_and_nothing_else(tmp_path):
         "own class": (SCRIPT.replace("+ 0", "+ 0.0").replace("* 2", "* 3"), HELPERS),
         "helper": (SCRIPT, HELPERS.replace("3", "4")),
     }
-    hashes = {}
+    runs = {}
     for seed, (name, (script, helpers)) in enumerate(edits.items()):
         (tmp_path / name).mkdir()
         (tmp_path / name / "helpers.py").write_text(helpers)
         (tmp_path / name / "job.py").write_text(script)
         environment = os.environ | {"PYTHONHASHSEED": str(seed)}
         command = [sys.executable, tmp_path / name / "job.py"]
-        hashes[name] = subprocess.check_output(command, env=environment).split()
+        runs[name] = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
+    hashes = {name: run.communicate()[0].split() for name, run in runs.items()}
     changes = {
         name: [ours != first for ours, first in zip(each, hashes["first"], strict=True)]
         for name, each in hashes.items()

@@ -20,10 +20,11 @@ def names(spark):
         spark.sql(f"DROP TABLE IF EXISTS {name}")
 
 
-def test_a_plain_table_is_replaced_whole_or_not_at_all(spark, names, caplog):
+@pytest.mark.parametrize("partitions", [None, "day"])
+def test_a_plain_table_is_replaced_as_a_whole(spark, names, caplog, partitions):
     source, target = names
     stage = OnnxTransformer(model=models.difference(), device="cpu")
-    stage.scoreTable(spark, source, target, ["day"], where="day = 'mon'", partitionBy=["day"])
+    stage.scoreTable(spark, source, target, ["day"], where="day = 'mon'", partitionBy=partitions)
     spark.sql(f"ALTER TABLE {target} SET TBLPROPERTIES ('team' = 'it\\'s risk')")
     assert stage.scoreTable(spark, source, target, ["day"], overwrite=True).rows_scored == 2
     assert "slower route" not in caplog.text
@@ -31,7 +32,7 @@ def test_a_plain_table_is_replaced_whole_or_not_at_all(spark, names, caplog):
         with pytest.raises(ParamError, match="needs a Delta or Iceberg table"):
             stage.scoreTable(spark, source, target, ["day"], **options)
     assert sorted(spark.table(target).select("day", "y").collect()) == [("mon", 4), ("tue", 6)]
-    assert spark.sql(f"SHOW PARTITIONS {target}").count() == 2
+    assert not partitions or spark.sql(f"SHOW PARTITIONS {target}").count() == 2
     assert ("team", "it's risk") in spark.sql(f"SHOW TBLPROPERTIES {target}").collect()
 
 

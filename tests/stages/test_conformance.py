@@ -35,6 +35,7 @@ VALUES = {
     "contributionsCol": "shap",
     "reasonsCol": "reasons",
     "numReasons": 2,
+    "keyCol": "store",
     "transport": "map",
     "numThreads": 2,
     "sessionOptions": {"enable_mem_pattern": False},

@@ -90,6 +90,7 @@ def test_a_saved_pipeline_holds_the_model_and_no_pickle(frame, tmp_path):
     assert sorted(name.partition(".")[2] for name in saved["model"]["files"]) == [
         "json",
         "lightgbm",
+        "npy",
         "npz",
     ]
 

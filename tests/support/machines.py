@@ -18,7 +18,10 @@ WORKER_PACKAGES = (
     *ARROW_PACKAGES,
     *("datasketches", "onnxruntime", "onnxruntime-gpu", "pillow", "tokenizers"),
 )
-TREE_PACKAGES = ("numba", "llvmlite", "lightgbm", "narwhals", "scipy")
+TREE_PACKAGES = (
+    *("numba", "llvmlite", "lightgbm", "narwhals", "scipy"),
+    *("cloudpickle", "joblib", "scikit-learn", "threadpoolctl"),
+)
 GPU_BYTES = 16 << 30
 
 _DRIVER = """

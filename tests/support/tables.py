@@ -11,9 +11,9 @@ from pyspark.sql import types as T
 from sparkml_infer.errors import worker_error
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.pyspark_internals import is_connect, to_arrow_type
+from sparkml_infer.scoring.keyed_scorer import open_scorer
 from sparkml_infer.scoring.plan import wire_name
 from sparkml_infer.scoring.planner import make_plan
-from sparkml_infer.scoring.scorer import Scorer
 
 BOOL, STRING, BINARY, VECTOR = T.BooleanType(), T.StringType(), T.BinaryType(), VectorUDT()
 BYTE, SHORT, INT, LONG = T.ByteType(), T.ShortType(), T.IntegerType(), T.LongType()
@@ -53,7 +53,7 @@ def score_without_spark(stage, columns, wrap=lambda spec: spec):
     plan, request = plan_of(stage, schema_of(columns)), stage._request()
     plan = replace(plan, engine=wrap(plan.engine))
     batch = pa.record_batch([arrow_of(*columns[name]) for name in plan.columns], plan.columns)
-    results = pa.Table.from_batches(list(Scorer(plan).score(batch)))
+    results = pa.Table.from_batches(list(open_scorer(plan).score(batch)))
     if request.handle_invalid == "skip":
         results = results.filter(results["reason"].is_null())
     scored = {

@@ -108,9 +108,10 @@ class FeatureKind(InputKind):
             if not model.has_names:
                 names = column_names
         fed_names = model.fed_names or names
+        # Stages of format 2 have no names for the values that reach scikit-learn's estimators.
         owners = [
             name if source is None else column_names[source]
-            for name, source in zip(fed_names, model.fed_sources, strict=True)
+            for name, source in zip(fed_names, model.fed_sources, strict=False)
         ]
         return FeatureBinding(bound, [FeatureEncoder(model.features, columns)], fed_names, owners)
 

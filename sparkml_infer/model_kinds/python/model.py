@@ -104,8 +104,12 @@ class PythonModel(Model):
     @classmethod
     def _stored(cls, manifest: PythonManifest) -> PythonModel:
         main = store.put_bytes(manifest.to_bytes(), cls.stored_suffix)
-        files = {path.name: path for path in main.parent.iterdir()}
-        return replace(cls.from_saved(main, files, ""), is_trusted=True)
+        parts = {name: main.with_name(name) for name in manifest.imported}
+        imported = {
+            name: ImportedModel(path, NativeModel.parse(path.read_bytes()))
+            for name, path in parts.items()
+        }
+        return cls(main, PythonManifest.parse(main.read_bytes()), imported, is_trusted=True)
 
     @classmethod
     def from_saved(cls, main: Path, files: Mapping[str, Path], origin: str) -> PythonModel:

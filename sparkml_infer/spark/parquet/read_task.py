@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from sparkml_infer.batching.streams import prefetch
 from sparkml_infer.errors import FastPathClosed, SparkMLInferError
+from sparkml_infer.scoring.keyed_scorer import gathered_batches
 from sparkml_infer.spark.job import TaskScorer
 from sparkml_infer.spark.parquet.footers import (
     Piece,
@@ -45,7 +46,7 @@ class ReadTask:
         read = PieceReader(self.wanted).read(pieces)
         if pieces and scorer.overlaps(is_remote=not pieces[0].file.uri.startswith("file:")):
             read = prefetch(read)
-        for batch in read:
+        for batch in gathered_batches(read, scorer.plan.gathered_rows):
             kept_columns = [batch[name] for name in self.kept]
             inputs = scorer.plan.pick_columns(batch)
             yield from scorer.score_beside(kept_columns, inputs, [*self.kept, "results"])

@@ -19,7 +19,7 @@ from sparkml_infer.spark.catalog import (
     delta_table_at,
     find_table,
     is_path,
-    replace_by_renaming,
+    replace_plain_table,
 )
 from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import (
@@ -92,7 +92,7 @@ class Target:
 
     def check_can_replace(self) -> None:
         assert self._table is not None
-        if self.format not in _MERGING_FORMATS and self._table.details.get("Type") != "MANAGED":
+        if self.format not in _MERGING_FORMATS and not self._table.is_managed:
             raise ParamError(
                 f"The target {self} is an external {self.format} table, whose rows cannot be "
                 "replaced in one step. Use a Delta or Iceberg table, or scoreParquet."
@@ -174,7 +174,7 @@ class Target:
         assert self._table is not None
         frame = self.conformed(frame)
         if self.format not in _MERGING_FORMATS:
-            replace_by_renaming(
+            replace_plain_table(
                 self._table, frame, self._options, lambda: self.check_takes(frame, ())
             )
         elif self.format == "delta":
