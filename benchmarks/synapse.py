@@ -28,19 +28,22 @@ from benchmarks.trees import OWN_FILE, Trees
 from benchmarks.workloads import Score, Workload, write_data
 
 FLOOR = Path(__file__).parents[1] / ".venv-floor"
-WORKLOADS = [
-    Trees("trees", rows=1_000_000, kept=("id",)),
-    Mlp("wide-out", rows=400_000, width_in=32, width_out=128, kept=("id",)),
-    Mlp("wide-in", rows=400_000, width_in=384, width_out=10, kept=("id",)),
-]
+WORKLOADS = {
+    "trees": Trees("trees", rows=1_000_000, kept=("id",)),
+    "wide-out": Mlp("wide-out", rows=400_000, width_in=32, width_out=128, kept=("id",)),
+    "wide-in": Mlp("wide-in", rows=400_000, width_in=384, width_out=10, kept=("id",)),
+}
 BATCH_SIZES = (100, 1000)
 #: The newest that its ONNX Runtime 1.8 reads.
 IR_VERSION, OPSET = 7, 14
 
 
 def report_in_own_process(rounds: int) -> None:
-    command = [FLOOR / "bin" / "python", "-m", "benchmarks.synapse", str(rounds)]
-    subprocess.run(command, env=os.environ | {"DO_NOT_TRACK": "true"}, check=True)
+    for name, workload in WORKLOADS.items():
+        with scratch() as folder:
+            model = workload.write_model(folder)  # The other environment lacks the exporters.
+            command = [FLOOR / "bin" / "python", "-m", __name__, name, model, str(rounds)]
+            subprocess.run(command, env=os.environ | {"DO_NOT_TRACK": "true"}, check=True)
 
 
 def transformed(model: object, frame: DataFrame) -> DataFrame:
@@ -67,7 +70,8 @@ def with_onnx(spark: SparkSession, workload: Workload, model: Path, batch_size: 
     scorer.setModelLocation(str(older)).setDeviceType("CPU").setMiniBatchSize(batch_size)
     is_trees = isinstance(workload, Trees)
     scorer.setFeedDict({"x": "x"})
-    scorer.setFetchDict({"probability": "probabilities"} if is_trees else {"y": "y"})
+    outputs = {"prediction": "label", "probability": "probabilities"} if is_trees else {"y": "y"}
+    scorer.setFetchDict(outputs)
     features = F.array(*workload.columns).cast("array<float>") if is_trees else F.col("x")
     return lambda frame: transformed(scorer, frame.select("id", features.alias("x"))).drop("x")
 
@@ -81,9 +85,10 @@ def first_results(job: Callable[[Path, Path], float], data: Path, output: Path) 
     return np.array(values.to_pylist())
 
 
-def race(spark: SparkSession, workload: Workload, folder: Path, rounds: int) -> None:
+def race(spark: SparkSession, workload: Workload, model: Path, rounds: int) -> None:
     print(f"\n{workload.name}, files to files on Spark {spark.version}: median of {rounds}")
-    model, data = workload.write_model(folder), write_data(workload, folder, CORES)
+    folder = model.parent
+    data = write_data(workload, folder, CORES)
     output = folder / "output"
 
     def job_of(score: Score) -> Callable[[Path, Path], float]:
@@ -111,6 +116,4 @@ def race(spark: SparkSession, workload: Workload, folder: Path, rounds: int) -> 
 
 if __name__ == "__main__":
     with start_spark(CORES, settings=with_jars(FLOOR / "synapse" / "jars")) as session:
-        for each in WORKLOADS:
-            with scratch() as place:
-                race(session, each, place, int(sys.argv[1]))
+        race(session, WORKLOADS[sys.argv[1]], Path(sys.argv[2]), int(sys.argv[3]))

@@ -22,6 +22,7 @@ from benchmarks.speed import in_turns
 from benchmarks.text import Text
 from benchmarks.trees import Trees
 from benchmarks.workloads import Workload, write_data
+from sparkml_infer.spark.transports import COLUMNAR_INPUT
 
 SPARK_FOR_DELTA = Path(sys.prefix, "spark-for-delta")
 SETTINGS = {
@@ -30,10 +31,13 @@ SETTINGS = {
     # Delta's guide advises these for a small machine.
     "spark.databricks.delta.snapshotPartitions": str(CORES),
     "spark.sql.shuffle.partitions": str(CORES),
+    COLUMNAR_INPUT: "false",  # It speeds the peer up.
 }
 LIGHT = Trees("trees", rows=6_000_000, kept=("id",))
 HEAVY = Trees("trees-500", rows=2_000_000, kept=("id",), trees=500, leaves=127)
 TEXTS = Text(rows=50_000)
+#: The JVM takes several jobs to compile Delta's code, which both sides then run.
+WARM_UPS = 3
 _numbers = itertools.count()
 
 
@@ -78,6 +82,8 @@ def report_trees(workload: Trees, rounds: int) -> None:
                 scored.select("id", "probability", "prediction").write.save(target, "delta")
 
             check_alike(spark, [ours, partial(peer, 4096)], tenth)
+            for _ in range(WARM_UPS):
+                timed(ours, tenth)
             peers = [partial(peer, size) for size in workload.peer_batch_sizes[-2:]]
             timers = {
                 "predict_batch_udf": partial(
@@ -90,12 +96,10 @@ def report_trees(workload: Trees, rounds: int) -> None:
                 statistics.median, in_turns(timers, rounds).values()
             )
         print(f"  predict_batch_udf {workload.rows / peer_time:>10,.0f} rows/s")
-        print(
-            f"  scoreTable        {workload.rows / our_time:>10,.0f} rows/s  {peer_time / our_time:.1f}x"
-        )
-        print(
-            f"  {our_time:.1f} s, and {tenth_time:.1f} s for a tenth: {our_time / tenth_time:.1f}x"
-        )
+        ratio = peer_time / our_time
+        growth = our_time / tenth_time
+        print(f"  scoreTable        {workload.rows / our_time:>10,.0f} rows/s  {ratio:.1f}x")
+        print(f"  {our_time:.1f} s, and {tenth_time:.1f} s for a tenth: {growth:.1f}x")
         with delta_spark(reuse_workers=False) as spark:
             ours = partial(stage.scoreTable, spark, keepCols=["id"])
             peaks = [peak_worker_bytes(partial(timed, ours, rows)) >> 20 for rows in (tenth, whole)]

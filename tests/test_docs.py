@@ -4,43 +4,27 @@ import ast
 import json
 import platform
 import re
-import shlex
 from pathlib import Path
 
 import onnx
 import pytest
-from click.testing import CliRunner
 
 import sparkml_infer
 from sparkml_infer import OnnxTransformer
 from sparkml_infer.cli.common import flag_for
 from sparkml_infer.cli.flags import TASKS
-from sparkml_infer.cli.main import main
 from sparkml_infer.cli.score import score
 from sparkml_infer.stages.shared_params import LIMITS
 from tests.support import models, pictures, texts
+from tests.support.manual import NIGHTLY_GUIDE, ROOT, examples, follow_guide, read, run_command
 from tests.support.sessions import restoring_settings
 
-ROOT = Path(__file__).parent.parent
 #: A reader follows these from an empty folder, so their examples are given no files or variables.
 GUIDES = ["README.md", *sorted(f"docs/guides/{p.name}" for p in ROOT.glob("docs/guides/*.md"))]
+GUIDES.remove(NIGHTLY_GUIDE)
 PAGES = sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))
 ROW = {"id": 1, "age": 30.0, "income": 2.0, "rooms": 3.0, "area": 80.0, "text": "a b", "query": "c"}
 PRICE = models.row_sum(shape="[N,2]")
-
-
-def read(page):
-    return (ROOT / page).read_text(encoding="utf-8")
-
-
-def examples(page):
-    """Its Python blocks, their printed text and its commands, in order."""
-    for language, block in re.findall(r"```(\w*)\n(.*?)```", read(page), re.DOTALL):
-        if language in ("python", "yaml", "text"):
-            yield language, block
-        for line in block.replace("\\\n", "").splitlines() if language == "sh" else ():
-            if line.startswith("sparkml-infer"):
-                yield language, line
 
 
 def with_marks(pages):
@@ -48,11 +32,6 @@ def with_marks(pages):
         marks = [pytest.mark.hub] * any("hf://" in example for _, example in examples(page))
         marks += [pytest.mark.torch] * ("'.[export]'" in read(page) or "from torch" in read(page))
         yield pytest.param(page, marks=marks)
-
-
-def run_command(line):
-    result = CliRunner().invoke(main, shlex.split(line, comments=True)[1:])
-    assert result.exit_code == 0, f"{line}\n{result.output}"
 
 
 @pytest.fixture
@@ -106,17 +85,7 @@ def register_price(monkeypatch):
 def test_guides_run_and_print_what_they_show(empty_folder, page, capsys):
     if "'.[export]'" in read(page):
         pytest.importorskip("torch")
-    names, printed = {}, ""
-    for language, example in examples(page):
-        if language == "sh":
-            run_command(example)
-        elif language == "python":
-            capsys.readouterr()
-            exec(example, names)
-            printed = capsys.readouterr().out
-        else:
-            shown = ".*".join(map(re.escape, example.strip().split("...")))
-            assert re.fullmatch(shown, printed.strip()), printed
+    follow_guide(page, capsys)
 
 
 @pytest.mark.parametrize("page", list(with_marks(PAGES)))
@@ -172,9 +141,10 @@ def test_manual_has_every_flag_and_limit():
     params = {flag_for(param.name) for kind in TASKS.values() for param in kind().params}
     flags = {option.opts[0] for option in score.params} - params
     assert flags <= set(re.findall(r"`(--[\w-]+)`", read("docs/command-line.md")))
-    stated = re.findall(r"\| `(\w+)` \| (\d+) (GiB|million)", read("docs/limits.md"))
+    stated = re.findall(r"\| `(\w+)` \| (\d+) (GiB|MiB|million)", read("docs/limits.md"))
     assert {
-        key: int(count) * {"GiB": 2**30, "million": 10**6}[unit] for key, count, unit in stated
+        key: int(count) * {"GiB": 2**30, "MiB": 2**20, "million": 10**6}[unit]
+        for key, count, unit in stated
     } == {limit.key: limit.default for limit in LIMITS}
 
 

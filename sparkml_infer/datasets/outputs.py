@@ -25,12 +25,19 @@ from sparkml_infer.spark.destination import Destination
 from sparkml_infer.spark.outcomes import (
     REASON,
     Outcome,
+    device_text,
     no_rows_error,
 )
 from sparkml_infer.spark.parquet.route import kept_fields
 from sparkml_infer.spark.parquet.writing import write_by_spark, write_parquet
 from sparkml_infer.spark.tables.job import SCORED_BY, TableJob
-from sparkml_infer.spark.tables.route import counted_in_table, first_device, measured, write_scores
+from sparkml_infer.spark.tables.route import (
+    counted_in_table,
+    device_of_first_rows,
+    first_device,
+    measured,
+    write_scores,
+)
 from sparkml_infer.spark.tables.target import Target, naming_missing_formats
 from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.overwriting import (
@@ -292,7 +299,10 @@ def write_table_job(scoring: Scoring, output: DatasetLocation, job: TableJob) ->
                 "table. For a new Iceberg table, give its name and --write-format table."
             )
         source = scoring.as_table_source()
-        return write_scores(source, target, replace(job, keep=scoring.kept_names(source.rows)))
+        outcome = write_scores(source, target, replace(job, keep=scoring.kept_names(source.rows)))
+        if job.keys:
+            return outcome
+        return replace(outcome, device=device_text({device_of_first_rows(source)}))
 
 
 def _save(frame: DataFrame, output: DatasetLocation, overwrite: bool) -> None:

@@ -26,6 +26,7 @@ from sparkml_infer import (
 from sparkml_infer.spark.tables import incremental
 from sparkml_infer.spark.tables.target import Target
 from tests.support import models
+from tests.support.manual import NIGHTLY_GUIDE, follow_guide
 from tests.support.sessions import HAS_ICEBERG, connector_settings, with_settings
 
 pytestmark = pytest.mark.only_on("connectors", "connectors-connect")
@@ -252,7 +253,8 @@ def test_paths_and_constraints(spark, stage, tmp_path, caplog):
 
 def test_a_failed_first_run_can_be_repeated(spark, delta, tmp_path):
     def fails_late(rows):
-        assert (rows["a"] != 1234).all()
+        if (rows["a"] == 1234).any():
+            raise ValueError("It is out of range.")
         return rows["a"]
 
     rows = spark.range(1230, 1236, numPartitions=2).selectExpr("id AS a")
@@ -263,6 +265,11 @@ def test_a_failed_first_run_can_be_repeated(spark, delta, tmp_path):
             stage.scoreTable(spark, "numbers", target)
         skipping = stage.copy({stage.handleInvalid: "skip"})
         assert counts(skipping.scoreTable(spark, "numbers", target)) == (5, 1)
+
+
+@pytest.mark.only_on("connectors-connect")
+def test_the_guide_to_the_nightly_job(spark, capsys):
+    follow_guide(NIGHTLY_GUIDE, capsys)
 
 
 KILLED_JOB = """

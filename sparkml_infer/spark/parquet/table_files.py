@@ -34,7 +34,8 @@ class TableListing:
             self.iceberg_fields = _iceberg_fields(log)
             return
         table = _table_of(spark, source)
-        _check_is_bare_scan(spark, table)
+        if source.is_named:  # Only a catalog adds filters and masks.
+            _check_is_bare_scan(spark, table)
         if table.format == "iceberg":
             self.iceberg_fields = _iceberg_fields(spark.table(f"{table.name}.metadata_log_entries"))
         elif table.has_property("delta.columnMapping.mode", "id|name"):

@@ -40,6 +40,8 @@ from sparkml_infer.storage.connectors import spark_path
 from sparkml_infer.storage.table_logs import list_input
 from sparkml_infer.storage.uris import overlaps
 
+_FIRST_ROWS = 8
+
 
 def open_table(spark: SparkSession, location: str) -> ParquetSource:
     """Open a table by its name or path, or a folder of Parquet files."""
@@ -141,16 +143,22 @@ def _write_at_once(
     frame = job.finished(marked)
     partition_by = [field.name for field in kept_fields(Columns.of(frame), job.partition_by)]
     target.check_takes(frame, partition_by)
-    device = first_device(marked)
-    if device is None and target.exists and not filtered(target.rows(), replaced).isEmpty():
-        raise no_rows_error(target, measured(marked))
+    if target.exists and device_of_first_rows(source) is None:
+        has_rows = not filtered(target.rows(), replaced).isEmpty()
+        if has_rows and first_device(marked) is None:
+            raise no_rows_error(target, measured(marked))
     if target.exists:
         target.replace(frame, replaced)
     else:
         target.create(frame, partition_by, replaced)
     written = filtered(target.rows(), replaced)
     count_rows = source.rows.count if job.request.handle_invalid == "skip" else None
-    return counted_in_table(marked, written, device, count_rows)
+    return counted_in_table(marked, written, None, count_rows)
+
+
+def device_of_first_rows(source: TableSource) -> int | None:
+    """Score a few rows. Ending a whole job early would make PySpark's workers print tracebacks."""
+    return first_device(source.score_some(source.rows.limit(_FIRST_ROWS), []))
 
 
 def first_device(marked: DataFrame) -> int | None:
