@@ -63,6 +63,7 @@ _METAVARS: dict[object, str] = {str: "TEXT", values.names: "A,B", values.labels:
 #: Where a Param's own text is for Python, or differs between the stages.
 _HELP = {
     "model": "A model's file, its folder, a URI, hf://owner/repo or an MLflow model.",
+    "keyCol": "For a dict of models, which only Python can give. For a table, see --key-cols.",
     "outputCol": "The column for the result. A transform then gives only its first output.",
     "threshold": "What the second class, each of many labels, or a detection's score must exceed.",
 }
@@ -70,12 +71,8 @@ _HELP = {
 _PINNED = ("model", "tokenizer", "imageConfig")
 #: The tokenizer's files whose hashes a checkpoint of format 1 holds.
 _RECORDED = (configs.TOKENIZER, configs.TOKENIZER_SETTINGS, configs.SENTENCE_TEXT)
-#: A dict of models, which keyCol is for, cannot be given here.
 _PARAMS: dict[str, Any] = {
-    param.name: param
-    for kind in reversed(TASKS.values())
-    for param in kind().params
-    if param.name != "keyCol"
+    param.name: param for kind in reversed(TASKS.values()) for param in kind().params
 }
 
 

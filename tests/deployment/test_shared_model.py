@@ -55,7 +55,7 @@ def test_worker_holds_the_model_unless_it_is_shared(spark, stage, shares):
     def look(task, batches):
         import pyarrow
 
-        engine = task.scorer._engine
+        engine = task.scorer.engine
         held = getattr(engine, "_own", engine)
         return (pyarrow.record_batch([[held is not None]], ["holds"]) for _ in batches)
 

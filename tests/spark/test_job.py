@@ -11,7 +11,7 @@ def test_worker_keeps_one_session_with_the_tasks_threads(spark):
     plan = plan_of(stage, schema_of({"x": (FLOAT, [])}))
     three_threads = replace(plan, threads=3)
     loaders = [
-        Job.shipped(each, spark, None).on_worker(lambda scorer, _: scorer.scorer._engine._session)
+        Job.shipped(each, spark, None).on_worker(lambda scorer, _: scorer.scorer.engine._session)
         for each in (plan, plan, three_threads)
     ]
 
