@@ -95,17 +95,18 @@ class Server:
         return None
 
     def _run(self, channel: Channel, engine: Engine, data: Sequence[Array], alone: bool) -> None:
-        with _sending_errors(channel):
-            with self._turns.one_of(1 if alone else _RUNS_AT_ONCE[engine.device.kind]):
-                if alone:
-                    channel.send({"result": None})
-                try:
-                    outputs = _run_making_room(engine, DataBatch(data))
-                except OutOfMemoryError:
-                    raise
-                except DeviceError as error:  # CUDA then fails every later call of this process.
-                    logger.error("The shared process ends. %s", error)
-                    self.end()
+        turn = self._turns.one_of(1 if alone else _RUNS_AT_ONCE[engine.device.kind])
+        # The answer leaves within the turn, or a crash of the next batch would be blamed on this.
+        with turn, _sending_errors(channel):
+            if alone:
+                channel.send({"result": None})
+            try:
+                outputs = _run_making_room(engine, DataBatch(data))
+            except OutOfMemoryError:
+                raise
+            except DeviceError as error:  # CUDA then fails every later call of this process.
+                logger.error("The shared process ends. %s", error)
+                self.end()
             channel.send({"result": outputs})
 
 
