@@ -89,6 +89,9 @@ class _Hasher:
         return self._object_parts(value)
 
     def _array_parts(self, array: Any) -> Iterable[Any]:
+        if {"left_child", "missing_go_to_left"} <= set(array.dtype.names or ()):
+            array = array.copy()  # scikit-learn 1.3 never writes this field of a leaf.
+            array["missing_go_to_left"][array["left_child"] < 0] = 0
         if array.dtype.names:  # The padding between their fields is never written.
             return self._of_all(*((name, array[name]) for name in array.dtype.names))
         if array.dtype.kind in "OT":

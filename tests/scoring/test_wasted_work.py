@@ -27,7 +27,7 @@ def scorer_and_runs(stage, columns, monkeypatch):
     monkeypatch.setattr(
         LoadedModel, "run", lambda model, batch: runs.append(batch.size) or run(model, batch)
     )
-    batch = pa.record_batch({name: values for name, (_, values) in columns.items()})
+    batch = pa.RecordBatch.from_pydict({name: values for name, (_, values) in columns.items()})
     return scorer.score(batch), runs
 
 
@@ -62,8 +62,14 @@ def test_equal_pictures_are_scored_once(monkeypatch):
 
 def test_structs_are_compared_by_all_their_fields():
     rows = [{"a": b"1", "b": None}, None, {"a": None, "b": None}, {"a": b"1", "b": None}, None]
-    assert EqualRows.find(pa.record_batch({"x": rows})).places.tolist() == [0, 1, 2, 0, 1]
-    assert EqualRows.find(pa.record_batch({"x": ["a", "a"], "y": [[1], [2]]})) is None
+    assert EqualRows.find(pa.RecordBatch.from_pydict({"x": rows})).places.tolist() == [
+        0,
+        1,
+        2,
+        0,
+        1,
+    ]
+    assert EqualRows.find(pa.RecordBatch.from_pydict({"x": ["a", "a"], "y": [[1], [2]]})) is None
 
 
 def test_a_report_counts_every_copy(spark, summing):
