@@ -9,11 +9,11 @@ import sys
 import numpy as np
 import pytest
 
-from sparkml_infer import ModelError, OnnxClassifier, OnnxEmbedder, OnnxRegressor
+from sparkml_infer import ModelError, OnnxClassifier, OnnxEmbedder, OnnxRegressor, SchemaError
 from sparkml_infer.model_kinds.pinning import pin_model
 from tests.support import references, tiny
 from tests.support.pictures import encoded, noise
-from tests.support.tables import STRING
+from tests.support.tables import STRING, score_without_spark
 
 # The last two leave an odd number of pixels beside a crop.
 FILES = [encoded(noise(*size)) for size in [(60, 60), (40, 130), (90, 57), (67, 70)]]
@@ -257,8 +257,10 @@ def test_weights_or_a_tokenizer_that_the_library_would_make_up(bert, tmp_path):
         pin_model(other)
     for file in bert.glob("tokenizer*"):
         file.unlink()
-    with pytest.raises(ModelError, match="no tokenizer lies beside it"):
-        pin_model(bert)
+    pinned = pin_model(bert)  # It takes the ids of tokens, or a tokenizer of the user's.
+    assert "tokenizer.json" not in pinned.companions
+    with pytest.raises(SchemaError, match="tokenizer"):
+        score_without_spark(OnnxEmbedder(model=pinned, inputCol="x"), {"x": (STRING, ["a"])})
 
 
 def test_a_classifier_needs_the_weights_of_its_pooler(tmp_path):
