@@ -30,6 +30,7 @@ from sparkml_infer.spark.transport_choice import choose_transport
 #: A text that opens more arrays than this is taken for no array.
 _DEEPEST = 6
 SAMPLED_CHARACTERS = 64
+_COMMAS = "--where reads numbers that have commas. If those are decimal, add --decimal-comma."
 _ARRAY_OF_NUMBERS = re.compile(
     r"\s*\[[][\s]*(?:$|[-+.\d]|null|\"?-?(?:NaN|Infinity))[][\s\w\",.+-]*"
 )
@@ -137,12 +138,17 @@ def comparable(text: TextRows, decimal_comma: bool) -> Iterator[Column]:
     point = "," if decimal_comma else "."
     for field in text.schema:
         sample = [value.strip() for value in text.samples.get(field.name, ()) if value.strip()]
-        has_fractions = any(point in value for value in sample)
-        numbers = [value.replace(point, ".") for value in sample]
         value = quoted(field.name)
-        if is_text(field.dataType) and has_fractions and all(are_numbers(numbers)):
+        if is_text(field.dataType) and _are_fractions(sample, point):
             value = f"double(nullif(trim(replace({value}, '{point}', '.')), ''))"
+        elif is_text(field.dataType) and _are_fractions(sample, ","):
+            value = f"string(raise_error('{_COMMAS}'))"  # Only if the condition reads it.
         yield F.expr(value).alias(field.name)
+
+
+def _are_fractions(sample: Sequence[str], point: str) -> bool:
+    has_point = any(point in value for value in sample)
+    return has_point and all(are_numbers([value.replace(point, ".") for value in sample]))
 
 
 def _plain(frame: DataFrame) -> DataFrame:

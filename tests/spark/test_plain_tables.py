@@ -53,6 +53,12 @@ def test_the_command_filters_and_partitions_files(job):  # noqa: F811
         flags = f"--input @{name} --keep-cols day --where 'a > 30' --partition-by day --overwrite"
         assert job.score(flags) == [{"y": 29.5, "day": "mon"}]
         assert (job / "out" / "day=mon").is_dir()
+    job.write("commas.csv", "a;b;day\n30,5;1;mon\n7,5;1;tue\n")
+    flags = "--input @commas.csv --keep-cols day --where 'a > 30'"
+    assert "add --decimal-comma" in job.refusal(f"{flags} --output @commas")
+    assert job.score(f"{flags} --decimal-comma", "commas") == [{"day": "mon", "y": 29.5}]
+    job.write("lists.csv", 'a,b,ids\n3,1,"1,2"\n')
+    assert len(job.score("--input @lists.csv --where 'a > 2'", "lists")) == 1
     assert "no condition" in job.refusal("--input @in.csv --where 'c > 1' --output @new", code=2)
     resumable = "--input @in.parquet --checkpoint @steps"
     assert len(job.score(f"{resumable} --where 'a < 30'", "resumed")) == 1

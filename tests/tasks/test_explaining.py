@@ -62,7 +62,7 @@ def explained(model, rows, **params):
     maps = score_without_spark(stage, columns_of(rows))["why"]
     maps = [row if isinstance(row, list) else [row] for row in maps]
     values = np.array([[list(entries.values()) for entries in row] for row in maps])
-    maker = str(stage.describe()).partition("SHAP values:")[2].partition("\n")[0].strip()
+    maker = str(stage.describe()).partition("SHAP:")[2].partition("\n")[0].strip()
     return list(maps[0][0]), values, maker
 
 
@@ -128,7 +128,7 @@ def test_the_library_explains_when_asked_or_when_our_values_differ(monkeypatch):
         stage = OnnxRegressor(model=source, contributionsCol="why", **params)
         maps = score_without_spark(stage, columns_of(TEST))["why"]
         assert_close([list(row.values()) for row in maps], expected)
-        assert "lightgbm on the workers" in str(stage.describe()).partition("SHAP values")[2]
+        assert "lightgbm on the workers" in str(stage.describe()).partition("SHAP:")[2]
 
 
 def test_the_background_leaves_a_model_s_hash_as_it_was():

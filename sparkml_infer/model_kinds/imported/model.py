@@ -188,7 +188,7 @@ class ImportedModel(Model):
         if request.engine == "library":
             facts["Engine"] = f"{self.native.predictor.library} on the workers."
         if CONTRIBUTIONS in request.tensors:
-            facts["SHAP values"] = explainer_name(self.native, request)
+            facts["SHAP"] = explainer_name(self.native, request)
         if self.native.classes:
             facts["Labels"] = format_names(self.native.classes)
         return facts

@@ -238,7 +238,7 @@ class PythonModel(Model):
             facts = {**facts, "Device": str(request.device)}
             facts.pop("Copy", None)
         if self.explained and CONTRIBUTIONS in request.tensors:
-            facts["SHAP values"] = explainer_name(self.explained, request)
+            facts["SHAP"] = explainer_name(self.explained, request)
         if manifest.classes:
             facts["Labels"] = format_names(manifest.classes)
         return facts
