@@ -10,8 +10,8 @@ from sparkml_infer.model_kinds.keyed import first_model
 from sparkml_infer.params import converters as check
 from sparkml_infer.params.declaration import Declared, Plain, accessors, declare
 from sparkml_infer.scoring.model import ModelReference
-from sparkml_infer.stages.base import OnnxPredictor
 from sparkml_infer.stages.label_embeddings import embed_labels
+from sparkml_infer.stages.task_stages import OnnxPredictor
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.classification.head import ScoreType
 from sparkml_infer.tasks.classification.task import ClassifierSettings, ClassifierTask

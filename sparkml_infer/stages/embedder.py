@@ -13,7 +13,7 @@ from sparkml_infer.params import converters as check
 from sparkml_infer.params.declaration import Declared, Plain, accessors, declare
 from sparkml_infer.pyspark_internals import set_defaults
 from sparkml_infer.scoring.model import ModelReference
-from sparkml_infer.stages.base import OnnxLongTextStage
+from sparkml_infer.stages.task_stages import OnnxLongTextStage
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.embedding import FINISHED, EmbeddingTask, choose_tensor
 

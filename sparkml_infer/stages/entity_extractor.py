@@ -4,7 +4,7 @@ from sparkml_infer.inputs.text.pieces import IntoWindows
 from sparkml_infer.params import converters as check
 from sparkml_infer.params.declaration import Plain, accessors, declare
 from sparkml_infer.scoring.model import ModelReference
-from sparkml_infer.stages.base import OnnxLongTextStage
+from sparkml_infer.stages.task_stages import OnnxLongTextStage
 from sparkml_infer.tasks.base import Task
 from sparkml_infer.tasks.entities import EntityTask
 

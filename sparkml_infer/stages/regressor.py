@@ -2,7 +2,7 @@
 
 from sparkml_infer.pyspark_internals import set_defaults
 from sparkml_infer.scoring.model import ModelReference
-from sparkml_infer.stages.base import OnnxPredictor
+from sparkml_infer.stages.task_stages import OnnxPredictor
 from sparkml_infer.tasks.base import Task
 
 
