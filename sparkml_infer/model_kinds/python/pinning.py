@@ -88,7 +88,6 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
     format: ObjectFormat = "mlflow" if source.archive else "pickle"
     file = source.archive or _pickled(on_cpu(source.value), source.origin)
     source.limits.check_model(file.stat().st_size, source.origin)
-    digest = str(source.digest) if source.archive else fingerprint(source.value)
     model = open_object(file, format).model
     try:
         with quietly():
@@ -112,7 +111,7 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
     explained = import_explained(model, last_trees)
     manifest = PythonManifest(
         title=getattr(model, "__name__", type(model).__name__).strip("<>"),
-        digest=copy.digest if copy else digest,
+        digest=_digest(source, copy),
         file=file.name,
         format=format,
         versions=library_versions(model),
@@ -143,6 +142,14 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
         fed_names=_fed_names(transformers, explained),
     )
     return manifest, coded
+
+
+def _digest(source: ModelObject, copy: NativeModel | None) -> str:
+    if copy is not None:
+        return copy.digest
+    if source.archive:
+        return str(source.digest)
+    return fingerprint(source.value)
 
 
 def _pickled(model: Any, origin: str) -> Path:
