@@ -32,6 +32,7 @@ DAFT_PYTHON = Path(__file__).parents[1] / ".venv-daft" / "bin" / "python"
 GROWTH = 10
 #: The peer is so slow that it is tuned on this part of the rows.
 TUNING_SHARE = 10
+FINALISTS = 2
 
 #: Scores the first folder into the second, and gives its seconds.
 Job = Callable[[Path, Path], float]
@@ -135,8 +136,12 @@ def daft_jobs(daft: subprocess.Popen, model: Path, data: Path) -> dict[str, Job]
 
 
 def fastest(jobs: Mapping[str, Job], data: Path, output: Path) -> Job:
-    seconds = in_turns({name: partial(once, job, data, output) for name, job in jobs.items()}, 2)
-    best = min(seconds, key=lambda name: min(seconds[name]))
+    """Time each job once, and the best few again. The first one also gets a run to warm up."""
+    timers = {name: partial(once, job, data, output) for name, job in jobs.items()}
+    next(iter(timers.values()))()
+    seconds = {name: timer() for name, timer in timers.items()}
+    finalists = sorted(seconds, key=seconds.__getitem__)[:FINALISTS]
+    best = min(finalists, key=lambda name: min(seconds[name], timers[name]()))
     print(f"  The fastest of {len(jobs)}: {best}")
     return jobs[best]
 
