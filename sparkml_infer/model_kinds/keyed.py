@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import hashlib
 import json
+import operator
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,7 @@ from sparkml_infer.errors import ModelError, format_names
 from sparkml_infer.inputs.binding import InputKind
 from sparkml_infer.inputs.columns import Columns
 from sparkml_infer.model.variables import Variable
-from sparkml_infer.scoring.keyed_scorer import Key, naming_key
+from sparkml_infer.scoring.keyed_scorer import Key, for_each_key, naming_key
 from sparkml_infer.scoring.model import (
     Analysis,
     EnginePlan,
@@ -31,7 +32,7 @@ from sparkml_infer.storage import store
 
 @dataclass(frozen=True, eq=False)
 class KeyedModel(Model):
-    """Each member is planned by itself. Where one model must stand for all, the first does."""
+    """A model for each key. Where one model must stand for all of them, the first does."""
 
     stored_suffix = ".keyed"
 
@@ -134,9 +135,23 @@ class KeyedModel(Model):
         return analysis.model.plan_engine(analysis, columns, has_gpus)
 
 
-def first_model(pinned: ModelReference) -> ModelReference:
-    """Return the model of the first key, or the model itself if it has no keys."""
-    return pinned.model.first if isinstance(pinned.model, KeyedModel) else pinned
+def models_in(pinned: ModelReference) -> list[ModelReference]:
+    """Return the model of each key in order, or the model alone if it has no keys."""
+    if isinstance(pinned.model, KeyedModel):
+        return list(pinned.model.members.values())
+    return [pinned]
+
+
+def with_each_model(
+    pinned: ModelReference, change: Callable[[ModelReference], ModelReference]
+) -> ModelReference:
+    """Apply a change to the model of each key, or to the model itself if it has no keys."""
+    if not isinstance(pinned.model, KeyedModel):
+        return change(pinned)
+    members = for_each_key(change, pinned.model.members.items())
+    if all(map(operator.is_, members.values(), models_in(pinned))):
+        return pinned
+    return make_reference(pinned.origin, KeyedModel(members))
 
 
 def _plain_keys(keys: Sequence[Any]) -> list[Key]:

@@ -11,16 +11,17 @@ import threading
 import zipfile
 import zlib
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml_infer.batching.arrays import Array, Indices, bounds_of
+from sparkml_infer.batching.gathering import GATHERED_BYTES
 from sparkml_infer.engines.base import CPU, Engine, Placement
 from sparkml_infer.errors import SparkMLInferError
 from sparkml_infer.inputs.base import RowFaults
@@ -32,9 +33,9 @@ from sparkml_infer.storage import store
 from sparkml_infer.tasks.base import Field, ResultColumn, RunInfo, to_column
 
 Key = str | int | bool | datetime.date
+Member = TypeVar("Member")
+Result = TypeVar("Result")
 
-#: The most that gathered rows take, and about the most that their results do.
-GATHERED_BYTES = 96 << 20
 #: With so many rows for each model, its fixed cost no longer shows.
 _ROWS_FOR_A_MODEL = 4096
 _ROWS_IN_A_PIECE = 40_000
@@ -113,7 +114,7 @@ class KeyedScorer:
         if plan.gives_device:
             self._types[DEVICE_FIELD] = pa.int16()
         self._archive = zipfile.ZipFile(plan.folder / plan.archive)
-        #: By the position of their keys, those that were met: each plan, its names and its bytes.
+        #: The plan, the field names and the bytes of each model that was met, by its position.
         self._members: dict[int, tuple[ScoringPlan, Mapping[str, str], int]] = {}
         self.device = CPU
         self.observers: list[Observer] = []
@@ -134,15 +135,17 @@ class KeyedScorer:
         order = np.argsort(models, kind="stable")
         without_model = len(self._plan.keys)
         bounds = bounds_of(np.bincount(models, minlength=without_model + 1))
+        # One pass over each column stays in the processor's cache. A pass for each key would not.
+        by_key = batch.take(order)
         groups = [order[bounds[without_model] :]]
         parts = [self._without_results(keys.take(groups[0]))]
         met = np.flatnonzero(np.diff(bounds[:-1])).tolist()
-        # Those that are open come first, or each might be dropped just before its turn.
+        # Open models come first, or each might be dropped just before its turn.
         for position in sorted(met, key=lambda position: self._identity(position) not in _kept):
-            rows = order[bounds[position] : bounds[position + 1]]
-            groups.append(rows)
+            rows = slice(bounds[position], bounds[position + 1])
+            groups.append(order[rows])
             with naming_key(self._plan.keys[position]):
-                parts += self._score_with(position, batch, rows)
+                parts += self._score_with(position, by_key[rows])
         places = np.empty(len(batch), np.int64)
         places[np.concatenate(groups)] = np.arange(len(batch))
         arrays = [pa.concat_arrays(pieces) for pieces in zip(*parts, strict=True)]
@@ -175,15 +178,13 @@ class KeyedScorer:
             raise invalid_row_error(faults)
         for observer in self.observers:
             observer.finished(faults)
-        given = {
+        statuses = {
             REASON_FIELD: pa.array(faults.reasons, pa.string()),
             DEVICE_FIELD: pa.array(np.full(len(keys), ON_CPU, np.int16)),
         }
-        return [given.get(name, pa.nulls(len(keys), kind)) for name, kind in self._types.items()]
+        return [statuses.get(name, pa.nulls(len(keys), kind)) for name, kind in self._types.items()]
 
-    def _score_with(
-        self, position: int, batch: pa.RecordBatch, rows: Indices
-    ) -> Iterator[list[pa.Array]]:
+    def _score_with(self, position: int, rows: pa.RecordBatch) -> Iterator[list[pa.Array]]:
         if position not in self._members:
             self._members[position] = self._unpacked(position)
         plan, names, size = self._members[position]
@@ -194,7 +195,7 @@ class KeyedScorer:
             self.device = scorer.device
         # A key with many rows gets them in batches that stay in the processor's cache.
         for start in range(0, len(rows), _ROWS_IN_A_PIECE):
-            own_rows = batch.take(rows[start : start + _ROWS_IN_A_PIECE]).select(plan.columns)
+            own_rows = rows.slice(start, _ROWS_IN_A_PIECE).select(plan.columns)
             for results in scorer.score(own_rows):
                 arrays = (results.column(names.get(name, name)) for name in self._types)
                 yield [
@@ -242,44 +243,12 @@ def naming_key(key: Key) -> Iterator[None]:
         raise
 
 
-def gathered(batches: Iterable[list[pa.Array]], rows: int) -> Iterator[list[pa.Array]]:
-    """Join batches of columns until they have so many rows, or take GATHERED_BYTES."""
-    if not rows:
-        yield from batches
-        return
-    held: list[list[pa.Array]] = []
-    count = size = 0
-    for columns in batches:
-        # A function's argument has no type in a batch of nulls from another function.
-        if held and [array.type for array in columns] != [array.type for array in held[0]]:
-            yield _joined(held)
-            count = size = 0
-        held.append(columns)
-        count += len(columns[0])
-        size += sum(array.nbytes for array in columns)
-        if count >= rows or size >= GATHERED_BYTES:
-            yield _joined(held)
-            count = size = 0
-    if held:
-        yield _joined(held)
-
-
-def gathered_batches(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    if not rows:
-        yield from batches
-        return
-    names: list[str] = []
-
-    def columns_of(batch: pa.RecordBatch) -> list[pa.Array]:
-        names[:] = batch.schema.names
-        return list(batch.columns)
-
-    for columns in gathered(map(columns_of, batches), rows):
-        yield pa.RecordBatch.from_arrays(columns, names)
-
-
-def _joined(held: list[list[pa.Array]]) -> list[pa.Array]:
-    """Join the batches, and empty their list, so that they are not held twice for long."""
-    columns = [pa.concat_arrays(arrays) for arrays in zip(*held, strict=True)]
-    held.clear()
-    return columns
+def for_each_key(
+    function: Callable[[Member], Result], members: Iterable[tuple[Key, Member]]
+) -> dict[Key, Result]:
+    """Apply a function to what belongs to each key. An error names the key."""
+    results = {}
+    for key, member in members:
+        with naming_key(key):
+            results[key] = function(member)
+    return results

@@ -1,5 +1,6 @@
 """Making the plan that workers follow, from a stage's request and a schema."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from sparkml_infer.inputs.binding import Binding
 from sparkml_infer.inputs.columns import Columns, may_be_rounded
 from sparkml_infer.model.probe_result import OutputLayout, ProbeResult
 from sparkml_infer.scoring.keyed_planner import join_plans, key_field
-from sparkml_infer.scoring.keyed_scorer import naming_key
+from sparkml_infer.scoring.keyed_scorer import for_each_key
 from sparkml_infer.scoring.model import Analysis, ScoringRequest
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.scoring.rounding import Float32CollisionCheck
@@ -23,11 +24,8 @@ def make_plan(request: ScoringRequest, columns: Columns, *, has_gpus: bool = Fal
     """Plan a job. `has_gpus` says whether Spark assigns GPUs to its tasks."""
     if request.members:
         key_field(request, columns)
-        plans = {}
-        for key, member in request.by_key():
-            with naming_key(key):
-                plans[key] = make_plan(member, columns, has_gpus=has_gpus)
-        return join_plans(request, columns, plans)
+        plan_member = functools.partial(make_plan, columns=columns, has_gpus=has_gpus)
+        return join_plans(request, columns, for_each_key(plan_member, request.by_key()))
     request.model.check_request(request)
     request.options.check(request.device)
     analysis = request.model.analyse(request, columns, checks=True)

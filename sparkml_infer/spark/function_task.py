@@ -9,13 +9,13 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import types as T
 
+from sparkml_infer.batching.gathering import gathered
 from sparkml_infer.errors import SchemaError, format_names
 from sparkml_infer.inputs.arguments import Argument, order_by_name, signatures_text
 from sparkml_infer.inputs.columns import Columns, innermost
 from sparkml_infer.inputs.tensors.checks import check_assembled_order, check_fit
 from sparkml_infer.model.variables import row_shape
 from sparkml_infer.pyspark_internals import field_metadata, from_arrow_type, to_arrow_type
-from sparkml_infer.scoring.keyed_scorer import gathered
 from sparkml_infer.scoring.plan import REASON_FIELD
 from sparkml_infer.spark.job import TaskScorer, TaskSetup
 from sparkml_infer.spark.transports import arguments

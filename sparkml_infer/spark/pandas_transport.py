@@ -17,12 +17,12 @@ from pyspark.sql import types as T
 from pyspark.sql.types import StructType
 
 from sparkml_infer.batching.arrays import Mask, bounds_of
+from sparkml_infer.batching.gathering import gathered
 from sparkml_infer.errors import SchemaError
 from sparkml_infer.inputs.arrow import list_depth, list_lengths, null_mask
 from sparkml_infer.inputs.columns import array_of, innermost
 from sparkml_infer.pyspark_internals import arrow_originals
 from sparkml_infer.pyspark_internals import to_arrow_type as to_arrow_type
-from sparkml_infer.scoring.keyed_scorer import gathered
 from sparkml_infer.spark.function_task import FunctionScorer
 from sparkml_infer.spark.job import Job, TaskScorer
 from sparkml_infer.spark.transports import append_once, arguments, pack

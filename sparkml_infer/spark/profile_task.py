@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from sparkml_infer.batching.gathering import gathered_batches
 from sparkml_infer.monitoring.histogram import Bins, SlotCounter
 from sparkml_infer.monitoring.measurements import PHASES, PartitionTimes
 from sparkml_infer.monitoring.sketches import CategorySketch, NumberSketch
 from sparkml_infer.monitoring.tallies import CountedColumn, RowCounter
-from sparkml_infer.scoring.keyed_scorer import gathered_batches
 from sparkml_infer.spark.job import TaskScorer
 from sparkml_infer.spark.transports import ColumnPacking
 

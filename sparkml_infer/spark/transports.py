@@ -11,8 +11,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.types import StructField, StructType
 
+from sparkml_infer.batching.gathering import gathered, gathered_batches
 from sparkml_infer.inputs.columns import Columns
-from sparkml_infer.scoring.keyed_scorer import gathered, gathered_batches
 from sparkml_infer.scoring.plan import ScoringPlan
 from sparkml_infer.sessions import setting
 from sparkml_infer.spark.job import Job, TaskScorer

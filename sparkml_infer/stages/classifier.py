@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from sparkml_infer.errors import ParamError
 from sparkml_infer.model.variables import Label
-from sparkml_infer.model_kinds.keyed import first_model
+from sparkml_infer.model_kinds.keyed import models_in
 from sparkml_infer.params import converters as check
 from sparkml_infer.params.declaration import Declared, Plain, accessors, declare
 from sparkml_infer.scoring.model import ModelReference
@@ -117,7 +117,7 @@ class OnnxClassifier(OnnxPredictor):
         """Get classes, or else those that the model names. None: they are numbered from 0."""
         model = self.getModel()
         classes = self._getClasses() or (
-            self._task(first_model(self._pinned_model())).named_classes if model else None
+            self._task(models_in(self._pinned_model())[0]).named_classes if model else None
         )
         if classes is None:
             return None

@@ -1,6 +1,5 @@
 """The Params that every stage has, and the scoring request that they make."""
 
-import operator
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,18 +17,17 @@ from sparkml_infer.inputs.tensors.params import TensorParams
 from sparkml_infer.inputs.text.params import TextParams
 from sparkml_infer.model.configs import BASE_MODELS, NOTE_PREFIX, Configs
 from sparkml_infer.model.limits import KEYED_BYTES, MODEL_BYTES, Limits
-from sparkml_infer.model_kinds.keyed import KeyedModel
+from sparkml_infer.model_kinds.keyed import KeyedModel, models_in, with_each_model
 from sparkml_infer.model_kinds.pinning import ModelSource, pin_model
 from sparkml_infer.params import converters as check
 from sparkml_infer.params.declaration import Declared, Plain, accessors, declare
 from sparkml_infer.pyspark_internals import set_defaults, set_value
 from sparkml_infer.redaction import redacted
-from sparkml_infer.scoring.keyed_scorer import naming_key
+from sparkml_infer.scoring.keyed_scorer import for_each_key
 from sparkml_infer.scoring.model import (
     ModelReference,
     ScoringRequest,
     StageInputs,
-    make_reference,
     with_companions,
 )
 from sparkml_infer.sources.base_models import with_base_configs
@@ -158,19 +156,9 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         pinned = self.getModel()
         if pinned is None:
             raise ParamError("No model is set. Give model= a path, a URI, bytes or an object.")
-        given = [pinned]
-        if not isinstance(pinned.model, KeyedModel):
-            settled = self._settled(pinned, rows)
-        else:
-            given = list(pinned.model.members.values())
-            members = {}
-            for key, member in pinned.model.members.items():
-                with naming_key(key):
-                    members[key] = self._settled(member, rows)
-            if all(map(operator.is_, members.values(), given)):
-                return pinned
-            settled = make_reference(pinned.origin, KeyedModel(members))
-        if any(BASE_MODELS in member.companions for member in given):  # They are fetched only once.
+        settled = with_each_model(pinned, lambda member: self._settled(member, rows))
+        # Their configs are fetched only once.
+        if any(BASE_MODELS in member.companions for member in models_in(pinned)):
             set_value(self, "model", settled)
         return settled
 
@@ -224,10 +212,7 @@ class SharedParams(TensorParams, TextParams, ImageParams, OutputParams, EnginePa
         Limits.of(self.getLimits()).check_model(model.size, pinned.origin)
         if not isinstance(model, KeyedModel):
             return self._request_for(pinned)
-        members = {}
-        for key, member in model.members.items():
-            with naming_key(key):
-                members[key] = self._request_for(member)
+        members = for_each_key(self._request_for, model.members.items())
         return replace(next(iter(members.values())), key_column=key_column, members=members)
 
     def _request_for(self, pinned: ModelReference) -> ScoringRequest:

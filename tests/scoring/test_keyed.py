@@ -21,6 +21,7 @@ from sparkml_infer import (
     ParamError,
     SchemaError,
 )
+from sparkml_infer.batching.gathering import gathered
 from sparkml_infer.scoring import keyed_scorer
 from tests.support.customers import NUMBERS, TEST, THREE, TRAIN, TWO, assert_close, columns_of
 from tests.support.tables import DOUBLE, LONG, SHORT, STRING, frame_of, score_without_spark
@@ -154,7 +155,7 @@ def test_a_worker_opens_only_what_it_meets_within_its_budget(monkeypatch):
 
 def test_gathering_joins_batches_of_one_type():
     batches = [[pa.array(values)] for values in ([1], [2], [3], [None], [4])]
-    joined = [columns[0].to_pylist() for columns in keyed_scorer.gathered(batches, 2)]
+    joined = [columns[0].to_pylist() for columns in gathered(batches, 2)]
     assert joined == [[1, 2], [3], [None], [4]]
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sparkml_infer.batching.gathering import gathered_batches
 from sparkml_infer.batching.streams import prefetch
 from sparkml_infer.errors import FastPathClosed, SparkMLInferError
-from sparkml_infer.scoring.keyed_scorer import gathered_batches
 from sparkml_infer.spark.job import TaskScorer
 from sparkml_infer.spark.parquet.footers import (
     Piece,
