@@ -44,12 +44,7 @@ DIFFERING = {
     "gpu-cluster": ("deployment/test_gpu_assignment", "diagnosis/"),
     "connect": (
         *("deployment/", "diagnosis/", "monitoring/test_profile_jobs", "python_models/test_routes"),
-        *(
-            "sources/test_locations",
-            "spark/test_plain_tables",
-            "spark/parquet/test_calls",
-            "spark/parquet/test_overwriting",
-        ),
+        *("sources/test_locations", "spark/parquet/test_calls", "spark/parquet/test_overwriting"),
         *("scoring/test_keyed", "spark/test_plain_tables", "stages/test_persistence"),
     ),
 }

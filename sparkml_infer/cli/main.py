@@ -82,7 +82,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands)
 @click.version_option(package_name="sparkml_infer")
 def main() -> None:
-    """Score files and tables through Spark, with boosters, scikit-learn and ONNX models."""
+    """Score files and tables through Spark, with boosters, Python models and neural networks."""
 
 
 def _as_click_error(

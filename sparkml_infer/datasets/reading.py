@@ -95,7 +95,7 @@ class TextRows:
 @dataclass(frozen=True)
 class Input:
     place: DatasetLocation
-    #: As Spark's reader gives it.
+    #: The rows as Spark's reader gives them.
     raw: DataFrame
     #: Makes the user's rows of that, or else what `text` parses.
     tidy: Callable[[DataFrame], DataFrame] = lambda frame: frame

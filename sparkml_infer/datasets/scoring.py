@@ -62,9 +62,9 @@ class Scoring:
         if text:
             typed = TextColumns(text, typed, self.request, self.decimal_comma).typed_columns
 
-        def score_some(some: DataFrame, kept: Sequence[str]) -> DataFrame:
-            parsed = text and replace(text, schema=some.schema, parse=None)
-            return as_frame(self._score(some, parsed, kept))
+        def score_some(subset: DataFrame, kept: Sequence[str]) -> DataFrame:
+            parsed = text and replace(text, schema=subset.schema, parse=None)
+            return as_frame(self._score(subset, parsed, kept))
 
         def score_all(kept: Sequence[str]) -> DataFrame:
             return replace(self, keep=kept).marked(streams=False)

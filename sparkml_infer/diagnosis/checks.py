@@ -14,7 +14,7 @@ from sparkml_infer.diagnosis.machine import (
 )
 from sparkml_infer.spark.gpus import EXECUTOR_AMOUNT, TASK_AMOUNT
 
-#: As in pyproject.toml.
+#: The oldest supported versions, as in pyproject.toml.
 OLDEST = {
     "numpy": "1.23.5",
     "onnx": "1.16.2",

@@ -44,7 +44,7 @@ class Runtime:
     version: str
     #: The major version of the CUDA that the wheel was built for. None: it has no CUDA.
     cuda: int | None
-    #: Those of CUDA and cuDNN that it needs and cannot load. Looked for only beside a GPU.
+    #: The libraries of CUDA and cuDNN that it cannot load. They are checked only with a GPU.
     missing_libraries: list[str]
 
 

@@ -6,8 +6,10 @@ import sys
 import uuid
 from typing import Any
 
-#: They decide which GPU a number stands for. CUDA reads them once, when it starts.
-VISIBLE_DEVICES, DEVICE_ORDER = NUMBERING_VARIABLES = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
+#: These variables decide which GPU a number stands for. CUDA reads them once, when it starts.
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
+DEVICE_ORDER = "CUDA_DEVICE_ORDER"
+NUMBERING_VARIABLES = (VISIBLE_DEVICES, DEVICE_ORDER)
 
 
 def gpu_count() -> int:

@@ -148,7 +148,8 @@ def _type_name(declared: onnx.TypeProto) -> str:
         case "optional_type":
             return f"optional({_type_name(declared.optional_type.elem_type)})"
         case "map_type":
-            keys, values = declared.map_type.key_type, declared.map_type.value_type
+            keys = declared.map_type.key_type
+            values = declared.map_type.value_type
             return f"map({_element_name(keys)},{_type_name(values)})"
         case other:
             return str(other or UNDECLARED).removesuffix("_type")

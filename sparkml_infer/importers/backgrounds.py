@@ -107,9 +107,9 @@ def _means_by_column(step: Any, means: Array | None) -> Array:
         span = step.output_indices_[name]
         if span.stop == span.start:
             continue
-        given = None if means is None else means[step._transformer_to_input_indices[name]]
-        if (made := _means_after_step(part, given)) is not None:
-            results[span] = made
+        input_means = None if means is None else means[step._transformer_to_input_indices[name]]
+        if (output_means := _means_after_step(part, input_means)) is not None:
+            results[span] = output_means
     return results
 
 

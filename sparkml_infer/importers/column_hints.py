@@ -89,7 +89,7 @@ def fitted_columns(model: Any) -> FittedColumns:
     columns.later_names = list(dict.fromkeys(columns.later_names)) if columns.names is None else []
     if "ColumnTransformer" in library_classes(first) and answers_as_library(first):
         _note_dropped(columns, first)
-    _Follower(columns).visit(model, columns.names, is_raw=True)
+    _ColumnTracer(columns).visit(model, columns.names, is_raw=True)
     columns.hints.pop(_MADE, None)
     return columns
 
@@ -138,7 +138,7 @@ def _note_dropped(columns: FittedColumns, step: Any) -> None:
             columns.kinds[name] = "unused"
 
 
-class _Follower:
+class _ColumnTracer:
     """Follows the columns through a model by their names, and notes what each step shows."""
 
     def __init__(self, columns: FittedColumns) -> None:
@@ -146,7 +146,7 @@ class _Follower:
         self._seen: set[int] = set()
 
     def visit(self, part: Any, names: list[str] | None, is_raw: bool, depth: int = 0) -> None:
-        """`is_raw` says whether the values reach this part as they were given, or just imputed."""
+        """Note what a part shows. With `is_raw`, its values are as given, or just imputed."""
         if id(part) in self._seen or depth > _DEEPEST:
             return
         self._seen.add(id(part))

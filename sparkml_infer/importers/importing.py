@@ -45,7 +45,7 @@ class LibraryModel:
     """The user's model, as its own library runs it."""
 
     def __init__(self, model: Any, with_none: Collection[str] = ()) -> None:
-        """`with_none` are the features whose missing values were None, and not NaN."""
+        """Read a model. `with_none` are the features whose missing values were None, not NaN."""
         self.transformers, last = split_pipeline(model)
         self._reader = None
         if last is not None:

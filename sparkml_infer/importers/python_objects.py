@@ -27,7 +27,7 @@ _MOST_TREE_MODELS = 32
 
 
 @dataclass(frozen=True)
-class Answers:
+class Capabilities:
     """What the last part of a model can be asked for."""
 
     classes: Sequence[Label] | None = None
@@ -56,21 +56,21 @@ def check_is_fitted(model: Any, origin: str) -> None:
         raise ModelError(f"The model {origin} is not fitted yet. Call its `fit` first.")
 
 
-def answers_of(last: Any, imported: NativeModel | None) -> Answers:
+def capabilities_of(last: Any, imported: NativeModel | None) -> Capabilities:
     if imported is not None:
         if imported.predicts_numbers:
-            return Answers(is_regressor=imported.classes is None)
+            return Capabilities(is_regressor=imported.classes is None)
         predictor = imported.predictor
-        return Answers(imported.classes, predictor.has_probabilities, predictor.has_margin)
+        return Capabilities(imported.classes, predictor.has_probabilities, predictor.has_margin)
     role = _role(last)
     classes = [-1, 1] if role == "outlier_detector" else _classes(last)
     if classes is None or role == "regressor":
-        return Answers(is_regressor=role == "regressor")
+        return Capabilities(is_regressor=role == "regressor")
     is_pairwise = getattr(last, "decision_function_shape", None) == "ovo" and len(classes) > 2
     has_margin = (hasattr(last, "decision_function") or is_booster(last)) and not is_pairwise
     listed = getattr(last, "classes_", None)
     is_multi_label = isinstance(listed, list) and np.ndim(listed[0]) > 0
-    return Answers(classes, hasattr(last, "predict_proba"), has_margin, False, is_multi_label)
+    return Capabilities(classes, hasattr(last, "predict_proba"), has_margin, False, is_multi_label)
 
 
 def _role(last: Any) -> str | None:

@@ -37,7 +37,7 @@ class InputPlan:
     variable: Variable
     #: Several are joined in order.
     columns: tuple[ColumnPlan, ...]
-    #: As declared. An input of unknown rank takes the column's.
+    #: The declared shape of a row. An input of unknown rank takes the column's.
     row_shape: RowShape
     pad_value: Scalar | None = None
     zero_as_missing: bool = False

@@ -155,7 +155,7 @@ class InputRow(NamedTuple):
 
     variable: Variable
     declared_type: str
-    #: It is empty if the model does not use it.
+    #: The columns that feed the input. There are none if the model does not use it.
     columns: Sequence[str]
 
 

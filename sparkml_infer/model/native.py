@@ -82,7 +82,7 @@ class Predictor:
     has_probabilities: bool = True
     has_margin: bool = True
     forest: str | None = None
-    #: Of a linear model: a line for each value, and then the intercepts.
+    #: A linear model's coefficients: a line for each value, and then the intercepts.
     weights: Sequence[Sequence[float]] | None = None
     #: A booster's library and its own file.
     library: BoosterLibrary | None = None
@@ -223,7 +223,7 @@ class NativeModel:
 
     @property
     def fed_sources(self) -> list[int | None]:
-        """For each value that the predictor takes, the one feature that it is made from, if one."""
+        """The feature that each of the predictor's values is made from, or None for several."""
         sources: list[int | None] = list(range(len(self.features)))
         for step in self.steps:
             read = [sources[value] for value in step.inputs]

@@ -179,7 +179,7 @@ class ProbeResult:
     rounded_for_trees: frozenset[str] = frozenset()
     #: {output: its values for made-up rows of positive numbers, with one entry a row}
     samples: Mapping[str, Array] = field(default_factory=dict)
-    #: The same for numbers of both signs, which some models are not meant for.
+    #: The samples for inputs of both signs, which some models are not meant for.
     signed_samples: Mapping[str, Array] = field(default_factory=dict)
     #: None if the driver could not run the model.
     good_batch: KnownGoodBatch | None = None

@@ -46,7 +46,7 @@ class ColumnHint:
 
 @dataclass(frozen=True)
 class FrameColumn:
-    #: As the model knows it.
+    #: The name by which the model knows the column.
     name: str
     #: The column that holds its values. None if the model drops it, or if the columns are joined.
     source: str | None
@@ -76,7 +76,7 @@ class PythonManifest:
     """What was learnt from an object when it was pinned. Files are named as they are stored."""
 
     title: str
-    #: It stays the same when the object is stored in another format.
+    #: The model's hash, which stays the same when the object is stored in another format.
     digest: str
     file: str
     format: ObjectFormat

@@ -11,7 +11,7 @@ from sparkml_infer.model_kinds.onnx_graph.model import OnnxModel
 from sparkml_infer.model_kinds.python.model import PythonModel
 from sparkml_infer.scoring.model import Model, ModelReference, make_reference
 
-#: They are asked in this order. The last takes any file, and says why it is no model.
+#: The kinds are asked in this order. The last takes any file, and says why it is no model.
 MODEL_KINDS: Sequence[type[Model]] = (
     KeyedModel,
     ImportedModel,

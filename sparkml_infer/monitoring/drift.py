@@ -26,7 +26,7 @@ LARGE = 0.25
 _GROUPS = 10
 #: A stored quantile may lie this far below the decile that it stands for.
 _DECILE_SLACK = 0.003
-#: It stands in for a smaller share, since the logarithm of 0 is infinite.
+#: Smaller shares are raised to this, since the logarithm of 0 is infinite.
 _LEAST_SHARE = 1e-4
 #: Two machines may differ by this part of a result.
 _ROUNDING = 1e-6

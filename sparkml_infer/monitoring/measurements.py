@@ -60,11 +60,11 @@ class Categories:
     counts: Mapping[str, int]
     #: The values of all other categories, apart from unseen ones.
     other: int
-    #: Those by `bucket_of`, with 0 for a bucket that has too few. It is empty if all have.
+    #: The other values' counts by `bucket_of`: 0 for a bucket with too few, or empty if all are.
     other_by_hash: Sequence[int]
     #: The values that the model has not seen, if it lists its categories.
     unseen: int
-    #: Those among the unseen that the report may name.
+    #: The counts of the unseen categories that the report may name.
     unseen_counts: Mapping[str, int]
     null_rows: int
     null_elements: int
@@ -76,7 +76,7 @@ class Categories:
 
 @dataclass(frozen=True)
 class Reason:
-    #: It quotes no value of a row.
+    #: The reason, which quotes no value of a row.
     text: str
     rows: int
 
@@ -101,13 +101,13 @@ class Measurements:
     rows_scored: int
     rows_null: int
     rows_invalid: int
-    #: Those among the scored whose text was cut to maxLength.
+    #: The scored rows whose text was cut to maxLength.
     rows_truncated: int
     #: Why rows got no result, the commonest first.
     reasons: Sequence[Reason]
     #: The part of the values given to the model that were filler.
     padding_share: float
-    #: Those that had rows.
+    #: The partitions that had rows.
     partitions: Sequence[PartitionTimes]
     #: What limits the job, and what to try.
     bottleneck: str

@@ -28,7 +28,7 @@ class Quantile(NamedTuple):
 
     value: float
     share_below: float
-    #: It is 0 unless the report may name the value. Equal values then count as above it.
+    #: The share that equals the value. If the report may not name that, they count as above it.
     share_equal: float
 
 

@@ -192,7 +192,7 @@ class CategorySketch:
         else:
             self._known = frozenset(known)
         self._known_counts: Counter[str] = Counter()
-        #: Of the other values, by their hash.
+        #: The counts of the other values, by their hash.
         self._buckets = [0] * BUCKETS
         self._frequent = _Sketch("frequent_strings_sketch", _FREQUENT_SIZE_LOG2)
         self._null_rows = 0

@@ -118,7 +118,7 @@ class EnginePlan:
     """The engine that runs a model on the workers."""
 
     spec: EngineSpec
-    #: They are the binding's, unless the model was tuned for a device.
+    #: The binding's encoders, unless the model was tuned for a device.
     encoders: Sequence[Encoder]
     good_batch: KnownGoodBatch | None = None
     #: Whether the engine is slow on each new size of batch.
@@ -168,7 +168,7 @@ class Model(Protocol):
     @property
     @abstractmethod
     def paths(self) -> Sequence[Path]:
-        """Its files in the store. The first is the main one, whose hash covers the others."""
+        """The model's stored files. The first is the main one, whose hash covers the others."""
 
     @property
     @abstractmethod

@@ -42,11 +42,11 @@ class ScoringPlan:
     has_convolutions: bool
     #: What a report advises if the model limits a job, by the kind of device.
     speed_advice: Mapping[str, Sequence[str]]
-    #: In the order of the model's inputs.
+    #: A plan for each of the model's inputs, in order.
     inputs: tuple[InputPlan, ...]
     #: For each of their columns that is a field of a struct, the names that lead to it.
     struct_paths: Mapping[str, tuple[str, ...]]
-    #: They make the values of those inputs.
+    #: The encoders that make the values of the inputs.
     encoders: tuple[Encoder, ...]
     heads: tuple[Head, ...]
     #: None: as many rows as fit the byte budget.

@@ -25,7 +25,7 @@ _warned: set[str] = set()
 
 @dataclass(frozen=True)
 class Float32CollisionCheck:
-    #: Those whose values are rounded to float32 on their way into trees.
+    #: The columns whose values are rounded to float32 on their way into trees.
     columns: tuple[str, ...]
     #: There is one warning for each stage and column.
     stage: str

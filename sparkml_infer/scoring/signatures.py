@@ -63,7 +63,7 @@ def _with_key(request: ScoringRequest, count: int | None) -> list[Signature]:
     for signature in by_model[0]:
         arguments = {name: key} | {argument.name: argument for argument in signature.arguments}
         if signature.request.input_columns is None:
-            for argument in (argument for own in by_model for argument in own[0].arguments):
+            for argument in (argument for first, *_ in by_model for argument in first.arguments):
                 arguments.setdefault(argument.name, argument)
         if arguments[name].planned_type == T.NullType():
             arguments[name] = key

@@ -34,7 +34,7 @@ OnnxSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview 
 
 
 _OBJECT_SUFFIXES = (".joblib", ".pickle", ".pkl", *NEURAL_SUFFIXES)
-#: It has no suffix of a file, though it may have a version such as 1.5.
+#: A repository's name has no file suffix, though it may have a version such as 1.5.
 _HUB_NAME = re.compile(r"([\w-]+/)?[\w-]+(\.(?!(onnx|json|txt|pkl|pt2?)$)[\w.-]*\d[\w.-]*)?")
 #: How boosters are saved by hand, and by Spark's text writer for SynapseML.
 _USUAL_NAME = re.compile(r"model\.(json|txt)|part-[-\w]+\.txt")

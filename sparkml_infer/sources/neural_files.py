@@ -7,7 +7,7 @@ import re
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from sparkml_infer.engines.python.loading import missing_module
 from sparkml_infer.errors import ModelError, first_line
@@ -17,6 +17,11 @@ from sparkml_infer.model.limits import Limits
 
 NEURAL_SUFFIXES = (".h5", ".keras", ".pt", ".pt2", ".pth")
 
+#: Each is written as it stands in a message.
+FileKind = Literal[
+    "HDF5", "Keras", "Keras with code of its own", "TorchScript", "a pickle of PyTorch",
+    "a program of torch.export",
+]  # fmt: skip
 _HDF5 = b"\x89HDF"
 #: A Keras config that names anything else could run it.
 _FOREIGN_CODE = re.compile(
@@ -42,7 +47,7 @@ def load_neural_file(data: bytes, origin: str, limits: Limits, allows_pickle: bo
         ) from error
 
 
-def _kind_of(data: bytes, origin: str, limits: Limits) -> str | None:
+def _kind_of(data: bytes, origin: str, limits: Limits) -> FileKind | None:
     if data.startswith(_HDF5):
         return "HDF5"
     if not (data.startswith(b"PK") and zipfile.is_zipfile(io.BytesIO(data))):
@@ -65,7 +70,7 @@ def _kind_of(data: bytes, origin: str, limits: Limits) -> str | None:
     return None
 
 
-def _load(data: bytes, kind: str, allows_pickle: bool) -> Any:
+def _load(data: bytes, kind: FileKind, allows_pickle: bool) -> Any:
     if kind == "HDF5" or kind.startswith("Keras"):
         keras = importlib.import_module("keras")
         with tempfile.TemporaryDirectory() as scratch:

@@ -43,7 +43,7 @@ _MOST_DISTINCT_WEIGHTS = 1 << 17
 
 @dataclass(frozen=True)
 class ProfileRequest:
-    #: As the report names it.
+    #: The model's name in the report.
     model: str
     baseline: ScoringReport | None
     tensors: Sequence[Task]

@@ -70,7 +70,7 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         >>> stage.transform(df).collect()
         [Row(rooms=1, prediction=100.0), Row(rooms=2, prediction=250.0)]
         """
-        _check_is_spark_s(dataset)
+        _check_is_spark_frame(dataset)
         return super().transform(dataset, params)
 
     def describe(self, dataset: DataFrame | None = None) -> Description:
@@ -368,7 +368,7 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         >>> stage.profile(df).rows_scored
         2
         """
-        _check_is_spark_s(dataset)
+        _check_is_spark_frame(dataset)
         request = self._request(lambda: dataset)
         profile_request = _profile_request(self._pinned_model(), baseline, tensors, weights, bins)
         return profile_frame(dataset, request, profile_request)
@@ -409,7 +409,7 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         allowed = checked("tolerance", check.number, tolerance)
         if allowed < 0:
             raise ParamError(f"tolerance must be 0 or more, not {tolerance!r}.")
-        _check_is_spark_s(df)
+        _check_is_spark_frame(df)
         return verify(df, self._request(lambda: df), reference, count, allowed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -541,7 +541,7 @@ class OnnxStage(SharedParams, Model, MLWritable, MLReadable[Any]):
         return score_frame(dataset, self._request(lambda: dataset))
 
 
-def _check_is_spark_s(dataset: object) -> None:
+def _check_is_spark_frame(dataset: object) -> None:
     if not hasattr(type(dataset), "sparkSession"):
         raise ParamError(
             "A stage scores a Spark DataFrame, and not a "

@@ -364,7 +364,7 @@ def _label_pair(head: ClassifierHead, table: Mapping[str, list[Any]], labels: Ar
         flags = labels[:, list(classes.positions)].astype(bool)
         return _Pair(name, actual, [np.array(shown)[row].tolist() for row in flags], True)
     expected = labels[:, 0].tolist()
-    for known in (classes.own, classes.shown, classes.positions):
+    for known in (classes.model_labels, classes.shown, classes.positions):
         if set(expected) <= set(known):
             return _Pair(name, actual, [shown[known.index(label)] for label in expected], True)
     return _Pair(name, actual, expected, True)

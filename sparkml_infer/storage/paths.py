@@ -22,7 +22,7 @@ class SparkPath(ListablePath, Protocol):
     can_rename: bool
 
     def qualified(self) -> str:
-        """The whole URI, without escapes. Spark Connect can only give it as it was given."""
+        """Return the whole URI without escapes, or over Spark Connect the path as given."""
 
     def resolved(self) -> str:
         """Return the whole URI, asking the server under Spark Connect."""

@@ -23,7 +23,7 @@ _COPIES_AT_ONCE = 16
 
 class _Deletable(Protocol):
     def qualified(self) -> str:
-        """The whole URI, without escapes."""
+        """Return the whole URI, without escapes."""
 
     def delete(self) -> None:
         """Delete the path with all that it holds. It need not exist."""

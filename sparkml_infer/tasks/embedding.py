@@ -50,7 +50,7 @@ class EmbeddingTask(OutputTask, RewritingTask):
     """
 
     model: PinnedGraph
-    #: Those beside the model, with the user's tokenizer in place of its own.
+    #: The configs beside the model, with the user's tokenizer in place of its own.
     text_configs: Configs
     pooling: PoolingMode | None
     #: None: as the model does.

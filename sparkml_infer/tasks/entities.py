@@ -38,7 +38,7 @@ class EntityHead(RecordsHead):
     types = _TYPES
 
     layout: OutputLayout
-    #: As the config has them, such as "B-PER".
+    #: The labels as the config has them, such as "B-PER".
     labels: tuple[str, ...]
 
     @property

@@ -58,7 +58,7 @@ class TypedResultHead:
 @dataclass(frozen=True)
 class TypedResultTask(Task):
     column: str | None
-    #: As the user has stated it.
+    #: The type that the user has stated, if any.
     result_type: pa.DataType | None
 
     @property

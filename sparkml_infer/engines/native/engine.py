@@ -1,4 +1,4 @@
-"""From an imported model's features, through its steps and its predictor, to its outputs."""
+"""The engine of an imported model, which runs its steps and then its predictor."""
 
 import functools
 import logging
@@ -38,7 +38,7 @@ class NativeSpec:
     files: tuple[str, ...]
     size: int
     outputs: tuple[str, ...]
-    #: Those whose columns are float32, in which scikit-learn's steps would then compute.
+    #: The features whose columns are float32, in which scikit-learn's steps would then compute.
     float32_features: tuple[int, ...]
     #: Whether a booster's own library scores, and not the tree engine.
     uses_library: bool = False

@@ -44,7 +44,7 @@ class StoredObject:
     file: str
     format: ObjectFormat
     size: int
-    #: The driver's, as pairs of a library and its version.
+    #: Pairs of a library and its version on the driver.
     versions: tuple[tuple[str, str], ...]
     #: Pairs of a place in the object and the file of the imported trees that stand there.
     trees: tuple[tuple[str, str], ...]

@@ -34,12 +34,14 @@ def raise_if_fatal(error: Exception) -> None:
             raise ModelError("The model needs ffmpeg. Install it on every worker.") from error
         if isinstance(cause, ImportError):
             raise missing_module(cause) from error
-        is_torch_s = type(cause).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(
-            cause
-        )
-        if isinstance(cause, MemoryError) or is_torch_s:
+        if _is_out_of_memory(cause):
             raise OutOfMemoryError(f"The model ran out of memory: {first_line(cause)}.") from error
         # A row's own text may be quoted in the errors that are about values.
         if not isinstance(cause, ValueError | LookupError) and _DEVICE_FAILURE.search(str(cause)):
             raise DeviceError(f"The model's device failed: {error_text(cause)}.") from error
         cause = cause.__cause__
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    is_of_torch = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(error)
+    return isinstance(error, MemoryError) or is_of_torch

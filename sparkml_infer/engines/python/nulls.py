@@ -16,7 +16,7 @@ _ROWS_TRIED = 16
 
 class NullRefusals:
     def __init__(self, takes: Callable[[pa.RecordBatch], bool]) -> None:
-        """`takes` tells whether the model gives results for some rows."""
+        """Start with no knowledge. `takes` tells whether the model gives results for some rows."""
         self._takes = takes
         self._accepted: set[str] = set()
         #: The rows that failed, by the columns whose nulls were at fault.

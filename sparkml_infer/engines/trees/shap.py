@@ -37,7 +37,7 @@ class Tables(NamedTuple):
     #: A node that is entered, or the complement of one that is left.
     visits: Array
     nodes: Array
-    #: As in a Layout.
+    #: The sets of categories, as in a Layout.
     sets: Array
     leaves: Array
     #: For each number of points, the points and their weights.

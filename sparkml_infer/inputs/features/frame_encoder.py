@@ -114,7 +114,7 @@ def _filled(array: pa.Array, fill: Scalar) -> pa.Array:
 
 @dataclass(frozen=True)
 class HeavyFrameEncoder(FrameEncoder):
-    """For a slow model, whose results should leave a few rows at a time."""
+    """The encoder for a slow model, whose results should leave a few rows at a time."""
 
     decodes: ClassVar[bool] = True
 

@@ -46,7 +46,7 @@ ARGUMENT_TYPES = {
 
 @dataclass(frozen=True)
 class FeatureBinding(Binding):
-    #: Of the values that the predictor takes.
+    #: The names of the values that the predictor takes.
     fed_names: Sequence[str]
     #: For each of those, the name that it has in a reason.
     owners: Sequence[str]

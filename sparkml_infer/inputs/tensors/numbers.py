@@ -17,7 +17,7 @@ class Numbers:
     values: Array
     null_rows: int
     null_elements: int = 0
-    #: Those that sparse Vectors leave out.
+    #: The number of zeros that sparse Vectors leave out.
     zeros: int = 0
 
 

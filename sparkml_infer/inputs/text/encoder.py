@@ -58,7 +58,7 @@ class TextEncoder(Encoder):
     #: Whether a long text loses its start and not its end.
     keeps_end: bool
     prompt: str
-    #: Those of the prompt, and any special ones before it.
+    #: The number of tokens in the prompt, with any special ones before it.
     prompt_tokens: int
     has_types: bool
     limits: Limits

@@ -69,9 +69,9 @@ class TextSplitter(TextEncoder, Splitter):
         texts = self._read(batch.column(column.name), column, faults)
         rows = np.flatnonzero(faults.usable).tolist()
         pieces = ((row, *piece) for row in rows for piece in self._pieces(tokenizer, texts[row]))
-        while some := list(itertools.islice(pieces, max(TOKENS_AT_ONCE // self.max_length, 1))):
-            owners, ids, described = zip(*some, strict=True)
-            piece_faults = RowFaults(len(some))
+        while group := list(itertools.islice(pieces, max(TOKENS_AT_ONCE // self.max_length, 1))):
+            owners, ids, described = zip(*group, strict=True)
+            piece_faults = RowFaults(len(group))
             piece_faults.truncated |= [len(row) > self.room for row in ids]
             piece_faults.extras[PIECE] = np.fromiter(described, object)
             values = self._inputs([as_runs([row[: self.room] for row in ids])], plans, piece_faults)

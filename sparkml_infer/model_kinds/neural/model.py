@@ -39,11 +39,11 @@ Writer = Callable[[Path, bool], Path]
 class NeuralModel(Model):
     stored_suffix = ".neural"
 
-    #: It stands for the weights, which are in memory.
+    #: A stored file that stands for the weights, which are in memory.
     file: Path
     #: Holds the private copy of a module whose inputs are not known.
     source: ModelObject
-    #: For any other model.
+    #: Writes the graph of a model whose inputs are known.
     write: Writer | None
     #: The graphs that were made, by their inputs and by whether they are exports.
     graphs: dict[object, ModelReference] = field(default_factory=dict)

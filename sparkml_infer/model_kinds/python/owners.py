@@ -91,14 +91,14 @@ def _changes(
                 data[name] = data[name].take(order).reset_index(drop=True)
         else:
             data[:, is_shuffled] = data[order][:, is_shuffled]
-        made = transform(data)
-        return made.tocsr() if hasattr(made, "tocsr") else pd.DataFrame(made)
+        transformed = transform(data)
+        return transformed.tocsr() if hasattr(transformed, "tocsr") else pd.DataFrame(transformed)
 
-    def differs(made: Any) -> Mask:
-        if isinstance(made, pd.DataFrame):
-            is_equal = (made.astype(object) == usual.astype(object)) | (made.isna() & usual.isna())
-            return ~np.asarray(is_equal.all())
-        return np.asarray((made != usual).sum(axis=0)).ravel() > 0
+    def differs(transformed: Any) -> Mask:
+        if isinstance(transformed, pd.DataFrame):
+            is_equal = transformed.astype(object) == usual.astype(object)
+            return ~np.asarray((is_equal | (transformed.isna() & usual.isna())).all())
+        return np.asarray((transformed != usual).sum(axis=0)).ravel() > 0
 
     usual = features(np.zeros(halves.shape[1], bool))
     return np.array([[differs(features(half == side)) for side in (0, 1)] for half in halves])

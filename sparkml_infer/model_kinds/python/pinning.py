@@ -16,7 +16,7 @@ from sparkml_infer.importers.files import load_skops
 from sparkml_infer.importers.fingerprints import fingerprint
 from sparkml_infer.importers.importing import fed_names, import_model
 from sparkml_infer.importers.python_objects import (
-    answers_of,
+    capabilities_of,
     check_is_fitted,
     import_explained,
     import_trees,
@@ -44,7 +44,7 @@ class OpenedObject:
     #: The file that workers load. They need no skops.
     shipped: Path
     device: Device = CPU
-    #: Those that were made, by their layout, columns and outputs.
+    #: The trials that were made, by their layout, columns and outputs.
     trials: dict[object, Any] = field(default_factory=dict)
 
 
@@ -107,7 +107,7 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
     transformers, last = split_pipeline(model)
     trees = import_trees(model, copy)
     last_trees = next((native for part, native in trees.values() if part is last), None)
-    answers = answers_of(last, copy or last_trees)
+    capabilities = capabilities_of(last, copy or last_trees)
     explained = import_explained(model, last_trees)
     manifest = PythonManifest(
         title=getattr(model, "__name__", type(model).__name__).strip("<>"),
@@ -123,11 +123,11 @@ def pin_object(source: ModelObject) -> tuple[PythonManifest, list[str]]:
         prefers_levels=columns.prefers_levels or columns.feeds_booster,
         constant=columns.constant,
         later_names=columns.later_names,
-        classes=answers.classes,
-        has_probabilities=answers.has_probabilities,
-        has_margin=answers.has_margin,
-        is_regressor=answers.is_regressor,
-        is_multi_label=answers.is_multi_label,
+        classes=capabilities.classes,
+        has_probabilities=capabilities.has_probabilities,
+        has_margin=capabilities.has_margin,
+        is_regressor=capabilities.is_regressor,
+        is_multi_label=capabilities.is_multi_label,
         is_heavy=isinstance(model, PipelineAdapter),
         logged_outputs=source.logged.outputs if source.logged and source.archive else [],
         copy=_stored_name(copy),

@@ -49,7 +49,7 @@ _GUESSES = [
 
 @dataclass(frozen=True)
 class Trial:
-    #: The one that worked, or else the likeliest.
+    #: The layout that worked, or else the likeliest.
     layout: FrameLayout
     #: None if no made-up rows were scored.
     rows: pa.RecordBatch | None

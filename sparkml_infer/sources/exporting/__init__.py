@@ -1,1 +1,1 @@
-"""Exporting a model of transformers, sentence-transformers or timm to ONNX, on the driver."""
+"""Exporting a model of PyTorch, Keras or Hugging Face's libraries to ONNX, on the driver."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -59,15 +59,15 @@ def _input_structure(model: Any) -> Any:
     return keras.Input(shapes[0][1:], name="input")
 
 
-def _names(structure: Any, usual: str) -> list[str]:
+def _names(structure: Any, role: Literal["input", "output"]) -> list[str]:
     if isinstance(structure, dict):
         return sorted(structure)
     leaves = keras.tree.flatten(structure)
-    if usual == "input" and len(leaves) > 1:
+    if role == "input":
         return [tensor.name for tensor in leaves]
     if len(leaves) == 1:
-        return [leaves[0].name if usual == "input" else usual]
-    return [f"{usual}_{place}" for place in range(len(leaves))]
+        return [role]
+    return [f"{role}_{place}" for place in range(len(leaves))]
 
 
 def _export_from_torch(

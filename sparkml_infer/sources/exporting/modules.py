@@ -77,9 +77,8 @@ def find_inputs(
         list(dict.fromkeys(_guesses(module, hints.get(name, ShapeHint())))) for name in names
     ]
     # The likeliest guesses of all inputs are combined first.
-    places = sorted(
-        itertools.islice(itertools.product(*(range(len(each)) for each in guesses)), 10**5), key=sum
-    )
+    combinations = itertools.product(*(range(len(guessed)) for guessed in guesses))
+    places = sorted(itertools.islice(combinations, 10**5), key=sum)
     failure = None
     for chosen in places[:_MOST_ATTEMPTS]:
         inputs = {

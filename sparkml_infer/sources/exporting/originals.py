@@ -73,7 +73,7 @@ class Vocabulary:
 
 @dataclass
 class TorchModel:
-    #: It holds the weights.
+    #: The module that holds the weights.
     module: torch.nn.Module
     #: The outputs that are exported, from the inputs.
     run: Callable[[Tensors], Tensors]
@@ -85,7 +85,7 @@ class TorchModel:
     picture_shapes: tuple[tuple[int, ...], ...] = ()
     #: Entries for the export's config.
     notes: dict[str, Any] = field(default_factory=dict)
-    #: The same outputs by the library's own way, where `run` takes another.
+    #: Computes the outputs in the library's own way, where `run` takes another.
     reference: Callable[[Tensors], Tensors] | None = None
     #: The folder of the config and the tokenizer.
     inner: str = ""
@@ -295,10 +295,10 @@ def _text_inputs(tokenizer: Any, model: Any) -> tuple[str, ...]:
         raise ExportRefused(f"its {type(tokenizer).__name__} has no form as a {configs.TOKENIZER}")
     takes = inspect.signature(model.forward).parameters
     if tokenizer:
-        given = tokenizer.model_input_names
+        offered = tokenizer.model_input_names
     else:
-        given = [MASK, _TYPES] if getattr(model.config, "type_vocab_size", 0) > 1 else [MASK]
-    return (IDS, *(name for name in (MASK, _TYPES) if name in given and name in takes))
+        offered = [MASK, _TYPES] if getattr(model.config, "type_vocab_size", 0) > 1 else [MASK]
+    return (IDS, *(name for name in (MASK, _TYPES) if name in offered and name in takes))
 
 
 def _picture_shapes(folder: Path, config: Any, has_processor: bool) -> tuple[tuple[int, ...], ...]:

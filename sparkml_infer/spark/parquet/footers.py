@@ -56,7 +56,7 @@ class WantedColumns:
     """The columns to read, in the types that Spark gives them."""
 
     stored: pa.Schema
-    #: Those whose values stand in the names of folders.
+    #: The columns whose values stand in the names of folders.
     partitions: pa.Schema
     #: Whether Spark would take old dates, and old INT96 timestamps, from other writers as they are.
     trusts_dates: bool

@@ -43,8 +43,8 @@ _EXACT_JSON = {
 }
 
 
-class Update:
-    """One run with keys. They are among the `kept` columns."""
+class IncrementalRun:
+    """A run that brings a table up to date. Its keys are among the `kept` columns."""
 
     def __init__(
         self, source: TableSource, target: Target, job: TableJob, kept: Sequence[str]
@@ -87,11 +87,11 @@ class Update:
         keys = [f"key{place}" for place in range(len(self._keys))]
         has_null = functools.reduce(operator.or_, map(F.isnull, keys))
         counted = rows.toDF(*keys).groupBy(*keys).count()
-        found = counted.where(has_null | (F.col("count") > 1)).first()
-        if found is not None:
-            values = ", ".join(map("{}={!r}".format, self._job.keys, found))
+        bad_key = counted.where(has_null | (F.col("count") > 1)).first()
+        if bad_key is not None:
+            values = ", ".join(map("{}={!r}".format, self._job.keys, bad_key))
             raise DataError(
-                f"keyCols must tell each row from the others, and {found[-1]:,} row(s) have "
+                f"keyCols must tell each row from the others, and {bad_key[-1]:,} row(s) have "
                 f"{values}. Null and duplicate keys are refused, so nothing was written."
             )
 

@@ -33,7 +33,7 @@ from sparkml_infer.spark.outcomes import (
 from sparkml_infer.spark.parquet.conditions import check_decides_by_file, filtered
 from sparkml_infer.spark.parquet.route import kept_fields, open_path, score_path
 from sparkml_infer.spark.parquet.source import ParquetSource, naming_unreadable_files
-from sparkml_infer.spark.tables.incremental import Update
+from sparkml_infer.spark.tables.incremental import IncrementalRun
 from sparkml_infer.spark.tables.job import SCORED_BY, SCORED_HASH, TableJob, TableSource
 from sparkml_infer.spark.tables.target import Target, naming_missing_formats
 from sparkml_infer.storage.connectors import spark_path
@@ -96,7 +96,7 @@ def write_scores(source: TableSource, target: Target, job: TableJob) -> Outcome:
     with naming_unreadable_files(), raising_worker_errors():
         if keys:
             target.check_can_merge("keyCols")
-            return Update(source, target, replace(job, keys=keys), kept).run()
+            return IncrementalRun(source, target, replace(job, keys=keys), kept).run()
         if target.exists and not job.overwrite:
             raise ParamError(
                 f"The target {target} already exists. Pass overwrite=True to replace its rows, or "

@@ -109,7 +109,8 @@ class Target:
         differences = [f"it lacks {format_names(lacking)}"] * bool(lacking)
         differences += [f"it also has {format_names(extra)}"] * bool(extra)
         for field in (field for field in wanted.fields if field.name in actual):
-            has, needs = (self._type_name(each) for each in (actual.top_level(field.name), field))
+            has = self._type_name(actual.top_level(field.name))
+            needs = self._type_name(field)
             if has != needs:
                 differences.append(f"its {field.name!r} is {has}, and not {needs}")
         if differences:
@@ -117,13 +118,13 @@ class Target:
                 f"The target {self} has another schema than the results: {'; '.join(differences)}. "
                 "Nothing was changed. Choose another target, or alter this one."
             )
-        own = self._table.partitions
+        partitions = self._table.partitions
         is_known = not (self.format == "iceberg" and self._is_path)
-        if partition_by and is_known and _folded(partition_by) != _folded(own):
+        if partition_by and is_known and _folded(partition_by) != _folded(partitions):
             raise ParamError(
                 f"The target {self} keeps its partitioning, which is by "
-                f"{format_names(own) or 'nothing'} and not by {format_names(partition_by)}. Leave "
-                "out partitionBy."
+                f"{format_names(partitions) or 'nothing'} and not by "
+                f"{format_names(partition_by)}. Leave out partitionBy."
             )
 
     def conformed(self, frame: DataFrame) -> DataFrame:
@@ -132,7 +133,7 @@ class Target:
         if vectors and self.format != "iceberg":
             fields = self.rows().schema if self.exists else ()
             arrays = _folded(
-                [each.name for each in fields if isinstance(each.dataType, T.ArrayType)]
+                [field.name for field in fields if isinstance(field.dataType, T.ArrayType)]
             )
             vectors = [name for name in vectors if name.lower() in arrays]
         if not vectors:
@@ -232,10 +233,10 @@ class Target:
 
     def _look_at_path(self) -> None:
         path = spark_path(self._spark, self._location)
-        found = table_at(self._spark, self._location)
-        self.format = found.format if found and found.format in _MERGING_FORMATS else "delta"
+        logged = table_at(self._spark, self._location)
+        self.format = logged.format if logged and logged.format in _MERGING_FORMATS else "delta"
         try:
-            if found and found.format == self.format:
+            if logged and logged.format == self.format:
                 check_outside_tables(path)
             else:
                 check_may_write(path, OutputKind("a Delta table", content=""), overwrite=True)

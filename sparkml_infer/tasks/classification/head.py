@@ -24,10 +24,10 @@ ScoreType = Literal["probabilities", "softmax", "sigmoid", "margin"]
 
 @dataclass(frozen=True)
 class Classes:
-    #: As the results give them.
+    #: The labels as the results give them.
     shown: tuple[Label, ...]
-    #: What the model's label output calls each of those.
-    own: tuple[Label, ...]
+    #: What the model's label output calls each class.
+    model_labels: tuple[Label, ...]
     #: Where each stands among the model's scores.
     positions: tuple[int, ...]
 
@@ -217,12 +217,14 @@ class ClassifierHead:
             return (ranked[:, 1] > self.threshold).astype(np.int64)
         assert self.classes is not None
         labels = pa.array(as_matrix(tensors[self.label.name], self.label, 1)[:, 0])
-        positions = pc.index_in(labels, value_set=pa.array(self.classes.own).cast(labels.type))
+        positions = pc.index_in(
+            labels, value_set=pa.array(self.classes.model_labels).cast(labels.type)
+        )
         if positions.null_count:
             raise ModelError(
                 f"The model gave the label {labels.filter(positions.is_null())[0].as_py()!r}, "
-                f"which is not among the classes {format_names(self.classes.own)}. Set classes to "
-                "all of them."
+                f"which is not among the classes {format_names(self.classes.model_labels)}. "
+                "Set classes to all of them."
             )
         chosen: Indices = positions.to_numpy()
         return chosen

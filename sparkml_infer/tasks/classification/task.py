@@ -124,7 +124,7 @@ def _make_head(
     _check_are_no_candidates(settings.classes, config, probe_result)
     classes = name_classes(model_classes, config, settings.classes, None if pairwise else count)
     if classes and graph.label_is_position and not multi_label:
-        classes = replace(classes, own=classes.positions)
+        classes = replace(classes, model_labels=classes.positions)
     if (settings.threshold is not None or settings.top_k) and (scores is None or pairwise):
         raise ParamError("threshold and topK need a score for each class, and the model has none.")
     if settings.threshold is not None:

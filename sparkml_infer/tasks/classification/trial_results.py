@@ -107,11 +107,11 @@ class TrialResults:
         seen_labels = []
         if self.labels is not None:
             seen_labels = self.labels[self.plain, 0].tolist()
-        if strangers := [label for label in seen_labels if label not in classes.own]:
+        if strangers := [label for label in seen_labels if label not in classes.model_labels]:
             raise ModelError(
                 f"On trial rows the model gave the label {strangers[0]!r}, which is not among the "
-                f"classes {format_names(classes.own)}. Set classes to all of them, in the order of "
-                "the scores."
+                f"classes {format_names(classes.model_labels)}. Set classes to all of them, in the "
+                "order of the scores."
             )
 
     def label_fault(
@@ -128,7 +128,7 @@ class TrialResults:
                 "so the model is not multi-label."
             )
         assert self.scores is not None
-        positions = dict(zip(classes.own, classes.positions, strict=True))
+        positions = dict(zip(classes.model_labels, classes.positions, strict=True))
         chosen = np.array([positions.get(label, -1) for label in self.labels[:, 0].tolist()])
         scores = (-self.scores if negated else self.scores)[chosen >= 0]
         chosen = chosen[chosen >= 0]
