@@ -1,10 +1,10 @@
-"""Score Spark DataFrames with models of LightGBM, XGBoost, CatBoost, scikit-learn and ONNX."""
+"""Score Spark DataFrames with boosters, Python models, neural networks and ONNX files."""
 
 import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # ONNX Runtime reads this once, on import. Drivers and workers both pass through here first.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

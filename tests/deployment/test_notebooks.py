@@ -1,4 +1,4 @@
-"""Each notebook runs in a real Jupyter kernel."""
+"""Each notebook runs in a real Jupyter kernel, and shows such outputs without being run."""
 
 import re
 from pathlib import Path
@@ -15,10 +15,8 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
-        ("tabular", r"curve: 0\.9[89].*All 143 rows agree.*benign"),
-        pytest.param(
-            "text", r"The worker on.*Closest: I cannot sign in.*start", marks=pytest.mark.hub
-        ),
+        ("tabular", r"curve: 0\.9[89].*All 143 rows agree.*benign.*143 \['label'"),
+        pytest.param("text", r"Closest: I cannot sign in.*start", marks=pytest.mark.hub),
         pytest.param("images", r"china\.jpg\| *palace.*no image", marks=pytest.mark.hub),
     ],
 )
@@ -27,7 +25,11 @@ def test_notebook_runs(name, shown, tmp_path, monkeypatch):
     monkeypatch.setenv("PYSPARK_SUBMIT_ARGS", "--conf spark.ui.enabled=false pyspark-shell")
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
     nbformat.validate(notebook)
+    assert re.search(shown, printed(notebook), re.DOTALL)
     nbclient.execute(notebook, cwd=str(tmp_path))
+    assert re.search(shown, printed(notebook), re.DOTALL), printed(notebook)[-3000:]
+
+
+def printed(notebook):
     outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
-    text = "".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
-    assert re.search(shown, text, re.DOTALL), text[-3000:]
+    return "".join(output.get("text", "") for output in outputs)

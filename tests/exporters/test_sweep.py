@@ -46,7 +46,7 @@ REFUSED = {
     r"OneVsRestClassifier\(LinearSVC\)/.*/raw_scores=True": "classes, but|scores|values for a row",
     r"LightGBM\(multiclass,rf\)/.*": "2 classes, but the graph names 3",
 }
-#: {exports: what the exporter gets wrong}. docs/models.md lists these for users.
+#: {exports: what the exporter gets wrong}. docs/exports.md lists these for users.
 EXPORTER_FAULTS = {
     r"LinearDiscriminantAnalysis/(0,1|1,2|no,yes|false,true|-1.0,1.0)/.*": "doubles the margin",
     r"CalibratedClassifierCV\(isotonic\)/.*": "takes the nearest step and does not interpolate",
