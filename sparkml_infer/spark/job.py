@@ -94,7 +94,7 @@ class TaskScorer:
         """Yield the results for the plan's columns in order, as one struct column in pieces."""
         pieces = self.scorer.score(pa.RecordBatch.from_arrays(columns, self.columns))
         if self.plan.decodes:
-            pieces = _sent_at_once(pieces)
+            pieces = _sent_at_once(pieces, len(columns[0]))
         for results in pieces:
             yield pa.StructArray.from_arrays(results.columns, results.schema.names)
 
@@ -160,10 +160,11 @@ def run_task(
     return score(TaskScorer(setup, folder), batches)
 
 
-def _sent_at_once(pieces: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Send each piece of results as it comes, and end the worker once Spark wants no more.
+def _sent_at_once(pieces: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """Send the results so far before scoring more, and end the worker once Spark wants no more.
 
     After a limit, Spark closes the socket. PySpark would print a traceback at its next write.
+    So a task's last piece is left for PySpark to send, together with its own closing messages.
     """
     stream = stream_to_jvm()
     if stream is None or not hasattr(select, "poll"):
@@ -171,14 +172,17 @@ def _sent_at_once(pieces: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return
     hang_up = select.poll()
     hang_up.register(stream, getattr(select, "POLLRDHUP", select.POLLHUP))
-    for piece in pieces:
-        if hang_up.poll(0):
-            os._exit(0)
-        yield piece
+    while rows:
         try:
             stream.flush()
         except ConnectionError:
             os._exit(0)
+        piece = next(pieces)
+        if hang_up.poll(0):
+            os._exit(0)
+        rows -= len(piece)
+        yield piece
+    yield from pieces
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Equal texts and pictures are scored once, and a task's first results come early."""
 
 import io
+import os
 import subprocess
 import sys
 
@@ -108,3 +109,13 @@ def test_show_scores_few_rows_and_prints_no_traceback():
     assert "Traceback" not in done.stderr
     assert "CUDA" not in done.stderr
     assert 1 <= done.stderr.count("rows/s") <= 9  # A line stands for 20 rows.
+
+
+@pytest.mark.hub
+@pytest.mark.launcher
+def test_first_of_few_rows_prints_no_traceback():
+    script = SHOW.replace("range(5000)", "range(2)").replace(".show(3)", ".first()")
+    over_tcp = os.environ | {"PYSPARK_UDS_MODE": "false"}  # Otherwise any UDF prints one.
+    command = [sys.executable, "-c", script, MINILM]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, env=over_tcp)
+    assert "Traceback" not in done.stderr
