@@ -37,7 +37,9 @@ class Images:
 
     def table(self, ids: np.ndarray, rng: np.random.Generator) -> pa.Table:
         files = photos()
-        return pa.table({"id": ids, "content": [files[row % len(files)] for row in ids]})
+        # Equal files would be scored only once. Decoders ignore bytes after a JPEG's end.
+        contents = [files[row % len(files)] + str(row).encode() for row in ids]
+        return pa.table({"id": ids, "content": contents})
 
     def stage(self, model: Path, **params: str) -> OnnxTransformer:
         return OnnxTransformer(model=model, inputCol="content", **params)

@@ -69,6 +69,7 @@ def report_entities(spark: SparkSession, rounds: int) -> None:
         ]
         assert all(each == found[0] for each in found)
         scorers["precision=int8"] = stage.copy({stage.precision: "int8"}).transform
+        scorers["precision=int8"](spark.read.parquet(str(data))).collect()  # It is converted once.
         race(
             spark,
             {name: (score, data) for name, score in scorers.items()},

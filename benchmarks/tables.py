@@ -122,7 +122,7 @@ def report_changes(rounds: int) -> None:
         stage = TEXTS.stage(TEXTS.write_model(folder), device="cpu")
         source, target = str(folder / "documents"), str(folder / "embeddings")
         texts = spark.read.parquet(str(write_data(TEXTS, folder, CORES)))
-        # Equal texts would be scored only once.
+        # The files hold the same texts, and equal ones in a piece would be scored only once.
         texts.withColumn("text", F.concat_ws(" ", "text", "id")).write.save(source, "delta")
         update = partial(stage.scoreTable, spark, source, target, ["id"], keyCols="id")
         full = update().seconds

@@ -27,7 +27,8 @@ ORIGINAL = "sentence-transformers/all-MiniLM-L6-v2"
 class Text:
     name: str = "text"
     rows: int = 2000
-    peer_batch_sizes: tuple[int, ...] = (1, 4, 32)
+    #: On a CPU, padding makes larger batches slower still.
+    peer_batch_sizes: tuple[int, ...] = (1, 4)
     kept = None
 
     def variants(self, device: str) -> Variants:
@@ -41,9 +42,10 @@ class Text:
 
     def table(self, ids: np.ndarray, rng: np.random.Generator) -> pa.Table:
         """Every file holds the same paragraphs in another order, so no core finishes early."""
-        prose = paragraphs()
-        chosen = np.resize(np.random.default_rng(0).permutation(len(prose)), len(ids))
-        return pa.table({"id": ids, "text": [prose[at] for at in rng.permutation(chosen)]})
+        prose = np.random.default_rng(0).permutation(list(dict.fromkeys(paragraphs())))
+        # Equal texts would be scored only once. Spaces at the end make no tokens.
+        texts = [prose[row % len(prose)] + " " * (row // len(prose)) for row in range(len(ids))]
+        return pa.table({"id": ids, "text": [texts[row] for row in rng.permutation(len(ids))]})
 
     def stage(self, model: Path, **params: str) -> OnnxEmbedder:
         settings = {"inputCol": "text", "maxLength": MAX_LENGTH, "pooling": "mean", **params}
